@@ -1,0 +1,80 @@
+"""The environment contract."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jax.typing import ArrayLike
+
+
+class TimeStep(struct.PyTreeNode):
+    """What an environment returns from `reset` and `step`.
+
+    Environments restart by themselves: on an episode's last step, `observation` and `action_mask`
+    already belong to the next episode. With several agents, every array has a leading agent axis.
+
+    Attributes:
+        observation: What the next action is chosen from.
+        reward: The raw reward for the action just taken.
+        terminated: The episode reached a terminal state. This outranks `truncated`.
+        truncated: A time limit cut the episode, so its last state still has a value.
+        final_observation: What the action led to. It differs from `observation` only after an ending.
+        action_mask: Which of the environment's actions are legal now. At least one is.
+        deciding: Whose next action counts. A single agent always decides.
+        info: Named scalars. Evaluation reports their values at an episode's last step.
+    """
+
+    observation: Array
+    reward: Array
+    terminated: Array
+    truncated: Array
+    final_observation: Array
+    action_mask: Array
+    deciding: Array
+    info: dict[str, Array] = struct.field(default_factory=dict)
+
+    @property
+    def ended(self) -> Array:
+        return self.terminated | self.truncated
+
+    @classmethod
+    def first(cls, observation: ArrayLike, action_mask: ArrayLike) -> "TimeStep":
+        """The first time step of an episode."""
+        observation, action_mask = jnp.asarray(observation), jnp.asarray(action_mask, bool)
+        no = jnp.zeros(action_mask.shape[:-1], bool)
+        return cls(observation, no.astype(jnp.float32), no, no, observation, action_mask, ~no)
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """What a learner must know of an environment to build its networks.
+
+    Attributes:
+        observation_shape: The shape of one agent's observation.
+        action_names: Every action of the environment. An action is an index into this.
+        frames: How many frames lie along the observation's last axis, oldest first.
+    """
+
+    observation_shape: tuple[int, ...]
+    action_names: tuple[str, ...]
+    frames: int = 1
+
+    @property
+    def action_count(self) -> int:
+        return len(self.action_names)
+
+
+class Environment(Protocol):
+    """One environment, unbatched, whose episodes all end.
+
+    The object is static under `jit`, so it must be hashable; `params` is traced.
+    """
+
+    @property
+    def spec(self) -> EnvSpec: ...
+
+    def reset(self, key: Array, params: Any) -> tuple[Any, TimeStep]: ...
+
+    def step(self, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, TimeStep]: ...

@@ -1,0 +1,48 @@
+"""The learner contract: all that the driver knows of an algorithm."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol, Self
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from crl_jax.environment import TimeStep
+from crl_jax.task import ActiveTask
+
+
+class Policy(Protocol):
+    """A pytree that chooses actions, for one time step or for a batch of them."""
+
+    def initial_memory(self, batch_shape: tuple[int, ...] = ()) -> Any:
+        """What the policy carries between steps. It clears this itself when an episode ends."""
+
+    def act(self, memory: Any, timestep: TimeStep, key: Array | None = None) -> tuple[Any, Array]:
+        """The next memory and an action: the greedy one, or with a key a sampled one."""
+
+    def with_actions(self, action_mask: Array) -> Self:
+        """The same policy, choosing among other actions."""
+
+
+class Learner(Protocol):
+    """Pure functions of one seed's state, which is one pytree. Callers add `jit` and `vmap`."""
+
+    @property
+    def steps_per_update(self) -> int:
+        """How much of a task's budget one update uses."""
+
+    @property
+    def hyper(self) -> Mapping[str, float]:
+        """The traced hyperparameters, the method's included, with their configured values."""
+
+    def init(self, key: Array, task: ActiveTask, hyper: Mapping[str, ArrayLike] | None = None) -> Any:
+        """An untrained state, shaped for `task`. `hyper` overrides entries of `self.hyper`."""
+
+    def begin_task(self, state: Any, task: ActiveTask) -> Any: ...
+
+    def train_chunk(self, state: Any, task: ActiveTask, updates: ArrayLike) -> tuple[Any, dict[str, Array]]:
+        """Run `updates` updates and return scalars to log. The count may be traced."""
+
+    def end_task(self, state: Any, task: ActiveTask) -> Any: ...
+
+    def policy(self, state: Any, task: ActiveTask) -> Policy:
+        """The policy for `task`, which need not be the task in training."""

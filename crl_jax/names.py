@@ -1,0 +1,18 @@
+"""Matching the names that users type."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def canonical(name: str) -> str:
+    """The spelling of a preset, method or action: lower case, with hyphens."""
+    return name.strip().lower().replace("_", "-").replace(" ", "-")
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
+    """The message for a name that does not exist, with the nearest one that does."""
+    choices = list(known)
+    shown = name[:80]
+    nearest = difflib.get_close_matches(shown, choices, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"unknown {kind} {shown!r}.{hint} Choose from: {', '.join(choices)}"

@@ -1,0 +1,19 @@
+"""How a learner's package offers a method by name."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from crl_jax.learner import Learner
+from crl_jax.options import Options
+from crl_jax.task import Task
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A method's line of help, its options, and `build(options, learner_options, tasks)`."""
+
+    help: str
+    options: type[Options]
+    learner_options: type[Options]
+    build: Callable[[Any, Any, Sequence[Task]], Learner]
