@@ -1,0 +1,7 @@
+"""IMPALA for tasks whose action sets change, and the AACL paper's methods."""
+
+from aacl_jax.impala import Impala, ImpalaState
+from aacl_jax.methods import METHODS
+from aacl_jax.options import ImpalaOptions
+
+__all__ = ["METHODS", "Impala", "ImpalaOptions", "ImpalaState"]

@@ -1,0 +1,82 @@
+"""Collecting unrolls from a batch of environments."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from aacl_jax.networks import Inputs
+from aacl_jax.policy import ImpalaPolicy, clip_reward
+from crl_jax import masked
+from crl_jax.environment import TimeStep
+from crl_jax.task import ActiveTask
+
+
+class Actors(NamedTuple):
+    """The environments between two unrolls, with their unfinished episodes' totals."""
+
+    env_state: Any
+    timestep: TimeStep
+    memory: Array
+    episode_return: Array
+    episode_length: Array
+
+
+class Unroll(NamedTuple):
+    """A training batch. Every array starts with the axes (row, time).
+
+    Attributes:
+        next_inputs: What the action led to, within its episode. Its `reward` is the action's.
+        loss_mask: The actions that the loss takes its softmax over.
+        log_prob: The actor's log-probability of `action` under that softmax.
+    """
+
+    inputs: Inputs
+    next_inputs: Inputs
+    loss_mask: Array
+    action: Array
+    log_prob: Array
+    terminated: Array
+    truncated: Array
+
+
+class EpisodeTotals(NamedTuple):
+    """Sums over the episodes that ended."""
+
+    count: Array
+    returns: Array
+    lengths: Array
+
+
+def start_actors(key: Array, task: ActiveTask, policy: ImpalaPolicy, count: int) -> Actors:
+    env_state, timestep = task.reset(jax.random.split(key, count))
+    return Actors(env_state, timestep, policy.initial_memory((count,)), jnp.zeros(count), jnp.zeros(count))
+
+
+def collect(
+    key: Array, task: ActiveTask, policy: ImpalaPolicy, actors: Actors, length: int, loss_mask: Array | None
+) -> tuple[Actors, Unroll, EpisodeTotals]:
+    """Sample `length` steps in every environment. Without a `loss_mask`, the legal actions are recorded."""
+
+    def step(actors: Actors, keys: Array) -> tuple[Actors, tuple[Unroll, EpisodeTotals]]:
+        decision = policy.decide(actors.memory, actors.timestep, keys[0])
+        env_state, timestep = task.step(keys[1:], actors.env_state, decision.action)
+        mask = decision.legal if loss_mask is None else loss_mask | decision.legal
+        row = Unroll(
+            inputs=decision.inputs,
+            next_inputs=Inputs(timestep.final_observation, clip_reward(timestep.reward), decision.memory),
+            loss_mask=mask,
+            action=decision.action,
+            log_prob=masked.log_prob(decision.outputs.logits, mask, decision.action),
+            terminated=timestep.terminated,
+            truncated=timestep.truncated,
+        )
+        running = (actors.episode_return + timestep.reward, actors.episode_length + 1)
+        finished = EpisodeTotals(*(jnp.where(timestep.ended, total, 0.0) for total in (1.0, *running)))
+        unfinished = (jnp.where(timestep.ended, 0.0, total) for total in running)
+        return Actors(env_state, timestep, decision.memory, *unfinished), (row, finished)
+
+    keys = jax.random.split(key, (length, 1 + len(actors.memory)))
+    actors, (steps, finished) = jax.lax.scan(step, actors, keys, unroll=policy.tuning.unroll)
+    return actors, jax.tree.map(lambda x: x.swapaxes(0, 1), steps), jax.tree.map(jnp.sum, finished)

@@ -1,0 +1,95 @@
+"""Layers, initialised as in PyTorch, which the paper used."""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from aacl_jax.tuning import Layout
+
+
+def _weights(module: nn.Module, inputs: int, outputs: int) -> tuple[Array, Array]:
+    def uniform(key: Array, shape: tuple[int, ...]) -> Array:
+        return jax.random.uniform(key, shape, minval=-(inputs**-0.5), maxval=inputs**-0.5)
+
+    return module.param("kernel", uniform, (inputs, outputs)), module.param("bias", uniform, (outputs,))
+
+
+class Linear(nn.Module):
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel, bias = _weights(self, x.shape[-1], self.features)
+        return x @ kernel + bias
+
+
+class Trunk(nn.Module):
+    """The backbone of the paper's Table 3: unpadded 2×2 convolutions, then a dense layer.
+
+    Without `channels` it takes any observation. The weights are the same in every layout.
+    """
+
+    channels: tuple[int, ...]
+    hidden_size: int
+    divisor: float
+    layout: Layout
+
+    @nn.compact
+    def __call__(self, observations: Array) -> Array:
+        x = observations.astype(jnp.float32) / self.divisor
+        if not self.channels:
+            return nn.relu(Linear(self.hidden_size, name="dense")(x.reshape(len(x), -1)))
+        if self.layout == "batch-last":
+            x = x.transpose(3, 1, 2, 0)
+        for index, features in enumerate(self.channels):
+            x = nn.relu(Conv2x2(features, self.layout, name=f"conv{index}")(x))
+        return nn.relu(ImageLinear(self.hidden_size, self.layout, name="dense")(x))
+
+
+class Conv2x2(nn.Module):
+    """A convolution as one matrix product over 2×2 patches. Kernel rows run over (height, width, channel)."""
+
+    features: int
+    layout: Layout
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        channel_axis = 0 if self.layout == "batch-last" else 3
+        kernel, bias = _weights(self, 4 * x.shape[channel_axis], self.features)
+        if self.layout == "conv":
+            return (
+                jax.lax.conv_general_dilated(
+                    x,
+                    kernel.reshape(2, 2, -1, self.features),
+                    (1, 1),
+                    "VALID",
+                    dimension_numbers=("NHWC", "HWIO", "NHWC"),
+                )
+                + bias
+            )
+        patches = jnp.concatenate([x[:, :-1, :-1], x[:, :-1, 1:], x[:, 1:, :-1], x[:, 1:, 1:]], channel_axis)
+        if self.layout == "batch-last":
+            return (kernel.T @ patches.reshape(len(kernel), -1) + bias[:, None]).reshape(
+                -1, *patches.shape[1:]
+            )
+        return (patches.reshape(-1, len(kernel)) @ kernel + bias).reshape(*patches.shape[:-1], -1)
+
+
+class ImageLinear(nn.Module):
+    """A dense layer on images, whose output is batch-first. Kernel rows: (channel, height, width)."""
+
+    features: int
+    layout: Layout
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        if self.layout == "batch-last":
+            kernel, bias = _weights(self, math.prod(x.shape[:-1]), self.features)
+            return (kernel.T @ x.reshape(len(kernel), -1)).T + bias
+        kernel, bias = _weights(self, math.prod(x.shape[1:]), self.features)
+        # Reordering the kernel is cheaper than reordering the batch.
+        kernel = kernel.reshape(x.shape[-1], -1, self.features).swapaxes(0, 1).reshape(kernel.shape)
+        return x.reshape(len(x), -1) @ kernel + bias

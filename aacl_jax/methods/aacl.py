@@ -1,0 +1,146 @@
+"""AACL (Algorithm 1) and its ablations.
+
+Each task starts with the exploration stage, which is this method's `begin_task`. The learning stage is
+IMPALA through the frozen decoder. The decoder has a column for each of the environment's actions, so
+that shapes stay static, but a column is masked, and so untouched, until a task brings its action.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from pydantic import Field
+
+from aacl_jax import representation
+from aacl_jax.exploration import Transitions, explore
+from aacl_jax.impala import Impala
+from aacl_jax.options import ImpalaOptions, Width
+from crl_jax import masked
+from crl_jax.importance import fisher_diagonal
+from crl_jax.method import Context, Method, Model
+from crl_jax.options import AnySpelling, Count, Options
+from crl_jax.penalties import Anchors
+from crl_jax.recipe import Recipe
+from crl_jax.task import Task
+
+Part = Literal["encoder", "decoder"]
+
+
+class AaclOptions(Options):
+    ewc_lambda: Annotated[float, Field(ge=0, le=1e15)] = 2e4
+    ssl_learning_rate: Annotated[float, Field(gt=0, le=1)] = 1e-3
+
+    embedding_size: Width = 256
+    exploration_steps: Annotated[Count, Field(ge=10, le=1_000_000)] = 10_000
+    ssl_softmax: Annotated[Literal["seen", "current"], AnySpelling] = "seen"
+    ssl_epochs: Annotated[Count, Field(ge=1, le=10_000)] = 20
+    ssl_batch_size: Annotated[Count, Field(ge=1, le=65_536)] = 256
+
+
+class AaclState(NamedTuple):
+    """The decoder is not here but in the learner's weights, as part of the policy."""
+
+    encoder: Any
+    seen: Array
+    anchors: Anchors
+    exploration_steps: Array
+    held_out_accuracy: Array
+
+
+def eq6_loss(
+    encoder: representation.Encoder,
+    mask: Array,
+    anchors: Anchors,
+    weight: Array,
+    params: Any,
+    minibatch: Transitions,
+) -> Array:
+    """A minibatch's estimate of Eq. 6 divided by M, the number of transitions. `weight` is λ / M."""
+    cross_entropy = -representation.log_likelihood(encoder, params, minibatch, mask).mean()
+    return cross_entropy + weight * anchors.penalty({part: params[part] for part in anchors.centre})
+
+
+def aacl(
+    learner: Impala,
+    options: AaclOptions,
+    regularised: tuple[Part, ...] = ("decoder",),
+    explore_with_policy: bool = False,
+) -> Impala:
+    """`learner`, acting through an action representation. Its method is replaced by AACL."""
+    encoder = representation.Encoder(learner.network.trunk, options.embedding_size)
+    count, spec = options.exploration_steps, learner.spec
+
+    def init(key: Array, params: Any, row: Any) -> AaclState:
+        frame = jnp.zeros((1, *spec.observation_shape[:-1], spec.observation_shape[-1] // spec.frames))
+        parts = {"encoder": encoder.init(key, frame, frame)["params"], "decoder": params["decoder"]}
+        anchors = Anchors.empty({part: parts[part] for part in regularised})
+        return AaclState(
+            parts["encoder"], jnp.zeros(spec.action_count, bool), anchors, jnp.int32(0), jnp.zeros(())
+        )
+
+    def learn_representation(
+        key: Array, params: Any, anchors: Anchors, data: Transitions, mask: Array, hyper: dict[str, Array]
+    ) -> tuple[Any, Anchors]:
+        params = representation.fit(
+            key,
+            partial(eq6_loss, encoder, mask, anchors, hyper["ewc_lambda"] / count),
+            params,
+            data,
+            learning_rate=hyper["ssl_learning_rate"],
+            epochs=options.ssl_epochs,
+            batch_size=options.ssl_batch_size,
+        )
+
+        def log_likelihood(held: Any, transition: Transitions) -> Array:
+            one = jax.tree.map(lambda x: x[None], transition)
+            return representation.log_likelihood(encoder, {**params, **held}, one, mask)[0]
+
+        held = {part: params[part] for part in regularised}
+        return params, anchors.add(held, fisher_diagonal(log_likelihood, held, data))
+
+    def begin_task(state: AaclState, model: Model, context: Context) -> tuple[AaclState, Model]:
+        data_key, held_out_key, fit_key = jax.random.split(context.key, 3)
+        task = context.task
+        seen = state.seen | task.action_mask
+        mask = seen if options.ssl_softmax == "seen" else task.action_mask
+        data = explore(data_key, task, count, context.policy if explore_with_policy else None)
+        params = {"encoder": state.encoder, "decoder": model.params["decoder"]}
+        params, anchors = learner.tuning.per_seed(learn_representation)(
+            fit_key, params, state.anchors, data, mask, dict(context.hyper)
+        )
+        accuracy = representation.accuracy(encoder, params, explore(held_out_key, task, count // 10), mask)
+        state = AaclState(params["encoder"], seen, anchors, state.exploration_steps + count, accuracy)
+        return state, model._replace(params={**model.params, "decoder": params["decoder"]})
+
+    method = Method(
+        hyper={"ewc_lambda": options.ewc_lambda, "ssl_learning_rate": options.ssl_learning_rate},
+        init=init,
+        begin_task=begin_task,
+        # On a task with no action seen so far, the agent must still act: its untrained columns decide.
+        choose_actions=lambda state, action_mask: masked.narrow(action_mask, state.seen),
+        log=lambda state: {
+            "exploration_steps": state.exploration_steps,
+            "ssl_accuracy": state.held_out_accuracy,
+        },
+    )
+    return replace(learner, method=method, embedding_size=options.embedding_size)
+
+
+def _recipe(help: str, **variant: Any) -> Recipe:
+    def build(options: AaclOptions, learner_options: ImpalaOptions, tasks: Sequence[Task]) -> Impala:
+        return aacl(Impala(tasks[0].env.spec, learner_options), options, **variant)
+
+    return Recipe(help, AaclOptions, ImpalaOptions, build)
+
+
+RECIPES = {
+    "aacl": _recipe("Act through a learned action representation, with EWC on its decoder"),
+    "aacl-o": _recipe("AACL without EWC", regularised=()),
+    "aacl-e": _recipe("AACL with EWC on the encoder and the decoder", regularised=("encoder", "decoder")),
+    "aacl-oe": _recipe("AACL with EWC on the encoder alone", regularised=("encoder",)),
+    "aacl-l": _recipe("AACL that explores with the previous task's policy", explore_with_policy=True),
+}

@@ -1,0 +1,37 @@
+"""Choices that change speed and rounding, but not the mathematics. See docs/performance.md."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+
+Layout = Literal["batch-first", "batch-last"]
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """
+    Attributes:
+        slice_steps: How many steps share one backward pass.
+        seeds_in_turn: Under `vmap`, run the large matrix products one seed after another.
+        layout: Images as (batch, height, width, channel) or as (channel, height, width, batch).
+        unroll: How many environment steps share one turn of the acting loop.
+    """
+
+    slice_steps: int
+    seeds_in_turn: bool
+    layout: Layout
+    unroll: int = 1
+
+    def per_seed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap heavy work, which must take every traced value as an argument."""
+        return jax.custom_batching.sequential_vmap(function) if self.seeds_in_turn else function
+
+
+CPU = Tuning(slice_steps=320, seeds_in_turn=True, layout="batch-last")
+ACCELERATOR = Tuning(slice_steps=16_384, seeds_in_turn=False, layout="batch-first")
+
+
+def for_this_machine() -> Tuning:
+    return CPU if jax.default_backend() == "cpu" else ACCELERATOR
