@@ -1,1 +1,45 @@
-""
+"""Train, restore and report continual-learning runs. The `crl` command is a thin layer over these names."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from crl_lab.catalogue import METHODS
+    from crl_lab.config import Config
+    from crl_lab.driver import train
+    from crl_lab.errors import CrlError
+    from crl_lab.report.files import write_report
+    from crl_lab.resolve import load_config
+    from crl_lab.restore import load_policy, load_run
+    from crl_lab.results import load_results
+
+__all__ = [
+    "METHODS",
+    "Config",
+    "CrlError",
+    "load_config",
+    "load_policy",
+    "load_results",
+    "load_run",
+    "train",
+    "write_report",
+]
+
+# Imported on first use, so that `crl --help` does not wait for JAX.
+_MODULES = {
+    "METHODS": "catalogue",
+    "Config": "config",
+    "CrlError": "errors",
+    "load_config": "resolve",
+    "load_policy": "restore",
+    "load_results": "results",
+    "load_run": "restore",
+    "train": "driver",
+    "write_report": "report.files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

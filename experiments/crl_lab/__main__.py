@@ -1,0 +1,3 @@
+from crl_lab.cli import main
+
+main()

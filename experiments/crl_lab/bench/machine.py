@@ -1,0 +1,52 @@
+"""Timing, memory and the matrix-product rate of this machine."""
+
+import resource
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import psutil
+
+
+def seconds_of(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready(work())
+    return time.perf_counter() - start
+
+
+def resident_megabytes() -> float:
+    return psutil.Process().memory_info().rss / 1e6
+
+
+def peak_megabytes() -> float:
+    """The most that this process has held in host memory."""
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e6
+
+
+def peak_device_megabytes() -> float | None:
+    statistics = jax.devices()[0].memory_stats()
+    return statistics["peak_bytes_in_use"] / 1e6 if statistics else None
+
+
+def matmul_meter() -> Callable[[], float]:
+    """A function that measures FLOP/s on square float32 matrices, at the fastest of several sizes."""
+    sizes = (512, 1024, 2048) if jax.default_backend() == "cpu" else (4096, 8192)
+    product = jax.jit(lambda a, b: a @ b)
+    matrices = {size: tuple(jax.random.normal(jax.random.PRNGKey(size), (2, size, size))) for size in sizes}
+
+    def rate(size: int, repeats: int) -> float:
+        def work() -> jax.Array:
+            for _ in range(repeats):
+                result = product(*matrices[size])
+            return result
+
+        return 2 * size**3 * repeats / seconds_of(work)
+
+    repeats = {}
+    for size in sizes:
+        rate(size, 1)  # Compiles.
+        repeats[size] = max(1, round(0.15 * rate(size, 2) / (2 * size**3)))
+    return lambda: max(rate(size, repeats[size]) for size in sizes)

@@ -1,0 +1,148 @@
+"""Training speed on MiniGrid, through the same compiled functions that `crl train` calls."""
+
+import math
+from collections.abc import Callable
+from importlib.util import find_spec
+from statistics import median
+from typing import Any
+
+import jax
+
+from aacl_jax.options import ImpalaOptions
+from crl_lab.bench import machine
+from crl_lab.config import Config
+from crl_lab.errors import CrlError
+from crl_lab.experiment import Experiment
+from crl_lab.provenance import describe_machine
+from crl_lab.resolve import load_config
+
+ROUNDS = 7
+MANY_SEEDS = 8
+_PEER_HINT = "not measured; in a clone, install it with: pip install '.[bench]'"
+
+
+class _Trainer:
+    """Trains on the seven-action task, in rounds of about `seconds`."""
+
+    def __init__(self, config: Config, seconds: float) -> None:
+        self.experiment = experiment = Experiment(config)
+        self.task = experiment.active_tasks[0]
+        self.state = jax.block_until_ready(experiment.begin_task(experiment.init(), self.task))
+        first_call = self._train(1)
+        one_update = self._train(1)
+        self.compile_seconds = max(0.0, first_call - one_update)
+        # Twice, because a single update on an accelerator is mostly the cost of the call.
+        self.updates = max(1, round(seconds / 4 / one_update))
+        self.updates = max(1, round(seconds * self.updates / self._train(self.updates)))
+
+    def steps_per_second(self) -> float:
+        steps = self.updates * self.experiment.learner.steps_per_update * self.experiment.config.seeds
+        return steps / self._train(self.updates)
+
+    def _train(self, updates: int) -> float:
+        def work() -> Any:
+            self.state, _ = self.experiment.train_chunk(self.state, self.task, updates)
+            return self.state
+
+        return machine.seconds_of(work)
+
+
+def model_flops_per_step(params: Any, side: int) -> int:
+    """The matrix products that one step needs: acting, and the learner's forward and backward passes.
+
+    A backward pass has two products per layer, or one where it needs no gradient for the first layer's
+    input or for the frozen decoder's weights. Valuing bootstrap states is overhead, and not counted.
+    """
+    layers = {f"trunk/{name}": layer for name, layer in params["trunk"].items()}
+    layers |= {name: layer for name, layer in params.items() if name != "trunk"}
+    first = "trunk/conv0" if "trunk/conv0" in layers else "trunk/dense"
+    total = 0
+    for name, layer in layers.items():
+        positions = (side - 1 - int(name.removeprefix("trunk/conv"))) ** 2 if "conv" in name else 1
+        products = 3 if name in (first, "decoder") else 4
+        total += 2 * products * positions * math.prod(layer["kernel"].shape[-2:])
+    return total
+
+
+def measure(method: str, scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
+    """Rates are medians over rounds. Each round times the matmul, 1 seed and 8, so that noise hits all alike."""
+    if not 0 < seconds <= 86_400:
+        raise CrlError(f"seconds is {seconds}: should be above 0 and at most a day")
+    overrides = {"steps_per_task": 2_000_000_000}
+    config = load_config("minigrid-contraction", method=method, scale=scale, overrides=overrides)
+    round_seconds = seconds / ROUNDS / 3
+
+    say("Compiling for 1 seed, and watching memory")
+    one = _Trainer(config, round_seconds)
+    memory = []
+    for _ in range(ROUNDS):
+        one.steps_per_second()
+        memory.append(machine.resident_megabytes())
+    peak, device_peak = machine.peak_megabytes(), machine.peak_device_megabytes()
+
+    say(f"Compiling for {MANY_SEEDS} seeds")
+    many = _Trainer(load_config(config, seeds=MANY_SEEDS), round_seconds)
+    many_peak, many_device_peak = machine.peak_megabytes(), machine.peak_device_megabytes()
+    matmul = machine.matmul_meter()
+    say(f"Timing {ROUNDS} rounds")
+    rounds = [(matmul(), one.steps_per_second(), many.steps_per_second()) for _ in range(ROUNDS)]
+    matmul_rate, rate, many_rate = map(median, zip(*rounds, strict=True))
+    flops = model_flops_per_step(one.state.model.params, one.task.env.spec.observation_shape[0])
+    peer_rate = _peer_rate(ImpalaOptions(**config.learner), say)
+    return {
+        "benchmark": "minigrid",
+        "method": config.method["name"],
+        "scale": config.scale,
+        "steps_per_s": rate,
+        "steps_per_s_range": [min(found[1] for found in rounds), max(found[1] for found in rounds)],
+        "steps_per_s_8_seeds": many_rate,
+        "seed_efficiency": many_rate / rate,
+        "model_flops_per_step": flops,
+        "matmul_flops_per_s": matmul_rate,
+        "matmul_fraction": rate * flops / matmul_rate,
+        "compile_s": one.compile_seconds,
+        "compile_s_8_seeds": many.compile_seconds,
+        "peak_memory_mb": peak,
+        "peak_memory_mb_8_seeds": many_peak,
+        "memory_growth_mb": memory[-1] - memory[0],
+        "peak_device_memory_mb": device_peak,
+        "peak_device_memory_mb_8_seeds": many_device_peak,
+        "peer_steps_per_s": peer_rate,
+        "peer_speedup": peer_rate and rate / peer_rate,
+        **describe_machine(),
+    }
+
+
+def _peer_rate(options: ImpalaOptions, say: Callable[[str], None]) -> float | None:
+    if not (find_spec("stable_baselines3") and find_spec("minigrid")):
+        say(f"Stable-Baselines3: {_PEER_HINT}")
+        return None
+    say("Timing Stable-Baselines3")
+    from crl_lab.bench import peer
+
+    model = peer.make_a2c(options)
+    peer.steps_per_second(model, updates=1)
+    return median(peer.steps_per_second(model, updates=2) for _ in range(ROUNDS))
+
+
+def describe(figures: dict[str, Any]) -> str:
+    lines = {
+        "1 seed": "{steps_per_s:,.0f} steps/s (rounds: {steps_per_s_range[0]:,.0f} to {steps_per_s_range[1]:,.0f})",
+        "8 seeds": "{steps_per_s_8_seeds:,.0f} steps/s in all; seed efficiency {seed_efficiency:.2f}",
+        "Compile time": "{compile_s:.1f} s for 1 seed, {compile_s_8_seeds:.1f} s for 8",
+        "Matmul rate": f"{figures['matmul_flops_per_s'] / 1e9:,.0f} GFLOP/s",
+        "Matmul fraction": "{matmul_fraction:.2f}, at {model_flops_per_step:,} model FLOP per step",
+        "Peak memory": "{peak_memory_mb:,.0f} MB for 1 seed, {peak_memory_mb_8_seeds:,.0f} MB with 8 more",
+        "Memory growth": "{memory_growth_mb:+.0f} MB while training 1 seed",
+        "Stable-Baselines3": _PEER_HINT,
+    }
+    if figures["peer_speedup"]:
+        lines["Stable-Baselines3"] = (
+            "{peer_steps_per_s:,.0f} steps/s; crl-jax is {peer_speedup:.1f} times as fast"
+        )
+    if figures["peak_device_memory_mb"]:
+        lines["Device memory"] = (
+            "{peak_device_memory_mb:,.0f} MB for 1 seed, {peak_device_memory_mb_8_seeds:,.0f} MB with 8 more"
+        )
+    title = "{method} on MiniGrid, {scale} scale, on {device}"
+    return "\n".join([title, *(f"  {name:<18} {line}" for name, line in lines.items())]).format(**figures)

@@ -1,0 +1,101 @@
+"""What each `crl` subcommand does and prints. Each imports only what it needs."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from crl_jax.metrics import Averaging
+from crl_lab.catalogue import ENVIRONMENTS, METHODS
+from crl_lab.errors import CrlError
+from crl_lab.presets import PRESETS, SCALES
+from crl_lab.resolve import load_config
+from crl_lab.validation import choose
+from crl_lab.yaml_input import parse_yaml
+
+
+def list_names() -> None:
+    groups = {
+        "Presets": {name: preset.help for name, preset in PRESETS.items()},
+        "Methods": {name: recipe.help for name, recipe in METHODS.items()},
+        "Environments": {name: options.__doc__ for name, options in ENVIRONMENTS.items()},
+        "Scales": SCALES,
+    }
+    for title, entries in groups.items():
+        width = max(map(len, entries))
+        print(title, *(f"  {name:<{width}}  {help}" for name, help in entries.items()), "", sep="\n")
+
+
+def train_run(
+    source: str,
+    choices: dict[str, Any],
+    assignments: Sequence[str],
+    out: str | None,
+    checkpoint_seconds: float,
+) -> None:
+    config = load_config(source, **choices, overrides=_parse_assignments(assignments))
+    from crl_lab.driver import train
+    from crl_lab.report.comparison import Comparison
+    from crl_lab.report.formats import print_table
+    from crl_lab.report.tables import metrics_table
+
+    _cache_compilations()
+    results = train(config, out, checkpoint_seconds=checkpoint_seconds)
+    print_table(metrics_table(Comparison([results])))
+
+
+def evaluate_run(path: Path, episodes: int | None, after_task: int | None, as_json: bool) -> None:
+    from crl_lab.report.evaluation import describe_evaluation, evaluation_table
+    from crl_lab.report.formats import print_table
+    from crl_lab.restore import load_run
+
+    _cache_compilations()
+    run = load_run(path, after_task=after_task)
+    evaluation = describe_evaluation(run, episodes)
+    if as_json:
+        print(json.dumps(evaluation, indent=2, allow_nan=False))
+    else:
+        print_table(evaluation_table(evaluation))
+
+
+def report_runs(paths: Sequence[Path], out: Path, averaging: Averaging) -> None:
+    from crl_lab.report.files import PAGE, write_report
+    from crl_lab.report.formats import print_table
+    from crl_lab.report.tables import matrix_tables, metrics_table
+
+    for comparison in write_report(paths, out, averaging=averaging):
+        for table in [*matrix_tables(comparison), metrics_table(comparison, averaging)]:
+            print_table(table)
+    print(f"Report: {out / PAGE}")
+
+
+def run_benchmark(name: str, method: str, scale: str, seconds: float, as_json: bool) -> None:
+    from crl_lab.bench import minigrid
+
+    benchmark = {"minigrid": minigrid}
+    module = benchmark[choose("benchmark", name, benchmark)]
+    figures = module.measure(method, scale, seconds, say=lambda text: print(text, file=sys.stderr))
+    print(json.dumps(figures, indent=2, allow_nan=False) if as_json else module.describe(figures))
+
+
+def _parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals or not key.strip():
+            raise CrlError(
+                f"--set {assignment[:80]!r} is not KEY=VALUE; write, for example, --set env.size=8"
+            )
+        overrides[key] = parse_yaml(value, f"--set {key}")
+    return overrides
+
+
+def _cache_compilations() -> None:
+    """Only the command does this: a program that imports us keeps its own JAX settings."""
+    if jax.config.jax_compilation_cache_dir is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "crl-jax"
+        jax.config.update("jax_compilation_cache_dir", str(cache))

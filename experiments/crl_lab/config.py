@@ -1,0 +1,96 @@
+"""A run's resolved configuration, and the tasks and the learner that it describes."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from crl_jax.learner import Learner
+from crl_jax.options import AnySpelling, Count, Options
+from crl_jax.task import Task
+from crl_lab.catalogue import ENVIRONMENTS, METHODS
+from crl_lab.errors import CrlError
+
+Steps = Annotated[Count, Field(ge=1, le=2_000_000_000)]
+Text = Annotated[str, Field(min_length=1, max_length=200)]
+MAX_EPISODES = 10_000
+
+
+class TaskConfig(Options):
+    """`steps` and `env` override the run's own for this task."""
+
+    actions: tuple[Annotated[str, AnySpelling], ...]
+    name: Text | None = None
+    steps: Steps | None = None
+    env: dict[str, Any] | None = None
+
+
+class EvaluationConfig(Options):
+    interval: Steps
+    episodes: Annotated[Count, Field(ge=1, le=MAX_EPISODES)]
+
+
+class Config(Options):
+    """All that decides a run's results. Make one with `load_config`, which checks it.
+
+    `method` and `env` hold a `name` beside their options.
+    """
+
+    name: Text
+    preset: str | None = None
+    scale: Literal["smoke", "cpu", "paper"]
+    seeds: Annotated[Count, Field(ge=1, le=4096)] = 1
+    first_seed: Annotated[Count, Field(ge=0, le=2_000_000_000)] = 0
+    method: dict[str, Any]
+    env: dict[str, Any]
+    learner: dict[str, Any] = Field(default_factory=dict)
+    evaluation: EvaluationConfig
+    steps_per_task: Steps
+    tasks: Annotated[tuple[TaskConfig, ...], Field(max_length=1000)]
+
+    @property
+    def seed_list(self) -> list[int]:
+        return list(range(self.first_seed, self.first_seed + self.seeds))
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def build_tasks(self) -> list[Task]:
+        tasks = []
+        for index, task in enumerate(self.tasks):
+            env, params = ENVIRONMENTS[self.env["name"]](**options_of(self.env) | (task.env or {})).build()
+            name = task.name or f"{len(task.actions)} action{'s' * (len(task.actions) != 1)}"
+            try:
+                tasks.append(Task(name, env, params, task.actions, task.steps or self.steps_per_task))
+            except ValueError as error:
+                raise CrlError(f"tasks.{index}.actions: {error}") from error
+            if env.spec != tasks[0].env.spec:
+                raise CrlError(
+                    f"tasks.{index}.env: one network cannot take observations of both "
+                    f"{tasks[0].env.spec.observation_shape} and {env.spec.observation_shape}. "
+                    "Set that option once, under the top-level env."
+                )
+        return tasks
+
+    def build_learner(self) -> Learner:
+        recipe = METHODS[self.method["name"]]
+        options = recipe.options(**options_of(self.method))
+        return recipe.build(options, recipe.learner_options(**self.learner), self.build_tasks())
+
+    def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
+        """Each dotted key whose value differs, with this value and the other. The name is only a label."""
+        mine, theirs = _flatten(self.to_dict()), _flatten(other.to_dict())
+        keys = [key for key in mine | theirs if key != "name"]
+        return {key: (mine.get(key), theirs.get(key)) for key in keys if mine.get(key) != theirs.get(key)}
+
+
+def options_of(section: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if key != "name"}
+
+
+def _flatten(value: Any, path: str = "") -> dict[str, Any]:
+    if path == "tasks":
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        return {path: value}
+    parts = [_flatten(inner, f"{path}.{key}" if path else key) for key, inner in value.items()]
+    return {key: leaf for part in parts for key, leaf in part.items()}

@@ -1,0 +1,147 @@
+"""The one training loop: plain Python around compiled chunks, for every learner."""
+
+import re
+import time
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from crl_lab.checkpoints import Checkpoint, Checkpoints
+from crl_lab.config import Config
+from crl_lab.errors import CrlError
+from crl_lab.experiment import Experiment
+from crl_lab.logs import EMPTY_LOGS, Logs
+from crl_lab.progress import TrainingProgress
+from crl_lab.provenance import describe_machine, describe_run
+from crl_lab.resolve import Source, load_config
+from crl_lab.results import Results, read_evaluations
+from crl_lab.run_directory import RunDirectory
+
+UNTRAINED = -1
+
+
+def train(
+    source: Source,
+    out: str | PathLike[str] | None = None,
+    *,
+    method: str | None = None,
+    scale: str | None = None,
+    seeds: int | None = None,
+    first_seed: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    checkpoint_seconds: float = 30.0,
+    progress: bool = True,
+) -> Results:
+    """Train in `out`, or resume there. `source` and the next five arguments are those of `load_config`.
+
+    Args:
+        out: The run directory. By default, runs/NAME-METHOD-SCALE.
+        checkpoint_seconds: The time between checkpoints within a task. It has no effect on results.
+        progress: Whether to show progress on standard error.
+    """
+    config = load_config(
+        source, method=method, scale=scale, seeds=seeds, first_seed=first_seed, overrides=overrides
+    )
+    if not checkpoint_seconds >= 0:
+        raise CrlError(f"checkpoint_seconds is {checkpoint_seconds}: should be 0 or more")
+    run = RunDirectory(default_directory(config) if out is None else Path(out))
+    with run.claim(config):
+        experiment = Experiment(config)
+        start = _load_or_initialise(run, experiment)
+        logs = Logs(run, config.seed_list, start.step, start.logs)
+        last_step = experiment.schedule.boundaries[-1]
+        with TrainingProgress(start.step, last_step, config.seeds, len(config.tasks), progress) as display:
+            if start.step == last_step:
+                display.say(f"{run.path} has already finished.")
+            else:
+                display.say(
+                    f"Resuming {run.path} at step {start.step:,}."
+                    if start.step
+                    else f"Training in {run.path}."
+                )
+                _note_start(run, start.step)
+                with logs:
+                    _run_chunks(
+                        experiment, start, Checkpoints(run.checkpoints), logs, display, checkpoint_seconds
+                    )
+        results = read_evaluations(run)
+        if not run.summary.exists():
+            run.write_json(run.summary, results.summary())
+    return results
+
+
+def default_directory(config: Config) -> Path:
+    return Path("runs", re.sub(r"[^\w-]+", "-", f"{config.name[:60]}-{config.method['name']}-{config.scale}"))
+
+
+def _load_or_initialise(run: RunDirectory, experiment: Experiment) -> Checkpoint:
+    checkpoints = Checkpoints(run.checkpoints)
+    if steps := checkpoints.steps():
+        return checkpoints.load(steps[-1], experiment.state_shapes())
+    # The first checkpoint is saved before any log, so these results cannot come from a killed start.
+    if run.evaluations.exists():
+        raise CrlError(
+            f"{run.path} has results but no checkpoint to resume from. Choose another folder with --out."
+        )
+    run.write_json(run.record, describe_run(experiment))
+    run.write_config(experiment.config)
+    start = Checkpoint(0, experiment.init(), EMPTY_LOGS)
+    checkpoints.prune(keep=())
+    checkpoints.save(start)
+    return start
+
+
+def _note_start(run: RunDirectory, step: int) -> None:
+    run.summary.unlink(missing_ok=True)  # It is there if the last checkpoint was moved away.
+    if run.evaluations.exists():
+        record = run.read_record()
+        run.write_json(
+            run.record, record | {"resumed": [*record["resumed"], {"step": step, **describe_machine()}]}
+        )
+
+
+def _run_chunks(
+    experiment: Experiment,
+    start: Checkpoint,
+    checkpoints: Checkpoints,
+    logs: Logs,
+    display: TrainingProgress,
+    checkpoint_seconds: float,
+) -> None:
+    config, state = experiment.config, start.state
+    boundaries = set(experiment.schedule.boundaries)
+    diverged: set[int] = set()
+
+    def evaluate(step: int, train_task: int) -> None:
+        results = experiment.evaluate(state, config.evaluation.episodes)
+        logs.evaluation(step, train_task, results)
+        for seed, value in zip(config.seed_list, results[0]["return"], strict=True):
+            if np.isnan(value) and seed not in diverged:
+                diverged.add(seed)
+                display.say(
+                    f"warning: seed {seed} has diverged: its weights are not finite at step {step:,}."
+                )
+
+    checkpoints.prune(keep=boundaries)
+    if start.step == 0:
+        evaluate(0, UNTRAINED)
+    saved_at = time.monotonic()
+    for chunk in experiment.schedule.chunks(start.step):
+        task = experiment.active_tasks[chunk.task]
+        if chunk.begins_task:
+            state = experiment.begin_task(state, task)
+        state, metrics = experiment.train_chunk(state, task, chunk.updates)
+        if chunk.ends_task:
+            state = experiment.end_task(state, task)
+        logs.training(chunk.step, chunk.task, jax.device_get(metrics))
+        if chunk.evaluates:
+            evaluate(chunk.step, chunk.task)
+        if chunk.ends_task or time.monotonic() - saved_at >= checkpoint_seconds:
+            checkpoints.save(Checkpoint(chunk.step, state, logs.marks()))
+            checkpoints.prune(keep=boundaries)
+            saved_at = time.monotonic()
+        display.advance(chunk)

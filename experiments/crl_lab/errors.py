@@ -1,0 +1,21 @@
+"""The one error that users are expected to meet."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class CrlError(Exception):
+    """Bad input or an unusable file. The message names the cause and the fix."""
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Report a failed write under `folder` as a `CrlError`."""
+    try:
+        yield
+    except OSError as error:
+        raise CrlError(
+            f"cannot write to {folder}: {error.strerror or error}. "
+            "Check its permissions and free space, or choose another folder with --out."
+        ) from error

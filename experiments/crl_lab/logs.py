@@ -1,0 +1,105 @@
+"""A run's CSV logs and TensorBoard events, which can be wound back to a checkpoint."""
+
+import csv
+import io
+import os
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboardX import SummaryWriter
+
+from crl_lab.errors import CrlError
+from crl_lab.run_directory import RunDirectory
+
+EVALUATION_COLUMNS = ("seed", "step", "train_task", "eval_task", "metric", "value")
+TRAINING_COLUMNS = ("seed", "step", "train_task", "metric", "value")
+EMPTY_LOGS = {"evaluations": (0, 0), "training": (0, 0)}
+
+
+class _CsvLog:
+    """Opening it changes nothing. It checks that the file still starts with what the checkpoint saw."""
+
+    def __init__(self, path: Path, columns: Sequence[str], mark: tuple[int, int]) -> None:
+        self.path, self.columns = path, columns
+        self.length, self.crc = mark
+        kept = path.read_bytes()[: self.length] if path.exists() else b""
+        if (len(kept), zlib.crc32(kept)) != mark:
+            raise CrlError(
+                f"{path} was changed or removed after the last checkpoint, so the run cannot be continued. "
+                "Restore the file, or train again in a new folder with --out."
+            )
+
+    def rewind(self) -> None:
+        with self.path.open("ab") as file:
+            file.truncate(self.length)
+        if not self.length:
+            self.append([self.columns])
+
+    def append(self, rows: Iterable[Sequence[Any]]) -> None:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(rows)
+        data = text.getvalue().encode()
+        with self.path.open("ab") as file:
+            file.write(data)
+        self.length, self.crc = self.length + len(data), zlib.crc32(data, self.crc)
+
+    def mark(self) -> tuple[int, int]:
+        with self.path.open("ab") as file:
+            os.fsync(file.fileno())
+        return self.length, self.crc
+
+
+class Logs:
+    """Entering it drops whatever was logged after the checkpoint that gave `step` and `marks`."""
+
+    def __init__(
+        self, run: RunDirectory, seeds: Sequence[int], step: int, marks: Mapping[str, tuple[int, int]]
+    ) -> None:
+        self._run, self._seeds, self._step = run, seeds, step
+        self._evaluations = _CsvLog(run.evaluations, EVALUATION_COLUMNS, marks["evaluations"])
+        self._training = _CsvLog(run.training, TRAINING_COLUMNS, marks["training"])
+
+    def __enter__(self) -> "Logs":
+        self._evaluations.rewind()
+        self._training.rewind()
+        first_new_step = self._step + 1 if self._step else 0
+        # The suffix keeps a quick restart from reusing the last file's name.
+        self._events = SummaryWriter(
+            str(self._run.tensorboard.absolute()), purge_step=first_new_step, filename_suffix=f".{self._step}"
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._events.close()
+
+    def evaluation(self, step: int, train_task: int, results: Sequence[Mapping[str, np.ndarray]]) -> None:
+        self._evaluations.append(
+            (seed, step, train_task, eval_task, metric, f"{values[row]:.9g}")
+            for row, seed in enumerate(self._seeds)
+            for eval_task, metrics in enumerate(results)
+            for metric, values in metrics.items()
+        )
+        for eval_task, metrics in enumerate(results):
+            for metric, values in metrics.items():
+                self._plot(f"{metric}/task_{eval_task}", values, step)
+
+    def training(self, step: int, train_task: int, metrics: Mapping[str, np.ndarray]) -> None:
+        self._training.append(
+            (seed, step, train_task, metric, f"{values[row]:.6g}")
+            for row, seed in enumerate(self._seeds)
+            for metric, values in metrics.items()
+        )
+        for metric, values in metrics.items():
+            self._plot(f"training/{metric}", values, step)
+
+    def marks(self) -> dict[str, tuple[int, int]]:
+        """Put the logs on disk, and say where they end."""
+        self._events.flush()
+        return {"evaluations": self._evaluations.mark(), "training": self._training.mark()}
+
+    def _plot(self, tag: str, values: np.ndarray, step: int) -> None:
+        if np.isfinite(values).all():
+            self._events.add_scalar(tag, values.mean(), step)

@@ -1,0 +1,63 @@
+"""What run.json says of a run: what it is, and what software and hardware made it."""
+
+import json
+import platform
+import subprocess
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from crl_lab.experiment import Experiment
+from crl_lab.resolve import changes_from_preset
+
+_PACKAGES = ("crl-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+
+def describe_run(experiment: Experiment) -> dict[str, Any]:
+    """Enough to report on the run without building its learner."""
+    config, boundaries = experiment.config, experiment.schedule.boundaries
+    return {
+        "name": config.name,
+        "method": config.method["name"],
+        "scale": config.scale,
+        "changes": changes_from_preset(config),
+        "seeds": config.seed_list,
+        "tasks": [
+            {
+                "name": task.name,
+                "actions": list(task.actions),
+                "identity": experiment.identities[index],
+                "budget": task.steps,
+                "last_step": boundaries[index + 1],
+            }
+            for index, task in enumerate(experiment.tasks)
+        ],
+        **describe_machine(),
+        "resumed": [],
+    }
+
+
+def describe_machine() -> dict[str, Any]:
+    installed = {found.name.lower().replace("_", "-"): found.version for found in metadata.distributions()}
+    return {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "device": jax.devices()[0].device_kind,
+        "versions": {"python": platform.python_version()} | {name: installed.get(name) for name in _PACKAGES},
+        "commit": _commit(),
+    }
+
+
+def _commit() -> str | None:
+    """The commit of crl-jax itself, from its checkout or from pip's record of a git install."""
+    root = Path(__file__).resolve().parents[2]
+    try:
+        if (root / "experiments" / "crl_lab").is_dir() and (root / ".git").exists():
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            return subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.strip() or None
+        origin = json.loads(metadata.distribution("crl-jax").read_text("direct_url.json") or "{}")
+    except (OSError, metadata.PackageNotFoundError):
+        return None
+    return origin.get("vcs_info", {}).get("commit_id")

@@ -1,0 +1,110 @@
+"""The report's figures."""
+
+import io
+import textwrap
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import EngFormatter
+
+from crl_lab.report.comparison import Comparison
+from crl_lab.report.statistics import estimate
+
+# Without parse_math, a dollar sign in a task's name is only a dollar sign.
+_STYLE = {
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,
+}
+_TRAINING_SHADE = "0.9"
+
+
+@mpl.rc_context(_STYLE)
+def curves(comparison: Comparison) -> Figure:
+    """Every run's return on each task over the whole sequence, unsmoothed."""
+    tasks, first = comparison.distinct_tasks, comparison.runs[0]
+    columns = min(3, len(tasks))
+    rows = -(-len(tasks) // columns)
+    labels = [
+        textwrap.fill(
+            f"{label}, {run.healthy.sum()} of {len(run.seeds)} seeds" if run.diverged_seeds else label, 45
+        )
+        for label, run in zip(comparison.labels, comparison.runs, strict=True)
+    ]
+    figure = Figure(figsize=(10, 0.9 + 2.4 * rows + 0.1 * len(labels)), layout="constrained")
+    panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
+    estimates = [estimate(run.returns[run.healthy]) for run in comparison.runs]
+    for panel, (task, title) in zip(panels, tasks.items(), strict=False):
+        for position, trained in enumerate(first.record["tasks"]):
+            if trained["identity"] == task:
+                panel.axvspan(*first.boundaries[position : position + 2], color=_TRAINING_SHADE, linewidth=0)
+        for index, (run, (mean, half_width)) in enumerate(zip(comparison.runs, estimates, strict=True)):
+            colour, dashes = f"C{index % 10}", ("-", "--", ":")[index // 10 % 3]
+            panel.plot(run.steps, mean[:, task], color=colour, linestyle=dashes, linewidth=1.3)
+            band = (mean - half_width)[:, task], (mean + half_width)[:, task]
+            panel.fill_between(run.steps, *band, color=colour, alpha=0.18, linewidth=0)
+        panel.set(
+            title=textwrap.fill(f"Task {title}", 45), xlabel="Training steps", xlim=(0, first.boundaries[-1])
+        )
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+    for panel in panels[len(tasks) :]:
+        panel.remove()
+    for panel in panels[::columns]:
+        panel.set_ylabel("Greedy return")
+    # With few seeds an interval can be far wider than any return that was seen.
+    seen = np.concatenate([[0.0], *(run.returns[run.healthy].ravel() for run in comparison.runs)])
+    margin = 0.05 * (np.ptp(seen) or 1.0)
+    panels[0].set_ylim(seen.min() - margin, seen.max() + margin)
+
+    handles, labels = [*panels[0].lines, Patch(color=_TRAINING_SHADE)], [*labels, "training on this task"]
+    if any(run.healthy.sum() > 1 for run in comparison.runs):
+        handles.append(Patch(color="C0", alpha=0.18, linewidth=0))
+        labels.append("95% confidence interval of the mean")
+    figure.legend(
+        handles, labels, loc="outside lower center", ncols=4 if len(labels) <= 4 else 3, frameon=False
+    )
+    figure.suptitle(comparison.title)
+    return figure
+
+
+@mpl.rc_context(_STYLE)
+def matrices(comparison: Comparison) -> Figure:
+    """Every run's train × evaluation matrix of mean returns, on one colour scale."""
+    tasks, stages = comparison.distinct_tasks, comparison.stage_labels
+    means = np.array([estimate(run.matrix[run.healthy]).mean[:, list(tasks)] for run in comparison.runs])
+    seen = np.append(means[np.isfinite(means)], 0.0)
+    low, high = seen.min(), seen.max() if np.ptp(seen) else 1.0
+    columns = min(3, len(means))
+    rows = -(-len(means) // columns)
+    size = (1.4 + columns * (0.6 + 0.75 * max(3, len(tasks))), 0.4 + rows * (1.4 + 0.3 * len(stages)))
+    figure = Figure(figsize=(min(size[0], 30), min(size[1], 40)), layout="constrained")
+    panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
+    for panel, label, mean in zip(panels, comparison.labels, means, strict=False):
+        panel.imshow(mean, cmap="Blues", vmin=low, vmax=high, aspect="auto")
+        if mean.size <= 1000:  # Beyond that the numbers would be too small to read.
+            for (row, column), value in np.ndenumerate(mean):
+                colour = "white" if value > low + 0.6 * (high - low) else "black"
+                panel.text(column, row, f"{value:z.2f}", ha="center", va="center", color=colour)
+        names = [textwrap.shorten(name, 30, placeholder="...") for name in tasks.values()]
+        panel.set_xticks(range(len(tasks)), names, rotation=20, ha="right", rotation_mode="anchor")
+        panel.set_yticks(
+            range(len(stages)), [textwrap.shorten(name, 30, placeholder="...") for name in stages]
+        )
+        panel.set(title=textwrap.fill(label, 32), xlabel="Evaluated on")
+    for panel in panels[len(means) :]:
+        panel.remove()
+    for panel in panels[::columns]:
+        panel.set_ylabel("After training on")
+    figure.suptitle(textwrap.fill(f"{comparison.title}: mean return", 45 * columns))
+    return figure
+
+
+@mpl.rc_context(_STYLE)
+def render(figure: Figure, file_type: str) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=file_type, dpi=150)
+    return buffer.getvalue()

@@ -1,0 +1,30 @@
+"""Means and intervals over seeds."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+INTERVAL = "mean ± half-width of the 95% confidence interval over seeds (Student's t)"
+
+
+class Estimate(NamedTuple):
+    """NaN where there are too few seeds: a mean needs one, an interval two."""
+
+    mean: np.ndarray
+    half_width: np.ndarray
+
+
+def estimate(values: np.ndarray) -> Estimate:
+    """Over the first axis, which is the seeds."""
+    count, undefined = len(values), np.full(values.shape[1:], np.nan)
+    if count < 2:
+        return Estimate(values[0] if count else undefined, undefined)
+    return Estimate(values.mean(0), stats.t.ppf(0.975, count - 1) * values.std(0, ddof=1) / np.sqrt(count))
+
+
+def format_estimate(values: np.ndarray) -> str:
+    mean, half_width = map(float, estimate(values))
+    if np.isnan(mean):
+        return "n/a"
+    return f"{mean:z.3f}" if np.isnan(half_width) else f"{mean:z.3f} ± {half_width:.3f}"

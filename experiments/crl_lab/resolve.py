@@ -1,0 +1,160 @@
+"""From what a user gives to a `Config`. Later layers win: scale, preset, file, arguments, overrides."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from crl_jax.names import unknown_name
+from crl_lab.catalogue import ENVIRONMENTS, METHODS
+from crl_lab.config import Config
+from crl_lab.errors import CrlError
+from crl_lab.presets import PRESETS, SCALE_SETTINGS, SCALES
+from crl_lab.validation import choose, validate
+from crl_lab.yaml_input import MAX_DEPTH, canonical_key, read_yaml
+
+Source = str | PathLike[str] | Mapping[str, Any] | Config
+
+
+def load_config(
+    source: Source,
+    *,
+    method: str | None = None,
+    scale: str | None = None,
+    seeds: int | None = None,
+    first_seed: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Config:
+    """Resolve and check a configuration.
+
+    Args:
+        source: A preset's name, a YAML file, or a mapping with the keys of such a file.
+        overrides: Values by dotted key, such as `{"learner.batch_size": 64, "tasks.0.steps": 1000}`.
+    """
+    settings, file = _read(source)
+    arguments = {"scale": scale, "seeds": seeds, "first_seed": first_seed}
+    settings |= {key: value for key, value in arguments.items() if value is not None}
+    try:
+        _expand_names(settings)
+        if method is not None:
+            _switch_method(settings, choose("method", method, METHODS))
+        _apply_preset(settings)
+        for key, value in (overrides or {}).items():
+            _override(settings, key, _unshare(value))
+        settings.setdefault("name", file.stem if file else "custom")
+        return validate(_with_scale(settings))
+    except CrlError as error:
+        raise CrlError(f"{file}: {error}" if file else str(error)) from None
+
+
+def changes_from_preset(config: Config) -> dict[str, Any]:
+    """What a reader must be told beside the preset, the method and the scale."""
+    standard = {"preset": config.preset} if config.preset else {"tasks": config.to_dict()["tasks"]}
+    reference = load_config(
+        standard | {"env": config.env["name"]},
+        method=config.method["name"],
+        scale=config.scale,
+        seeds=config.seeds,
+        first_seed=config.first_seed,
+    )
+    changed = {key: value for key, (value, _) in config.differences(reference).items()}
+    changes = {key: value for key, value in changed.items() if not key.startswith("tasks.")}
+    return changes if changes == changed else changes | {"tasks": "custom"}
+
+
+def _read(source: Source) -> tuple[dict[str, Any], Path | None]:
+    if isinstance(source, Config):
+        return source.to_dict(), None
+    if isinstance(source, Mapping):
+        return _unshare(dict(source)), None
+    path = Path(source)
+    if path.suffix.lower() in (".yaml", ".yml") or str(path) != path.name:
+        return _unshare(read_yaml(path)), path
+    return {"preset": str(source)}, None
+
+
+def _unshare(value: Any) -> Any:
+    """A copy in which no list or mapping appears twice, so that an override changes only one place."""
+    if isinstance(value, dict):
+        return {key: _unshare(inner) for key, inner in value.items()}
+    return [_unshare(inner) for inner in value] if isinstance(value, list | tuple) else value
+
+
+def _expand_names(settings: dict[str, Any]) -> None:
+    """`method: ft` is short for `method: {name: ft}`, and a section with nothing under it says nothing."""
+    for section in ("method", "env", "learner", "evaluation"):
+        value = settings.get(section)
+        if value is None:
+            settings[section] = {}
+        elif isinstance(value, str) and section in ("method", "env"):
+            settings[section] = {"name": value}
+        elif not isinstance(value, dict):
+            raise CrlError(
+                f"{section} should hold `key: value` lines; from the command line, {section}.KEY=VALUE"
+            )
+
+
+def _switch_method(settings: dict[str, Any], name: str) -> None:
+    """Drop the options that only the replaced method has, so that one file serves a whole comparison."""
+    given = settings["method"]
+    replaced = METHODS[choose("method", given.get("name", name), METHODS)]
+    dropped = replaced.options.model_fields.keys() - METHODS[name].options.model_fields.keys()
+    settings["method"] = {key: value for key, value in given.items() if key not in dropped} | {"name": name}
+
+
+def _apply_preset(settings: dict[str, Any]) -> None:
+    if settings.get("preset") is None:
+        return
+    name = settings["preset"] = choose("preset", settings["preset"], PRESETS)
+    preset = PRESETS[name]
+    settings.setdefault("name", name)
+    settings.setdefault("tasks", _unshare(preset.tasks))
+    settings["env"].setdefault("name", preset.env)
+    settings["method"].setdefault("name", preset.method)
+
+
+def _override(settings: dict[str, Any], dotted_key: str, value: Any) -> None:
+    parts = [canonical_key(part) for part in dotted_key.split(".")]
+    if parts == ["preset"]:
+        raise CrlError("the preset cannot be overridden; give it as the first argument, or in the file")
+    if len(parts) > MAX_DEPTH:
+        raise CrlError(
+            f"the key {dotted_key[:80]!r} has more than {MAX_DEPTH} parts; no option has more than 4"
+        )
+    if parts in (["method"], ["env"]) and isinstance(value, str):
+        parts.append("name")
+    if parts == ["method", "name"]:
+        return _switch_method(settings, choose("method", value, METHODS))
+    holder: Any = settings
+    for depth, part in enumerate(parts):
+        place: str | int = part
+        above = ".".join(parts[:depth])
+        if isinstance(holder, list):
+            if part not in map(str, range(len(holder))):
+                raise CrlError(f"cannot set {dotted_key}: {above} has entries 0 to {len(holder) - 1}")
+            place = int(part)
+        elif not isinstance(holder, dict):
+            raise CrlError(f"cannot set {dotted_key}: {above} has no keys; set {above} itself")
+        if depth == len(parts) - 1:
+            merges = (
+                isinstance(value, dict) and isinstance(holder, dict) and isinstance(holder.get(place), dict)
+            )
+            holder[place] = holder[place] | value if merges else value
+        else:
+            holder = holder[place] if isinstance(holder, list) else holder.setdefault(place, {})
+    _expand_names(settings)
+
+
+def _with_scale(settings: dict[str, Any]) -> dict[str, Any]:
+    unknown = [key for key in settings if key not in Config.model_fields]
+    if unknown and not ("name" in settings["env"] and "name" in settings["method"]):
+        # A misspelt `preset` must be named as such, not as a missing environment.
+        raise CrlError(unknown_name("key", str(unknown[0]), Config.model_fields))
+    env = settings["env"]["name"] = choose("environment", settings["env"].get("name"), ENVIRONMENTS)
+    method = settings["method"]["name"] = choose("method", settings["method"].get("name"), METHODS)
+    scale = settings["scale"] = choose("scale", settings.get("scale", "cpu"), SCALES)
+    defaults = SCALE_SETTINGS[env][scale]
+    accepted = METHODS[method].options.model_fields
+    method_defaults = {key: value for key, value in defaults.get("method", {}).items() if key in accepted}
+    sections = {name: defaults.get(name, {}) | settings[name] for name in ("env", "learner", "evaluation")}
+    return defaults | settings | sections | {"method": method_defaults | settings["method"]}

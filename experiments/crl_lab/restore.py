@@ -1,0 +1,87 @@
+"""Opening a run's checkpoints, from its directory alone."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from crl_jax.learner import Policy
+from crl_jax.task import ActiveTask
+from crl_lab.checkpoints import Checkpoints
+from crl_lab.config import MAX_EPISODES, Config
+from crl_lab.errors import CrlError
+from crl_lab.experiment import Experiment
+from crl_lab.run_directory import RunDirectory
+
+
+@dataclass(frozen=True)
+class RestoredRun:
+    """A run at one checkpoint. `state` is the learner's whole state, with a leading seed axis."""
+
+    experiment: Experiment
+    step: int
+    state: Any
+
+    @property
+    def config(self) -> Config:
+        return self.experiment.config
+
+    @property
+    def tasks(self) -> list[ActiveTask]:
+        return self.experiment.active_tasks
+
+    @property
+    def finished(self) -> bool:
+        return self.step == self.experiment.schedule.boundaries[-1]
+
+    def policy(self, seed: int | None = None, task: int | None = None) -> Policy:
+        """One seed's policy, with one task's actions. The defaults: the first seed, the task last trained."""
+        seeds = self.config.seed_list
+        if seed is not None and seed not in seeds:
+            raise CrlError(f"this run has no seed {seed}; choose from {seeds[0]} to {seeds[-1]}")
+        if task is None:
+            task = int(np.searchsorted(self.experiment.schedule.boundaries[1:], self.step))
+        _check_task(task, self.config)
+        state = jax.tree.map(lambda x: x[0 if seed is None else seeds.index(seed)], self.state)
+        return self.experiment.learner.policy(state, self.tasks[task])
+
+    def evaluate(self, episodes: int | None = None) -> list[dict[str, np.ndarray]]:
+        """For each task, each metric's mean per seed. By default, on the run's own evaluation episodes."""
+        episodes = self.config.evaluation.episodes if episodes is None else episodes
+        if not 1 <= episodes <= MAX_EPISODES:
+            raise CrlError(f"episodes is {episodes}: should be from 1 to {MAX_EPISODES}")
+        return self.experiment.evaluate(self.state, episodes)
+
+
+def load_run(path: str | PathLike[str], *, after_task: int | None = None) -> RestoredRun:
+    """Restore the newest checkpoint, or the one saved when task `after_task` ended."""
+    run = RunDirectory(Path(path))
+    experiment = Experiment(run.read_config())
+    checkpoints = Checkpoints(run.checkpoints)
+    steps = checkpoints.steps()
+    if after_task is not None:
+        _check_task(after_task, experiment.config)
+        steps = [step for step in steps if step == experiment.schedule.boundaries[after_task + 1]]
+    if not steps:
+        which = "" if after_task is None else f" from the end of task {after_task}"
+        raise CrlError(f"{run.path} has no checkpoint{which}. If it is unfinished, run: {run.resume_command}")
+    return RestoredRun(experiment, steps[-1], checkpoints.load(steps[-1], experiment.state_shapes()).state)
+
+
+def load_policy(
+    path: str | PathLike[str],
+    *,
+    seed: int | None = None,
+    task: int | None = None,
+    after_task: int | None = None,
+) -> Policy:
+    """`load_run(path, after_task=after_task).policy(seed, task)`."""
+    return load_run(path, after_task=after_task).policy(seed, task)
+
+
+def _check_task(task: int, config: Config) -> None:
+    if not 0 <= task < len(config.tasks):
+        raise CrlError(f"this run has no task {task}; choose from 0 to {len(config.tasks) - 1}")

@@ -1,0 +1,145 @@
+"""A run's folder: its small files, their format version, and who may write there."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from crl_lab.config import Config
+from crl_lab.errors import CrlError, writing_to
+from crl_lab.resolve import load_config
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+_PARTIAL = ".partial"
+_RECORD_KEYS = {"format_version", "name", "method", "scale", "changes", "seeds", "tasks", "device"}
+
+
+def check_format(version: Any, path: Path) -> None:
+    if version != FORMAT_VERSION:
+        raise CrlError(
+            f"{path} has format version {version}, and this crl-jax reads version {FORMAT_VERSION}. "
+            "Upgrade crl-jax to open it."
+        )
+
+
+@dataclass(frozen=True)
+class RunDirectory:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def record(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def evaluations(self) -> Path:
+        return self.path / "evaluations.csv"
+
+    @property
+    def training(self) -> Path:
+        return self.path / "training.csv"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def resume_command(self) -> str:
+        return shlex.join(["crl", "train", str(self.config), "--out", str(self.path)])
+
+    def read_record(self) -> dict[str, Any]:
+        """The contents of run.json, if this release can read the run."""
+        if not self.record.is_file():
+            problem = "has no run.json" if self.path.is_dir() else "is not a folder"
+            raise CrlError(f"{self.path} {problem}. Give a run directory that `crl train` wrote.")
+        try:
+            record = json.loads(self.record.read_bytes())
+            check_format(record["format_version"], self.record)
+            if missing := _RECORD_KEYS - record.keys():
+                raise KeyError(min(missing))
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            raise CrlError(f"{self.record} is damaged ({error!r:.100}). Restore it from a copy.") from error
+        return record
+
+    def read_config(self) -> Config:
+        self.read_record()
+        return load_config(self.config)
+
+    def write_config(self, config: Config) -> None:
+        text = yaml.safe_dump(config.to_dict(), sort_keys=False, default_flow_style=None, allow_unicode=True)
+        _replace(self.config, text)
+
+    def write_json(self, path: Path, content: dict[str, Any]) -> None:
+        _replace(
+            path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n"
+        )
+
+    @contextmanager
+    def claim(self, config: Config) -> Iterator[None]:
+        """Hold the folder for training `config`, if it is empty or has a run of the same."""
+        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        with writing_to(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._refuse_other_contents(config)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise CrlError(
+                    f"another process is training in {self.path}. Wait for it, or choose another --out."
+                ) from None
+            try:
+                self._refuse_other_contents(config)  # Another run may have come and gone since.
+                yield
+            finally:
+                lock.release()
+
+    def _refuse_other_contents(self, config: Config) -> None:
+        names = {
+            entry.name for entry in self.path.iterdir() if entry.name != _LOCK and entry.suffix != _PARTIAL
+        }
+        if not names:
+            return
+        if self.record.name not in names:
+            raise CrlError(
+                f"{self.path} holds other files and no run. Choose an empty or new folder with --out."
+            )
+        if names == {self.record.name}:
+            self.read_record()  # A start that was killed before it wrote config.yaml.
+            return
+        differences = self.read_config().differences(config)
+        if differences:
+            lines = [f"  {key}: {old} there, {new} now" for key, (old, new) in differences.items()]
+            shown = lines[:15] + [f"  and {len(lines) - 15} more"] * (len(lines) > 15)
+            raise CrlError(
+                "\n".join([f"{self.path} holds a run with another configuration:", *shown])
+                + "\nChoose another folder with --out, or repeat that run's settings to resume it."
+            )
+
+
+def _replace(path: Path, text: str) -> None:
+    """A kill leaves either the old file or the whole new one."""
+    partial = path.with_name(path.name + _PARTIAL)
+    with partial.open("w", encoding="utf-8", newline="\n") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)

@@ -1,0 +1,100 @@
+"""Checking settings against their options, with messages that name the key and the fix."""
+
+import difflib
+import reprlib
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from crl_jax.names import canonical, unknown_name
+from crl_jax.options import Options
+from crl_lab.catalogue import ENVIRONMENTS, METHODS
+from crl_lab.config import Config, EvaluationConfig, TaskConfig, options_of
+from crl_lab.errors import CrlError
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+_EXPECTED = {
+    "tuple_type": "should be a list, written [a, b]",
+    "dict_type": "should hold `key: value` lines",
+    "model_type": "should hold `key: value` lines",
+    "int_parsing": "should be a whole number, such as 3000000 or 3e6",
+    "float_parsing": "should be a number, such as 0.0004 or 4e-4",
+    "bool_parsing": "should be true or false",
+}
+
+
+def choose(kind: str, name: Any, known: Mapping[str, Any]) -> str:
+    """The entry of `known` that `name` spells."""
+    if name is None:
+        raise CrlError(f"no {kind} is named. Choose from: {', '.join(known)}")
+    if canonical(str(name)) not in known:
+        raise CrlError(unknown_name(kind, canonical(str(name)), known))
+    return canonical(str(name))
+
+
+def validate(settings: dict[str, Any]) -> Config:
+    """The configuration of complete settings, with every option of its method and environment filled in."""
+    recipe, env_options = METHODS[settings["method"]["name"]], ENVIRONMENTS[settings["env"]["name"]]
+    sections: dict[str, type[Options]] = {
+        "": Config,
+        "method": recipe.options,
+        "learner": recipe.learner_options,
+        "env": env_options,
+        "evaluation": EvaluationConfig,
+        "tasks": TaskConfig,
+    }
+
+    def check(options: type[OptionsT], values: dict[str, Any], *path: str | int) -> OptionsT:
+        try:
+            return options.model_validate(values)
+        except ValidationError as error:
+            # A misspelt key is also a missing one, and the spelling is the cause.
+            first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+            raise CrlError(_explain(first, (*path, *first["loc"]), sections)) from None
+
+    config = check(Config, settings)
+    if not config.tasks:
+        raise CrlError("tasks is empty; list at least one task, or name a preset")
+    resolved = config.to_dict()
+    resolved["learner"] = check(recipe.learner_options, config.learner, "learner").model_dump(mode="json")
+    for section in ("method", "env"):
+        options = check(sections[section], options_of(resolved[section]), section)
+        resolved[section] = {"name": resolved[section]["name"], **options.model_dump(mode="json")}
+    for index, task in enumerate(resolved["tasks"]):
+        if "env" in task:
+            options = check(env_options, options_of(resolved["env"]) | task["env"], "tasks", index, "env")
+            task["env"] = options.model_dump(mode="json", include=set(task["env"]))
+    config = Config.model_validate(resolved)
+    config.build_tasks()
+    return config
+
+
+def _explain(
+    error: Mapping[str, Any], path: tuple[str | int, ...], sections: dict[str, type[Options]]
+) -> str:
+    key = ".".join(map(str, path))
+    if error["type"] == "extra_forbidden":
+        return _unknown_key(path, sections)
+    if error["type"] == "missing":
+        return f"{key} is missing; add it" + (", or name a preset" if len(path) == 1 else "")
+    if error["input"] is None:
+        return f"{key} is empty; give it a value"
+    expected = _EXPECTED.get(error["type"], error["msg"].removeprefix("Input "))
+    return f"{key} is {reprlib.repr(error['input'])}: {expected}"
+
+
+def _unknown_key(path: tuple[str | int, ...], sections: dict[str, type[Options]]) -> str:
+    *parents, key = map(str, path)
+    section = next((part for part in reversed(parents) if part in sections), "")
+    siblings = list(sections[section].model_fields)
+    places = {
+        field: f"{name}.{field}".replace("tasks.", "tasks.0.").lstrip(".")
+        for name, options in sections.items()
+        for field in options.model_fields
+    } | {field: ".".join([*parents, field]) for field in siblings}
+    nearest = difflib.get_close_matches(key[:80], places, n=1)
+    hint = f" Did you mean {places[nearest[0]]!r}?" if nearest else ""
+    choices = f"Keys here: {', '.join(siblings)}" if siblings else f"This {section} has no options."
+    return f"unknown key {'.'.join([*parents, key[:80]])!r}.{hint} {choices}"
