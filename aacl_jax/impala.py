@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from aacl_jax.actor import Actors, EpisodeTotals, Unroll, collect, start_actors
-from aacl_jax.layers import Trunk
+from aacl_jax.layers import Trunk, draw_params
 from aacl_jax.loss import bootstrap_values, impala_loss
 from aacl_jax.networks import ActorCritic, Inputs
 from aacl_jax.options import TRACED, ImpalaOptions
@@ -60,6 +60,14 @@ class Impala:
     method: Method = field(default_factory=Method)
     embedding_size: int | None = None
     tuning: Tuning = field(default_factory=for_this_machine)
+
+    def __post_init__(self) -> None:
+        shape, layers = self.spec.observation_shape, len(self.options.channels)
+        if layers and (len(shape) != 3 or min(shape[:2]) <= layers):
+            raise ValueError(
+                f"{layers} convolutions do not fit observations of shape {shape}; "
+                "list fewer channels, or none for a dense network"
+            )
 
     @cached_property
     def network(self) -> ActorCritic:
@@ -129,11 +137,11 @@ class Impala:
             return state, jax.tree.map(jnp.add, carry[1], measured)
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, state, task)[1])
-        state, (sums, episodes) = jax.lax.fori_loop(0, updates, accumulate, (state, zeros))
+        state, (sums, totals) = jax.lax.fori_loop(0, updates, accumulate, (state, zeros))
         log = {name: total / updates for name, total in sums.items()}
-        log["episodes"] = episodes.count
-        log["episode_return"] = episodes.returns / episodes.count
-        log["episode_length"] = episodes.lengths / episodes.count
+        log["episodes"] = totals.episodes
+        log["episode_return"] = totals.returns / totals.episodes
+        log["episode_length"] = totals.lengths / totals.episodes
         return state, merge_named(log, self.method.log(state.method))
 
     def _update(
@@ -145,7 +153,7 @@ class Impala:
         policy = self.policy(state, task)
         context = partial(self._context, state, task)
 
-        actors, batch, episodes = collect(
+        actors, batch, totals = collect(
             actor_key,
             task,
             policy.replace(params=oldest_params),
@@ -182,7 +190,7 @@ class Impala:
         )
         log = {name: total / batch.action.size for name, total in sums.items()}
         log |= {"extra_loss": jnp.float32(extra_loss), "grad_norm": norm, "learning_rate": learning_rate}
-        return state, (log, episodes)
+        return state, (log, totals)
 
     def _gradients(
         self, params: Any, batch: Unroll, bootstrap: Array, hyper: Mapping[str, Array]
@@ -205,7 +213,7 @@ class Impala:
             jnp.zeros(1),
             jnp.zeros((1, self.network.memory_size)),
         )
-        params = self.network.init(key, blank)["params"]
+        params = draw_params(self.network, key, blank)
         return Model(params, RMSPROP.init(params))
 
     def _at_boundary(

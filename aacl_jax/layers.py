@@ -1,20 +1,37 @@
-"""Layers, initialised as in PyTorch, which the paper used."""
+"""Layers. Their initial weights come from `draw_params`; Flax's `init` gives only the shapes."""
 
 import math
+from itertools import accumulate
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
 from aacl_jax.tuning import Layout
 
 
-def _weights(module: nn.Module, inputs: int, outputs: int) -> tuple[Array, Array]:
-    def uniform(key: Array, shape: tuple[int, ...]) -> Array:
-        return jax.random.uniform(key, shape, minval=-(inputs**-0.5), maxval=inputs**-0.5)
+def draw_params(module: nn.Module, key: Array, *inputs: Any) -> Any:
+    """Weights and biases uniform in ±1/sqrt(fan-in), as in PyTorch, which the paper used.
 
-    return module.param("kernel", uniform, (inputs, outputs)), module.param("bias", uniform, (outputs,))
+    One draw serves the whole network, because each draw takes a noticeable time to compile.
+    """
+    shapes = flatten_dict(jax.eval_shape(module.init, key, *inputs)["params"])
+    ends = list(accumulate(shape.size for shape in shapes.values()))
+    pieces = jnp.split(jax.random.uniform(key, (ends[-1],), minval=-1.0), ends[:-1])
+    return unflatten_dict(
+        {
+            path: piece.reshape(shape.shape) / math.sqrt(shapes[*path[:-1], "kernel"].shape[0])
+            for (path, shape), piece in zip(shapes.items(), pieces, strict=True)
+        }
+    )
+
+
+def _weights(module: nn.Module, inputs: int, outputs: int) -> tuple[Array, Array]:
+    zeros = nn.initializers.zeros
+    return module.param("kernel", zeros, (inputs, outputs)), module.param("bias", zeros, (outputs,))
 
 
 class Linear(nn.Module):

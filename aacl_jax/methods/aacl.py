@@ -18,6 +18,7 @@ from pydantic import Field
 from aacl_jax import representation
 from aacl_jax.exploration import Transitions, explore
 from aacl_jax.impala import Impala
+from aacl_jax.layers import draw_params
 from aacl_jax.options import ImpalaOptions, Width
 from crl_jax import masked
 from crl_jax.importance import fisher_diagonal
@@ -76,7 +77,7 @@ def aacl(
 
     def init(key: Array, params: Any, row: Any) -> AaclState:
         frame = jnp.zeros((1, *spec.observation_shape[:-1], spec.observation_shape[-1] // spec.frames))
-        parts = {"encoder": encoder.init(key, frame, frame)["params"], "decoder": params["decoder"]}
+        parts = {"encoder": draw_params(encoder, key, frame, frame), "decoder": params["decoder"]}
         anchors = Anchors.empty({part: parts[part] for part in regularised})
         return AaclState(
             parts["encoder"], jnp.zeros(spec.action_count, bool), anchors, jnp.int32(0), jnp.zeros(())

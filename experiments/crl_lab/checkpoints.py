@@ -1,4 +1,4 @@
-"""Orbax checkpoints: nested dictionaries of NumPy arrays, which open on any device and without this package."""
+"""Orbax checkpoints: nested dictionaries of NumPy arrays, which open anywhere, also without crl-jax."""
 
 import shutil
 import zlib
@@ -66,7 +66,9 @@ class Checkpoints:
 
         leaves = [restore(name, expected) for name, expected in _named_leaves(state_shapes)]
         logs = {name: (int(length), int(crc)) for name, (length, crc) in tree["logs"].items()}
-        return Checkpoint(step, jax.device_put(jax.tree.structure(state_shapes).unflatten(leaves)), logs)
+        return Checkpoint(
+            step, jax.device_put(jax.tree.unflatten(jax.tree.structure(state_shapes), leaves)), logs
+        )
 
     def prune(self, keep: Collection[int]) -> None:
         """Remove what a killed process left, and all checkpoints but the newest two and those in `keep`."""

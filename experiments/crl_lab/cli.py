@@ -1,127 +1,109 @@
 """The `crl` command's arguments. The work is in `commands`, imported late so that help needs no JAX."""
 
+import argparse
 import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-import tyro
-from tyro.conf import Positional, UseAppendAction, arg
 
 from crl_lab.errors import CrlError
 
 
-def list_() -> None:
-    """Show the presets, methods, environments and scales."""
-    _run("list_names")
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="crl", description="Continual reinforcement learning in JAX.")
+    subparsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
 
+    def command(name: str, function: str, help: str) -> Callable[..., object]:
+        # Abbreviated flags would break users' scripts whenever a flag is added.
+        subparser = subparsers.add_parser(name, help=help, description=help, allow_abbrev=False)
+        subparser.set_defaults(function=function)
+        return subparser.add_argument
 
-def train(
-    source: Annotated[Positional[str], arg(metavar="PRESET|FILE.yaml")],
-    method: Annotated[str | None, arg(metavar="NAME")] = None,
-    scale: Annotated[str | None, arg(metavar="smoke|cpu|paper")] = None,
-    seeds: Annotated[str | None, arg(metavar="N")] = None,
-    first_seed: Annotated[str | None, arg(metavar="S")] = None,
-    out: Annotated[str | None, arg(metavar="DIR")] = None,
-    set: Annotated[UseAppendAction[tuple[tuple[str, ...], ...]], arg(metavar="KEY=VALUE [...]")] = (),
-    checkpoint_seconds: float = 30.0,
-) -> None:
-    """Train a method on a task sequence. The same command resumes an interrupted run.
+    command("list", "list_names", "Show the presets, methods, environments and scales.")
 
-    Args:
-        source: A preset from `crl list`, or a YAML file.
-        method: A method from `crl list`. By default, the preset's or the file's.
-        scale: Network sizes and budgets. By default, cpu.
-        seeds: How many seeds to train side by side. By default, 1.
-        first_seed: The first of those consecutive seeds. By default, 0.
-        out: The run directory. By default, runs/NAME-METHOD-SCALE.
-        set: Options to change, such as learner.batch_size=64 or env.size=8.
-        checkpoint_seconds: The time between checkpoints within a task.
-    """
-    assignments = [assignment for group in set for assignment in group]
-    choices = {"method": method, "scale": scale, "seeds": seeds, "first_seed": first_seed}
-    _run("train_run", source, choices, assignments, out, checkpoint_seconds)
+    add = command("train", "train_run", "Train a method on a task sequence, or resume the same run.")
+    add("source", metavar="PRESET|FILE.yaml", help="a preset from `crl list`, or a YAML file")
+    add("--method", metavar="M", help="a method from `crl list` (default: the preset's or the file's)")
+    add("--scale", metavar="smoke|cpu|paper", help="network sizes and budgets (default: cpu)")
+    add("--seeds", metavar="N", help="how many seeds to train side by side (default: 1)")
+    add("--first-seed", metavar="S", help="the first of those consecutive seeds (default: 0)")
+    add("--out", metavar="DIR", help="the run directory (default: runs/NAME-METHOD-SCALE)")
+    add(
+        "--set",
+        dest="assignments",
+        metavar="KEY=VALUE",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="options to change, such as learner.batch_size=64 or env.size=8",
+    )
+    add(
+        "--checkpoint-seconds",
+        metavar="T",
+        type=float,
+        default=30.0,
+        help="the time between checkpoints within a task (default: 30)",
+    )
 
+    add = command(
+        "eval", "evaluate_run", "Restore a run's policies and evaluate them greedily on every task."
+    )
+    add("path", metavar="RUN_DIR", type=Path, help="a directory that `crl train` wrote")
+    add("--episodes", metavar="N", type=int, help="episodes per seed and task (default: as in the run)")
+    add(
+        "--after-task",
+        metavar="I",
+        type=int,
+        help="use the checkpoint from the end of task I, counted from 0",
+    )
+    add("--json", dest="as_json", action="store_true", help="print JSON, with a value per seed")
 
-def eval_(
-    run: Annotated[Positional[Path], arg(metavar="RUN_DIR")],
-    episodes: Annotated[int | None, arg(metavar="N")] = None,
-    after_task: Annotated[int | None, arg(metavar="TASK")] = None,
-    json: bool = False,
-) -> None:
-    """Restore a run's policies and evaluate them greedily on every task.
+    add = command(
+        "report", "report_runs", "Print finished runs' metrics; write tables, figures and an HTML page."
+    )
+    add("paths", metavar="RUN_DIR", type=Path, nargs="+", help="run directories, or folders that hold some")
+    add(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        default=Path("report"),
+        help="the report's folder (default: report)",
+    )
+    add(
+        "--averaging",
+        type=str.lower,
+        choices=["pairs", "tasks"],
+        default="pairs",
+        help="pairs follows the AACL paper's tables (default), and tasks its Eq. 8 and 9",
+    )
 
-    Args:
-        run: A directory that `crl train` wrote.
-        episodes: Episodes per seed and task. By default, as many as the run used.
-        after_task: Use the checkpoint from the end of this task, counted from 0, not the newest.
-        json: Print JSON, with a value per seed.
-    """
-    _run("evaluate_run", run, episodes, after_task, json)
-
-
-def report(
-    runs: Annotated[Positional[list[Path]], arg(metavar="RUN_DIR [...]")],
-    out: Annotated[Path, arg(metavar="DIR")] = Path("report"),
-    averaging: Literal["pairs", "tasks"] = "pairs",
-) -> None:
-    """Print the metrics of finished runs, and write tables, figures and one HTML page.
-
-    Args:
-        runs: Run directories, or folders that hold some.
-        out: The report's folder.
-        averaging: pairs follows the AACL paper's tables, and tasks its Eq. 8 and 9.
-    """
-    _run("report_runs", runs, out, averaging)
-
-
-def bench(
-    name: Annotated[Positional[str], arg(metavar="NAME")],
-    method: Annotated[str, arg(metavar="NAME")] = "ft",
-    scale: Annotated[str, arg(metavar="smoke|cpu|paper")] = "paper",
-    seconds: float = 60.0,
-    json: bool = False,
-) -> None:
-    """Measure training speed and memory, beside a peer and this machine's limit.
-
-    Args:
-        name: The benchmark: minigrid.
-        method: The method to time.
-        scale: The network and batch to time.
-        seconds: About how long to measure for, compilation and the peer apart.
-        json: Print JSON.
-    """
-    _run("run_benchmark", name, method, scale, seconds, json)
-
-
-def _run(command: str, *arguments: Any) -> None:
-    getattr(import_module("crl_lab.commands"), command)(*arguments)
+    add = command(
+        "bench", "run_benchmark", "Measure speed and memory, beside a peer and this machine's limit."
+    )
+    add("name", metavar="NAME", help="the benchmark: minigrid")
+    add("--method", metavar="M", default="ft", help="the method to time (default: ft)")
+    add("--scale", metavar="smoke|cpu|paper", default="paper", help="the network and batch (default: paper)")
+    add(
+        "--seconds", metavar="T", type=float, default=60.0, help="about how long to measure for (default: 60)"
+    )
+    add("--json", dest="as_json", action="store_true", help="print JSON")
+    return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    commands: dict[str, Callable[..., None]] = {
-        "list": list_,
-        "train": train,
-        "eval": eval_,
-        "report": report,
-        "bench": bench,
-    }
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    options = vars(_parser().parse_args(given or ["--help"]))
+    function = options.pop("function")
     try:
-        tyro.extras.subcommand_cli_from_dict(
-            commands,
-            prog="crl",
-            description="Continual reinforcement learning in JAX.",
-            args=list(sys.argv[1:] if arguments is None else arguments) or ["--help"],
-            config=(tyro.conf.FlagCreatePairsOff,),
-        )
+        getattr(import_module("crl_lab.commands"), function)(**options)
         sys.stdout.flush()
     except CrlError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)
     except KeyboardInterrupt:
-        print("\nInterrupted. Run the same command again to go on.", file=sys.stderr)
+        hint = " Run the same command again to resume." if function == "train_run" else ""
+        print(f"\nInterrupted.{hint}", file=sys.stderr)
         sys.exit(130)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the last flush fails again.

@@ -19,7 +19,7 @@ from crl_lab.yaml_input import parse_yaml
 
 
 def list_names() -> None:
-    groups = {
+    groups: dict[str, dict[str, Any]] = {
         "Presets": {name: preset.help for name, preset in PRESETS.items()},
         "Methods": {name: recipe.help for name, recipe in METHODS.items()},
         "Environments": {name: options.__doc__ for name, options in ENVIRONMENTS.items()},
@@ -31,11 +31,7 @@ def list_names() -> None:
 
 
 def train_run(
-    source: str,
-    choices: dict[str, Any],
-    assignments: Sequence[str],
-    out: str | None,
-    checkpoint_seconds: float,
+    source: str, assignments: Sequence[str], out: str | None, checkpoint_seconds: float, **choices: Any
 ) -> None:
     config = load_config(source, **choices, overrides=_parse_assignments(assignments))
     from crl_lab.driver import train

@@ -127,7 +127,7 @@ def _override(settings: dict[str, Any], dotted_key: str, value: Any) -> None:
         return _switch_method(settings, choose("method", value, METHODS))
     holder: Any = settings
     for depth, part in enumerate(parts):
-        place: str | int = part
+        place: Any = part
         above = ".".join(parts[:depth])
         if isinstance(holder, list):
             if part not in map(str, range(len(holder))):

@@ -65,7 +65,7 @@ def model_flops_per_step(params: Any, side: int) -> int:
 
 
 def measure(method: str, scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
-    """Rates are medians over rounds. Each round times the matmul, 1 seed and 8, so that noise hits all alike."""
+    """Rates are medians over rounds. A round times the matmul, 1 seed and 8, so noise hits all alike."""
     if not 0 < seconds <= 86_400:
         raise CrlError(f"seconds is {seconds}: should be above 0 and at most a day")
     overrides = {"steps_per_task": 2_000_000_000}
@@ -127,7 +127,7 @@ def _peer_rate(options: ImpalaOptions, say: Callable[[str], None]) -> float | No
 
 def describe(figures: dict[str, Any]) -> str:
     lines = {
-        "1 seed": "{steps_per_s:,.0f} steps/s (rounds: {steps_per_s_range[0]:,.0f} to {steps_per_s_range[1]:,.0f})",
+        "1 seed": "{steps_per_s:,.0f} steps/s ({steps_per_s_range[0]:,.0f} to {steps_per_s_range[1]:,.0f})",
         "8 seeds": "{steps_per_s_8_seeds:,.0f} steps/s in all; seed efficiency {seed_efficiency:.2f}",
         "Compile time": "{compile_s:.1f} s for 1 seed, {compile_s_8_seeds:.1f} s for 8",
         "Matmul rate": f"{figures['matmul_flops_per_s'] / 1e9:,.0f} GFLOP/s",

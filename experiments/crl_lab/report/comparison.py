@@ -25,7 +25,7 @@ class Comparison:
 
     @property
     def labels(self) -> list[str]:
-        """Each run's method and its departures from the preset, with its folder where those are not enough."""
+        """Each run's method and departures from the preset, and its folder where those are not enough."""
         labels = [method_label(run.record) for run in self.runs]
         uses = Counter(labels)
         return [
@@ -35,7 +35,7 @@ class Comparison:
 
     @property
     def distinct_tasks(self) -> dict[int, str]:
-        """The label of each task that is no repeat, by position. Repeats are evaluated on the same episodes."""
+        """A label for each task, by position. Repeats are left out: their evaluations are the same."""
         positions = defaultdict(list)
         tasks = self.runs[0].record["tasks"]
         for position, task in enumerate(tasks):

@@ -50,5 +50,5 @@ def evaluation_table(evaluation: dict[str, Any]) -> Table:
     if diverged := evaluation["diverged_seeds"]:
         notes.append(f"Seed {', '.join(map(str, diverged))} diverged; the values cover only the other seeds.")
     stage = "" if evaluation["finished"] else " (before the end of training)"
-    title = f"{method_label(evaluation)} on {evaluation['name']}, {evaluation['scale']} scale, at step {evaluation['step']:,}"
+    title = method_label(evaluation) + " on {name}, {scale} scale, at step {step:,}".format(**evaluation)
     return Table(title + stage, ["Task", *map(str.capitalize, metrics)], rows, notes)

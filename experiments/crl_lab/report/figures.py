@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -13,7 +14,7 @@ from crl_lab.report.comparison import Comparison
 from crl_lab.report.statistics import estimate
 
 # Without parse_math, a dollar sign in a task's name is only a dollar sign.
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "font.size": 9,
     "axes.spines.top": False,

@@ -39,7 +39,7 @@ def write_report(
         present = {entry.name for entry in folder.iterdir()}
         if foreign := (present & files.keys()) - ours:
             raise CrlError(
-                f"{folder / min(foreign)} exists and no report wrote it. Move it, or choose another folder with --out."
+                f"{folder / min(foreign)} exists and no report wrote it. Move it, or choose another --out."
             )
         for stale in (present & ours) - files.keys():
             (folder / stale).unlink()

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit  # The quantile of Student's t; scipy.stats takes a second to import.
 
 INTERVAL = "mean ± half-width of the 95% confidence interval over seeds (Student's t)"
 
@@ -20,7 +20,7 @@ def estimate(values: np.ndarray) -> Estimate:
     count, undefined = len(values), np.full(values.shape[1:], np.nan)
     if count < 2:
         return Estimate(values[0] if count else undefined, undefined)
-    return Estimate(values.mean(0), stats.t.ppf(0.975, count - 1) * values.std(0, ddof=1) / np.sqrt(count))
+    return Estimate(values.mean(0), stdtrit(count - 1, 0.975) * values.std(0, ddof=1) / np.sqrt(count))
 
 
 def format_estimate(values: np.ndarray) -> str:

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := .tools/bin/uv
+INSTALLED := .venv/.installed
+DEMO := $(BIN)/crl train minigrid-contraction
+
+.PHONY: install demo test lint requirements
+
+install: $(INSTALLED)
+
+demo: $(INSTALLED)
+	$(DEMO) --method aacl --out runs/demo/aacl
+	$(DEMO) --method ft --out runs/demo/ft
+	$(BIN)/crl report runs/demo --out report
+
+test: $(INSTALLED)
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Pins the newest versions that pyproject.toml allows.
+requirements: $(UV)
+	$(UV) pip compile --quiet --upgrade --no-header --no-annotate --universal pyproject.toml --group dev -o requirements.txt
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet "uv>=0.8"
+
+$(INSTALLED): pyproject.toml requirements.txt | $(UV)
+	test -x $(BIN)/python || $(UV) venv --quiet --seed .venv
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements.txt -e .
+	touch $@
