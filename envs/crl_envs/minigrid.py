@@ -134,7 +134,7 @@ def _view(pose: Pose, params: RoomParams) -> Array:
     x, y = pose.offset(_VIEW_AHEAD, _VIEW_RIGHT)
     # The agent's own cell shows what it carries, which is nothing, even on the goal.
     shows_goal = _is_goal(x, y, params) & ((_VIEW_AHEAD != 0) | (_VIEW_RIGHT != 0))
-    return jnp.where(_is_wall(x, y, params), _WALL, jnp.where(shows_goal, _GOAL, _EMPTY))
+    return jnp.where(_is_wall(x, y, params), _WALL, jnp.where(shows_goal, _GOAL, _EMPTY)).astype(jnp.int32)
 
 
 class MiniGridOptions(Options):

@@ -1,0 +1,52 @@
+import os
+import shutil
+
+import jax
+import pytest
+from hypothesis import settings
+
+from crl_lab import train
+from crl_lab.cli import main
+
+# Tests are mostly compilation. Those that start a process still run with every optimisation.
+jax.config.update("jax_disable_most_optimizations", True)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    folder = str(tmp_path_factory.mktemp("compilations"))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory):
+    """AACL on two seeds. Tests that change it use `run`."""
+    folder = tmp_path_factory.mktemp("finished") / "run"
+    overrides = {"evaluation.episodes": 20, "learner.learning_rate": 0.01}
+    train("minigrid-contraction", folder, scale="smoke", seeds=2, overrides=overrides, progress=False)
+    return folder
+
+
+@pytest.fixture
+def run(finished_run, tmp_path):
+    return shutil.copytree(finished_run, tmp_path / "run")
+
+
+@pytest.fixture
+def crl(capsys, tmp_path, monkeypatch):
+    """Runs the command in an empty folder, and gives its exit status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        try:
+            main(list(map(str, arguments)))
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return call

@@ -1,0 +1,30 @@
+import jax
+import numpy as np
+
+from aacl_jax import ImpalaOptions
+from crl_envs.minigrid import ACTIONS, EmptyRoom, RoomParams
+from crl_jax import Task, activate
+
+TINY = ImpalaOptions(batch_size=8, unroll_length=10, channels=(4,), hidden_size=16)
+
+
+def room_tasks(*action_sets, size=5, steps=100_000):
+    sets = [ACTIONS[:actions] if isinstance(actions, int) else actions for actions in action_sets]
+    return [Task("room", EmptyRoom(), RoomParams(size), actions, steps) for actions in sets]
+
+
+def active_rooms(*action_sets, **options):
+    return activate(room_tasks(*action_sets, **options))
+
+
+def same(left, right):
+    return jax.tree.all(jax.tree.map(np.array_equal, left, right))
+
+
+def distance(left, right):
+    return max(jax.tree.leaves(jax.tree.map(lambda a, b: float(np.abs(a - b).max()), left, right)))
+
+
+def files_of(folder):
+    paths = [path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"]
+    return {path.relative_to(folder): path.read_bytes() for path in paths}

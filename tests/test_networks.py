@@ -1,0 +1,71 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from aacl_jax import METHODS, Impala, ImpalaOptions
+from aacl_jax.layers import Trunk, draw_params
+from aacl_jax.methods.aacl import AaclOptions, aacl
+from crl_envs import EmptyRoom
+from crl_jax import EnvSpec
+from crl_lab.bench.minigrid import model_flops_per_step
+from helpers import active_rooms
+
+KEY = jax.random.PRNGKey(0)
+
+
+def count(params):
+    return sum(leaf.size for leaf in jax.tree.leaves(params))
+
+
+def shapes(learner):
+    return jax.eval_shape(learner.init, KEY, active_rooms(7)[0])
+
+
+def test_sizes_are_those_of_the_papers_table_3():
+    plain = Impala(EmptyRoom().spec)
+    baseline, ours = shapes(plain).model.params, shapes(aacl(plain, AaclOptions()))
+    assert count(baseline["trunk"]) == 173_472
+    assert count(baseline) == 174_056
+    assert count(ours.model.params["decoder"]) == 1_799
+    assert count(ours.model.params) == 256_226 + 1_799
+    assert count(ours.method.encoder) == 190_112
+    assert METHODS["aacl"].learner_options is ImpalaOptions
+
+
+def test_the_benchmarks_flop_count():
+    first = 6 * 6 * 36 * 32
+    others = 5 * 5 * 128 * 64 + 4 * 4 * 256 * 128 + 2048 * 64 + 72 * 8
+    params = shapes(Impala(EmptyRoom().spec)).model.params
+    assert model_flops_per_step(params, 7) == 2 * (3 * first + 4 * others) == 7_134_720
+
+
+@pytest.mark.parametrize("layout", ["batch-first", "batch-last"])
+def test_each_layout_is_an_ordinary_convolution_of_the_same_weights(layout):
+    images = np.random.default_rng(0).integers(0, 9, (5, 7, 6, 9)).astype(np.uint8)
+    trunk = Trunk((4, 3), 16, 2.0, layout)
+    params = draw_params(trunk, KEY, images)
+    x = images.transpose(0, 3, 1, 2) / 2.0
+    for name in ("conv0", "conv1"):
+        kernel = params[name]["kernel"].reshape(2, 2, x.shape[1], -1).transpose(3, 2, 0, 1)
+        x = jax.nn.relu(
+            jax.lax.conv(jnp.float32(x), kernel, (1, 1), "VALID") + params[name]["bias"][:, None, None]
+        )
+    expected = jax.nn.relu(x.reshape(5, -1) @ params["dense"]["kernel"] + params["dense"]["bias"])
+    assert expected.max() > 0.05
+    np.testing.assert_allclose(trunk.apply({"params": params}, images), expected, atol=1e-5)
+
+
+def test_initial_weights_are_uniform_within_pytorchs_bound():
+    params = draw_params(Trunk((200,), 300, 1.0, "batch-first"), KEY, jnp.zeros((1, 3, 3, 9)))
+    for layer, fan_in in (("conv0", 36), ("dense", 800)):
+        for values in params[layer].values():
+            scaled = np.array(values) * fan_in**0.5
+            assert -1.0001 < scaled.min() < -0.95
+            assert 0.95 < scaled.max() < 1.0001
+            assert scaled.std() == pytest.approx(3**-0.5, rel=0.1)
+
+
+def test_convolutions_that_do_not_fit_are_refused():
+    with pytest.raises(ValueError, match="fewer channels"):
+        Impala(EnvSpec((3, 3, 1), ("a",)))
