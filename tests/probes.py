@@ -23,7 +23,7 @@ class Tables(NamedTuple):
 
 
 def tables(*rows, starts=(0,)):
-    """Each row has, per action, (reward, next state, ending), where ending is "", "terminated" or "truncated"."""
+    """A row has, per action, (reward, next state, ending). An ending may say "terminated" or "truncated"."""
     rows = [*rows, *[rows[0]] * (STATES - len(rows))]
 
     def column(read, dtype):

@@ -68,7 +68,7 @@ def test_an_action_outside_the_set_is_never_taken():
 
 
 def fork(ending):
-    """From state 0, `a` ends in state 1, which is worth 1, and `b` earns 0.4. State 2 leads to 1 as `a` does."""
+    """From state 0, `a` ends in state 1, which is worth 1, and `b` earns 0.4. State 2 teaches that worth."""
     return tables(
         [(0, 1, ending), (0.4, 0, "terminated")], [(1, 0, "terminated")] * 2, [(0, 1, "")] * 2, starts=(0, 2)
     )

@@ -1,7 +1,8 @@
 """Orbax checkpoints: nested dictionaries of NumPy arrays, which open anywhere, also without crl-jax."""
 
+import hashlib
+import json
 import shutil
-import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,10 @@ import orbax.checkpoint as ocp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from crl_lab.errors import CrlError
-from crl_lab.run_directory import FORMAT_VERSION, check_format
+from crl_lab.run_directory import check_format, write_json
+
+MANIFEST = "manifest.json"
+_UNFINISHED = ".partial"
 
 
 class Checkpoint(NamedTuple):
@@ -26,7 +30,7 @@ class Checkpoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """One folder per step. Orbax gives a folder its name only when it is complete."""
+    """One folder per step, which has that name only while it is complete."""
 
     path: Path
 
@@ -35,25 +39,19 @@ class Checkpoints:
         return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
 
     def save(self, checkpoint: Checkpoint) -> None:
+        # Orbax refuses empty arrays, and their shapes say all there is.
         arrays = {name: np.asarray(leaf) for name, leaf in _named_leaves(checkpoint.state) if leaf.size}
-        arrays |= {f"logs/{name}": np.array(mark, np.int64) for name, mark in checkpoint.logs.items()}
-        arrays |= {"format_version": np.array(FORMAT_VERSION), "step": np.array(checkpoint.step, np.int64)}
-        arrays["checksum"] = np.array(_checksum(arrays), np.int64)
+        folder = self.path / f"{checkpoint.step}{_UNFINISHED}"
         with ocp.PyTreeCheckpointer() as checkpointer:
-            checkpointer.save(self._folder(checkpoint.step).absolute(), unflatten_dict(arrays, sep="/"))
+            checkpointer.save(folder.absolute(), unflatten_dict(arrays, sep="/"))
+        files = {path.relative_to(folder).as_posix(): _digest(path) for path in _files(folder)}
+        write_json(folder / MANIFEST, {"step": checkpoint.step, "logs": checkpoint.logs, "sha256": files})
+        folder.replace(self._folder(checkpoint.step))
 
     def load(self, step: int, state_shapes: Any) -> Checkpoint:
-        folder = self._folder(step)
-        try:
-            with ocp.PyTreeCheckpointer() as checkpointer:
-                tree = checkpointer.restore(folder.absolute())
-            arrays = flatten_dict(tree, sep="/")
-            version, checksum = int(arrays["format_version"]), int(arrays.pop("checksum"))
-        except Exception as error:  # Orbax and TensorStore raise many types for a broken file.
-            raise self._damaged(step, "its files cannot be read") from error
-        check_format(version, folder)
-        if checksum != _checksum(arrays) or arrays["step"] != step:
-            raise self._damaged(step, "its contents are not what was saved")
+        folder, logs = self._folder(step), self._verify(step)
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            arrays = flatten_dict(checkpointer.restore(folder.absolute()), sep="/")
 
         def restore(name: str, expected: jax.ShapeDtypeStruct) -> np.ndarray:
             found = arrays.get(name) if expected.size else np.zeros(expected.shape, expected.dtype)
@@ -65,7 +63,6 @@ class Checkpoints:
             return found
 
         leaves = [restore(name, expected) for name, expected in _named_leaves(state_shapes)]
-        logs = {name: (int(length), int(crc)) for name, (length, crc) in tree["logs"].items()}
         return Checkpoint(
             step, jax.device_put(jax.tree.unflatten(jax.tree.structure(state_shapes), leaves)), logs
         )
@@ -74,32 +71,43 @@ class Checkpoints:
         """Remove what a killed process left, and all checkpoints but the newest two and those in `keep`."""
         for step in self.steps()[:-2]:
             if step not in keep:
-                # Renamed first, so that a kill cannot leave half a checkpoint under its name.
-                self._folder(step).replace(self.path / f"{step}.pruned")
-        for leftover in [*self.path.glob("*.pruned"), *self.path.glob("*.orbax-checkpoint-tmp*")]:
+                self._folder(step).replace(self.path / f"{step}{_UNFINISHED}")
+        for leftover in list(self.path.glob(f"*{_UNFINISHED}*")):
             shutil.rmtree(leftover)
 
     def _folder(self, step: int) -> Path:
         return self.path / str(step)
 
-    def _damaged(self, step: int, cause: str) -> CrlError:
-        earlier = [other for other in self.steps() if other < step]
-        fix = (
-            f"move it away to use the one at step {earlier[-1]}" if earlier else "train again in a new folder"
-        )
-        return CrlError(
-            f"checkpoint {self._folder(step)} is damaged: {cause}. Restore it from a copy, or {fix}."
-        )
+    def _verify(self, step: int) -> dict[str, tuple[int, int]]:
+        """Check every file, and give the logs' marks. Orbax itself would miss a flipped bit in an array."""
+        folder = self._folder(step)
+        try:
+            manifest = json.loads((folder / MANIFEST).read_bytes())
+            check_format(manifest["format_version"], folder)
+            found = {path.relative_to(folder).as_posix(): path for path in _files(folder)}
+            if manifest["step"] != step or any(
+                _digest(found[name]) != saved for name, saved in manifest["sha256"].items()
+            ):
+                raise ValueError("not what was saved")
+            return {name: (int(length), int(crc)) for name, (length, crc) in manifest["logs"].items()}
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            earlier = [other for other in self.steps() if other < step]
+            fix = f"move it away to use the one at step {earlier[-1]}" if earlier else "train in a new folder"
+            raise CrlError(
+                f"checkpoint {folder} is damaged: a file is missing, unreadable or altered. "
+                f"Restore it from a copy, or {fix}."
+            ) from error
 
 
 def _named_leaves(state: Any) -> list[tuple[str, Any]]:
-    paths = jax.tree.leaves_with_path({"state": state})
+    paths = jax.tree.leaves_with_path(state)
     return [(jax.tree_util.keystr(path, simple=True, separator="/"), leaf) for path, leaf in paths]
 
 
-def _checksum(arrays: dict[str, np.ndarray]) -> int:
-    """TensorStore checks its index, but a flipped bit inside an array would go unnoticed."""
-    crc = 0
-    for name in sorted(arrays):
-        crc = zlib.crc32(name.encode() + np.asarray(arrays[name]).tobytes(), crc)
-    return crc
+def _files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

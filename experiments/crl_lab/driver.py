@@ -15,11 +15,12 @@ from crl_lab.config import Config
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Experiment
 from crl_lab.logs import EMPTY_LOGS, Logs
+from crl_lab.memory import check_memory, explaining_exhaustion
 from crl_lab.progress import TrainingProgress
 from crl_lab.provenance import describe_machine, describe_run
 from crl_lab.resolve import Source, load_config
 from crl_lab.results import Results, read_evaluations
-from crl_lab.run_directory import RunDirectory
+from crl_lab.run_directory import RunDirectory, write_json
 
 UNTRAINED = -1
 
@@ -49,8 +50,9 @@ def train(
     if not checkpoint_seconds >= 0:
         raise CrlError(f"checkpoint_seconds is {checkpoint_seconds}: should be 0 or more")
     run = RunDirectory(default_directory(config) if out is None else Path(out))
-    with run.claim(config):
-        experiment = Experiment(config)
+    experiment = Experiment(config)
+    check_memory(experiment)
+    with run.claim(config), explaining_exhaustion():
         start = _load_or_initialise(run, experiment)
         logs = Logs(run, config.seed_list, start.step, start.logs)
         last_step = experiment.schedule.boundaries[-1]
@@ -70,7 +72,7 @@ def train(
                     )
         results = read_evaluations(run)
         if not run.summary.exists():
-            run.write_json(run.summary, results.summary())
+            write_json(run.summary, results.summary())
     return results
 
 
@@ -87,7 +89,7 @@ def _load_or_initialise(run: RunDirectory, experiment: Experiment) -> Checkpoint
         raise CrlError(
             f"{run.path} has results but no checkpoint to resume from. Choose another folder with --out."
         )
-    run.write_json(run.record, describe_run(experiment))
+    write_json(run.record, describe_run(experiment))
     run.write_config(experiment.config)
     start = Checkpoint(0, experiment.init(), EMPTY_LOGS)
     checkpoints.prune(keep=())
@@ -99,7 +101,7 @@ def _note_start(run: RunDirectory, step: int) -> None:
     run.summary.unlink(missing_ok=True)  # It is there if the last checkpoint was moved away.
     if run.evaluations.exists():
         record = run.read_record()
-        run.write_json(
+        write_json(
             run.record, record | {"resumed": [*record["resumed"], {"step": step, **describe_machine()}]}
         )
 

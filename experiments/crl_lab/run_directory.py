@@ -88,11 +88,6 @@ class RunDirectory:
         text = yaml.safe_dump(config.to_dict(), sort_keys=False, default_flow_style=None, allow_unicode=True)
         _replace(self.config, text)
 
-    def write_json(self, path: Path, content: dict[str, Any]) -> None:
-        _replace(
-            path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n"
-        )
-
     @contextmanager
     def claim(self, config: Config) -> Iterator[None]:
         """Hold the folder for training `config`, if it is empty or has a run of the same."""
@@ -133,6 +128,12 @@ class RunDirectory:
                 "\n".join([f"{self.path} holds a run with another configuration:", *shown])
                 + "\nChoose another folder with --out, or repeat that run's settings to resume it."
             )
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    _replace(
+        path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n"
+    )
 
 
 def _replace(path: Path, text: str) -> None:

@@ -1,0 +1,145 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from crl_lab import CrlError, load_results, write_report
+from crl_lab.report import figures
+from crl_lab.report.comparison import compare
+from helpers import files_of
+
+WORKED = np.array([(0, 1, 2), (10, 5, 8), (8, 20, 12), (4, 10, 40)], float)
+
+
+def write_run(folder, returns, steps=(0, 100, 200, 300), identities=(0, 1, 2), task_name="room", **record):
+    """A run directory in the documented format, from returns by seed, step and task."""
+    folder.mkdir(parents=True)
+    tasks = [
+        {
+            "name": task_name,
+            "actions": ["a"],
+            "identity": identity,
+            "budget": 100,
+            "last_step": 100 * (index + 1),
+        }
+        for index, identity in enumerate(identities)
+    ]
+    defaults = {
+        "format_version": 1,
+        "name": "toy",
+        "method": "ft",
+        "scale": "cpu",
+        "changes": {},
+        "device": "cpu",
+    }
+    (folder / "run.json").write_text(
+        json.dumps(defaults | {"seeds": list(range(len(returns))), "tasks": tasks} | record)
+    )
+    (folder / "summary.json").write_text("{}")
+    rows = [
+        f"{seed},{steps[row]},0,{task},return,{value}\n"
+        for (seed, row, task), value in np.ndenumerate(returns)
+    ]
+    (folder / "evaluations.csv").write_text("seed,step,train_task,eval_task,metric,value\n" + "".join(rows))
+    return folder
+
+
+def test_tables_give_the_worked_numbers_with_t_intervals(crl, tmp_path):
+    write_run(tmp_path / "runs" / "a", [WORKED, 2 * WORKED, 6 * WORKED])
+    status, output, _ = crl("report", "runs")
+    low, high = stats.t.interval(0.95, 2, 54, stats.sem([18, 36, 108]))
+    assert status == 0
+    assert f"ft 3 54.000 ± {high - 54:.3f} 0.367 ± 0.000 0.150 ± 0.000" in " ".join(output.split())
+    metrics = pd.read_csv("report/metrics.csv").set_index("metric")
+    assert metrics.loc["continual_return", ["ci95_low", "ci95_high"]].tolist() == pytest.approx([low, high])
+    matrix = pd.read_csv("report/matrix.csv").pivot(index="train_task", columns="eval_task", values="mean")
+    np.testing.assert_allclose(matrix.loc[[-1, 0, 1, 2]], 3 * WORKED)
+    for name in ("report.html", "tables.md", "tables.tex"):
+        text = (tmp_path / "report" / name).read_text("utf-8")
+        assert all(part in text for part in ("0.367", "60.000", "confidence interval", "cpu scale"))
+
+    output = crl("report", "runs", "--averaging", "tasks")[1]
+    assert "0.325 ± 0.000" in output
+    assert "Eq. 8 and 9" in output
+
+
+def test_the_normaliser_is_the_peak_at_any_evaluation(tmp_path):
+    run = write_run(
+        tmp_path / "a", [np.insert(WORKED, 1, 2 * WORKED.max(0), axis=0)], steps=(0, 50, 100, 200, 300)
+    )
+    assert load_results(run).metrics()["forgetting"] == pytest.approx([11 / 60])
+
+
+def test_runs_are_never_pooled_and_say_how_they_differ(tmp_path):
+    for name, record in {
+        "a": {},
+        "b": {},
+        "c": {"changes": {"learner.mask_in_loss": False}},
+        "d": {"scale": "paper"},
+    }.items():
+        write_run(tmp_path / name, [WORKED], **record)
+    cpu, paper = compare([tmp_path, tmp_path / "a"])
+    assert cpu.labels == [f"ft in {tmp_path / 'a'}", f"ft in {tmp_path / 'b'}", "ft (mask_in_loss=false)"]
+    assert (paper.title, paper.labels) == ("toy, paper scale", ["ft"])
+
+
+def test_a_diverged_seed_is_named_and_not_averaged(crl, tmp_path):
+    broken = np.vstack([WORKED[:3], np.full(3, np.nan)])
+    write_run(tmp_path / "runs" / "a", [WORKED, broken])
+    write_run(tmp_path / "runs" / "b", [broken], method="ind")
+    output = " ".join(crl("report", "runs")[1].split())
+    assert "ft 1 of 2 18.000 0.367 0.150" in output
+    assert "ind 0 of 1 n/a n/a n/a" in output
+    assert "ft diverged on seed 1" in output
+
+
+def test_curves_shade_each_tasks_training(tmp_path):
+    run = write_run(tmp_path / "a", [WORKED[:, [0, 1, 0]], 3 * WORKED[:, [0, 1, 0]]], identities=(0, 1, 0))
+    panels = figures.curves(*compare([run])).axes
+    spans = [
+        [(patch.get_x(), patch.get_x() + patch.get_width()) for patch in panel.patches] for panel in panels
+    ]
+    assert spans == [[(0, 100), (200, 300)], [(100, 200)]]
+    np.testing.assert_allclose(panels[1].lines[0].get_xydata(), np.c_[[0, 100, 200, 300], 2 * WORKED[:, 1]])
+
+
+def test_users_text_stays_text(tmp_path):
+    text = r"=1+1 <script>|$\input{x}$ 5% [red]"
+    write_report(write_run(tmp_path / "a", [WORKED], name=text, task_name=text), tmp_path / "report")
+    files = {
+        path.name: content.decode(errors="replace") for path, content in files_of(tmp_path / "report").items()
+    }
+    assert "<script>" not in files["report.html"]
+    assert "&lt;script&gt;" in files["report.html"]
+    assert r"\<script\>\|\$\\input{x}\$ 5% \[red\]" in files["tables.md"]
+    assert r"\$\textbackslash{}input\{x\}\$ 5\%" in files["tables.tex"]
+    assert r"\input" not in files["tables.tex"]
+    assert set(pd.read_csv(tmp_path / "report" / "metrics.csv").name) == {f"'{text}"}
+
+
+def test_a_report_replaces_only_an_earlier_report(tmp_path):
+    first, out = write_run(tmp_path / "a", [WORKED]), tmp_path / "out"
+    out.mkdir()
+    (out / "tables.tex").write_text("mine")
+    with pytest.raises(CrlError, match="no report wrote it"):
+        write_report(first, out)
+    assert list(files_of(out).values()) == [b"mine"]
+    (out / "tables.tex").rename(out / "paper.tex")
+    write_report([first, write_run(tmp_path / "b", [WORKED], scale="paper")], out)
+    assert (out / "curves-2.png").exists()
+    write_report(first, out)
+    assert not (out / "curves-2.png").exists()
+    assert (out / "paper.tex").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda lines: lines[:-1], lambda lines: lines[:-3], lambda lines: lines + lines[-1:], lambda lines: []],
+)
+def test_incomplete_evaluations_are_refused(tmp_path, spoil):
+    path = write_run(tmp_path / "a", [WORKED]) / "evaluations.csv"
+    path.write_text("".join(spoil(path.read_text().splitlines(keepends=True))))
+    with pytest.raises(CrlError, match="missing, repeated or unreadable"):
+        load_results(path.parent)
