@@ -76,17 +76,6 @@ class Conv2x2(nn.Module):
     def __call__(self, x: Array) -> Array:
         channel_axis = 0 if self.layout == "batch-last" else 3
         kernel, bias = _weights(self, 4 * x.shape[channel_axis], self.features)
-        if self.layout == "conv":
-            return (
-                jax.lax.conv_general_dilated(
-                    x,
-                    kernel.reshape(2, 2, -1, self.features),
-                    (1, 1),
-                    "VALID",
-                    dimension_numbers=("NHWC", "HWIO", "NHWC"),
-                )
-                + bias
-            )
         patches = jnp.concatenate([x[:, :-1, :-1], x[:, :-1, 1:], x[:, 1:, :-1], x[:, 1:, 1:]], channel_axis)
         if self.layout == "batch-last":
             return (kernel.T @ patches.reshape(len(kernel), -1) + bias[:, None]).reshape(
