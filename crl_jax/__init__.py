@@ -5,6 +5,8 @@ from crl_jax.evaluation import evaluate
 from crl_jax.learner import Learner, Policy
 from crl_jax.method import Context, Method, Model, chain
 from crl_jax.metrics import continual_metrics
+from crl_jax.options import Options
+from crl_jax.recipe import Recipe
 from crl_jax.task import ActiveTask, Task, activate
 
 __all__ = [
@@ -15,7 +17,9 @@ __all__ = [
     "Learner",
     "Method",
     "Model",
+    "Options",
     "Policy",
+    "Recipe",
     "Task",
     "TimeStep",
     "activate",

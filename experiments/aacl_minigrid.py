@@ -1,4 +1,4 @@
-"""AACL, its ablations and its baselines on MiniGrid: the tables of docs/results.md. Run it again to resume."""
+"""AACL, its ablations and its baselines on MiniGrid, as in docs/results.md. Run it again to resume."""
 
 import argparse
 from pathlib import Path

@@ -26,7 +26,10 @@ _TRAINING_SHADE = "0.9"
 
 @mpl.rc_context(_STYLE)
 def curves(comparison: Comparison) -> Figure:
-    """Every run's return on each task over the whole sequence, unsmoothed."""
+    """Every run's mean return on each task over the whole sequence, unsmoothed.
+
+    The bands are standard errors: with a few seeds, confidence intervals would cover the panels.
+    """
     tasks, first = comparison.distinct_tasks, comparison.runs[0]
     columns = min(3, len(tasks))
     rows = -(-len(tasks) // columns)
@@ -43,10 +46,10 @@ def curves(comparison: Comparison) -> Figure:
         for position, trained in enumerate(first.record["tasks"]):
             if trained["identity"] == task:
                 panel.axvspan(*first.boundaries[position : position + 2], color=_TRAINING_SHADE, linewidth=0)
-        for index, (run, (mean, half_width)) in enumerate(zip(comparison.runs, estimates, strict=True)):
+        for index, (run, (mean, error, _)) in enumerate(zip(comparison.runs, estimates, strict=True)):
             colour, dashes = f"C{index % 10}", ("-", "--", ":")[index // 10 % 3]
             panel.plot(run.steps, mean[:, task], color=colour, linestyle=dashes, linewidth=1.3)
-            band = (mean - half_width)[:, task], (mean + half_width)[:, task]
+            band = (mean - error)[:, task], (mean + error)[:, task]
             panel.fill_between(run.steps, *band, color=colour, alpha=0.18, linewidth=0)
         panel.set(
             title=textwrap.fill(f"Task {title}", 45), xlabel="Training steps", xlim=(0, first.boundaries[-1])
@@ -56,7 +59,6 @@ def curves(comparison: Comparison) -> Figure:
         panel.remove()
     for panel in panels[::columns]:
         panel.set_ylabel("Greedy return")
-    # With few seeds an interval can be far wider than any return that was seen.
     seen = np.concatenate([[0.0], *(run.returns[run.healthy].ravel() for run in comparison.runs)])
     margin = 0.05 * (np.ptp(seen) or 1.0)
     panels[0].set_ylim(seen.min() - margin, seen.max() + margin)
@@ -64,7 +66,7 @@ def curves(comparison: Comparison) -> Figure:
     handles, labels = [*panels[0].lines, Patch(color=_TRAINING_SHADE)], [*labels, "training on this task"]
     if any(run.healthy.sum() > 1 for run in comparison.runs):
         handles.append(Patch(color="C0", alpha=0.18, linewidth=0))
-        labels.append("95% confidence interval of the mean")
+        labels.append("± 1 standard error over seeds")
     figure.legend(
         handles, labels, loc="outside lower center", ncols=4 if len(labels) <= 4 else 3, frameon=False
     )

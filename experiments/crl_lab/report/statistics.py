@@ -12,6 +12,7 @@ class Estimate(NamedTuple):
     """NaN where there are too few seeds: a mean needs one, an interval two."""
 
     mean: np.ndarray
+    standard_error: np.ndarray
     half_width: np.ndarray
 
 
@@ -19,12 +20,13 @@ def estimate(values: np.ndarray) -> Estimate:
     """Over the first axis, which is the seeds."""
     count, undefined = len(values), np.full(values.shape[1:], np.nan)
     if count < 2:
-        return Estimate(values[0] if count else undefined, undefined)
-    return Estimate(values.mean(0), stdtrit(count - 1, 0.975) * values.std(0, ddof=1) / np.sqrt(count))
+        return Estimate(values[0] if count else undefined, undefined, undefined)
+    standard_error = values.std(0, ddof=1) / np.sqrt(count)
+    return Estimate(values.mean(0), standard_error, stdtrit(count - 1, 0.975) * standard_error)
 
 
 def format_estimate(values: np.ndarray) -> str:
-    mean, half_width = map(float, estimate(values))
+    mean, _, half_width = map(float, estimate(values))
     if np.isnan(mean):
         return "n/a"
     return f"{mean:z.3f}" if np.isnan(half_width) else f"{mean:z.3f} ± {half_width:.3f}"

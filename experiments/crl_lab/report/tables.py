@@ -89,7 +89,7 @@ def matrix_records(comparison: Comparison) -> list[dict[str, Any]]:
 
 def _record(run: Results, keys: dict[str, Any], values: np.ndarray) -> dict[str, Any]:
     healthy = run.healthy
-    mean, half_width = map(float, estimate(values[healthy]))
+    mean, _, half_width = map(float, estimate(values[healthy]))
     return {
         "name": run.record["name"],
         "scale": run.record["scale"],
