@@ -229,8 +229,10 @@ class Impala:
         def draw_samples(key: Array, count: int) -> Unroll:
             """Fresh on-policy steps, so that their log-likelihoods give the true Fisher information."""
             env_key, actor_key = jax.random.split(key)
-            actors = start_actors(env_key, task, policy, self.options.batch_size)
-            length = -(-count // self.options.batch_size)
+            # Long rollouts, or the samples would be mostly start states.
+            environments = min(self.options.batch_size, max(1, count // 200))
+            actors = start_actors(env_key, task, policy, environments)
+            length = -(-count // environments)
             steps = collect(actor_key, task, policy, actors, length, self._loss_mask(state))[1]
             return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], steps)
 

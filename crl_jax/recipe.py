@@ -11,9 +11,13 @@ from crl_jax.task import Task
 
 @dataclass(frozen=True)
 class Recipe:
-    """A method's line of help, its options, and `build(options, learner_options, tasks)`."""
+    """A method's line of help, its options, and `build(options, learner_options, tasks)`.
+
+    A `caveat` is printed under every table that has the method's results.
+    """
 
     help: str
     options: type[Options]
     learner_options: type[Options]
     build: Callable[[Any, Any, Sequence[Task]], Learner]
+    caveat: str = ""

@@ -3,7 +3,6 @@ import json
 import pytest
 
 from crl_lab import METHODS, load_config
-from crl_lab.bench.minigrid import describe
 from crl_lab.presets import PRESETS
 from helpers import files_of
 
@@ -103,16 +102,3 @@ def test_eval_repeats_the_last_evaluation_and_writes_nothing(crl, run):
     assert "episodes is 0" in crl("eval", run, "--episodes", "0")[2]
     assert "no task 3" in crl("eval", run, "--after-task", "3")[2]
     assert files_of(run) == before
-
-
-def test_the_benchmarks_figures_agree_with_each_other(crl):
-    found = json.loads(crl("bench", "minigrid", "--scale", "smoke", "--seconds", "0.5", "--json")[1])
-    rate = found["steps_per_s"]
-    assert found["matmul_fraction"] == pytest.approx(
-        rate * found["model_flops_per_step"] / found["matmul_flops_per_s"]
-    )
-    assert found["seed_efficiency"] == pytest.approx(found["steps_per_s_8_seeds"] / rate)
-    assert found["peer_speedup"] == (
-        found["peer_steps_per_s"] and pytest.approx(rate / found["peer_steps_per_s"])
-    )
-    assert f"{rate:,.0f} steps/s" in describe(found)

@@ -98,6 +98,7 @@ BAD_FILES = {
     "does not hold `key: value`": "- a\n",
     "'seeds' appears again on line 12": CLEAN + "seeds: 1\nSeeds: 2\n",
     "line 2: not valid YAML.*spaces, not tabs": "learner:\n\tbatch_size: 2\n",
+    "non-breaking spaces": "env:\xa0\n  size: 5",
     "not UTF-8": "name: café".encode("latin-1"),
     "larger than 1 MB": CLEAN + "#" * 1_000_000,
     "more than 100,000 values": BOMB,
@@ -130,6 +131,12 @@ def test_later_layers_win(load):
         "tasks": "custom",
     }
     assert load_config("minigrid-expansion").tasks[1].steps is None
+
+
+def test_a_scale_cannot_only_relabel_a_resolved_configuration(load):
+    with pytest.raises(CrlError, match="would change only the label"):
+        load_config(load_config("minigrid-expansion", scale="smoke"), scale="paper")
+    assert load("preset: minigrid-expansion\nscale: paper", scale="smoke").steps_per_task == 1600
 
 
 def test_another_method_keeps_the_options_that_it_shares(load):

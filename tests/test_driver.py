@@ -17,6 +17,7 @@ from crl_jax.recipe import Recipe
 from crl_lab import METHODS, CrlError, load_policy, load_results, load_run, train
 from crl_lab.checkpoints import Checkpoints
 from crl_lab.logs import Logs
+from crl_lab.report.comparison import compare
 from helpers import distance, files_of, same
 
 
@@ -164,13 +165,21 @@ def edit(path, old, new):
 DAMAGE = [
     (flip_bytes, "4800 is damaged.*move it away to use the one at step 3200"),
     (lambda run: (run / "checkpoints" / "4800" / "_METADATA").unlink(), "4800 is damaged"),
-    (lambda run: (run / "checkpoints" / "4800").rename(run / "checkpoints" / "4640"), "4640 is damaged"),
+    (
+        lambda run: shutil.copytree(run / "checkpoints" / "3200", run / "checkpoints" / "4960"),
+        "4960 is damaged",
+    ),
     (lambda run: largest_file(run / "checkpoints" / "4800").write_bytes(b""), "4800 is damaged"),
     (lambda run: (run / "checkpoints" / "9000").mkdir(), "9000 is damaged"),
     (lambda run: shutil.rmtree(run / "checkpoints"), "no checkpoint"),
     (lambda run: (run / "run.json").write_text("{"), "run.json is damaged"),
     (lambda run: edit(run / "run.json", '"format_version": 1', '"format_version": 2'), "version 2.*Upgrade"),
-    (lambda run: edit(run / "config.yaml", "hidden_size: 16", "hidden_size: 17"), "does not fit"),
+    (
+        lambda run: edit(run / "config.yaml", "per_task: 1600", "per_task: 3200"),
+        "edited.*\n.*1600 in the run, 3200",
+    ),
+    (lambda run: edit(run / "config.yaml", "size: 6", "size: 4"), "edited.*\n  env.size: 6 in the run, 4"),
+    (lambda run: shutil.rmtree(run / "checkpoints" / "4800"), "has finished, but"),
 ]
 
 
@@ -186,6 +195,7 @@ def test_a_damaged_run_is_refused_and_untouched(run, damage, message):
 
 def test_moving_a_checkpoint_away_resumes_from_the_one_before(run, finished_run):
     shutil.rmtree(run / "checkpoints" / "4800")
+    (run / "summary.json").unlink()
     edit(run / "training.csv", "seed", "Seed")
     before = files_of(run)
     with pytest.raises(CrlError, match=r"training\.csv was changed"):
@@ -198,9 +208,26 @@ def test_moving_a_checkpoint_away_resumes_from_the_one_before(run, finished_run)
 
 def test_another_configuration_is_refused_with_the_keys_that_differ(run):
     before = files_of(run)
-    with pytest.raises(CrlError, match=r"seeds: 2 there, 3 now\n  env\.size: 6 there, 8 now\nChoose"):
+    with pytest.raises(
+        CrlError, match=r"seeds: 2 in the run, 3 now\n  env\.size: 6 in the run, 8 now\nChoose"
+    ):
         resume(run, seeds=3, overrides={"env.size": 8})
     assert files_of(run) == before
+
+
+def test_a_checkpoint_of_another_shape_is_refused(run):
+    (run / "config.yaml").unlink()
+    edit(run / "run.json", '"channels": [', '"channels": [4, ')
+    with pytest.raises(CrlError, match="does not fit"):
+        load_run(run)
+
+
+def test_seeds_trained_apart_join_in_a_report(finished_run, tmp_path):
+    train(finished_run / "config.yaml", tmp_path, first_seed=2, progress=False)
+    (comparison,) = compare([finished_run, tmp_path])
+    (joined,) = comparison.runs
+    assert joined.seeds == [0, 1, 2, 3]
+    np.testing.assert_array_equal(joined.returns[2:], load_results(tmp_path).returns)
 
 
 def test_a_folder_in_use_is_refused(run):

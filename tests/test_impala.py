@@ -7,6 +7,7 @@ import optax
 import pytest
 
 from aacl_jax import Impala
+from aacl_jax.policy import forward
 from crl_envs import EmptyRoom
 from crl_jax import Method
 from helpers import TINY, active_rooms, distance, same
@@ -48,13 +49,22 @@ def test_the_learning_rate_falls_linearly_and_restarts_with_each_task():
 
 @pytest.mark.parametrize("lag", [0, 1, 3])
 def test_actors_are_exactly_the_lag_behind(lag):
-    state, _, train = compiled() if lag == 1 else compiled(policy_lag=lag)
-    history = []
+    keep_a_row = Method(
+        init=lambda key, params, row: optax.tree.zeros_like(row),
+        extra_batch=lambda state, batch, context: (jax.tree.map(lambda x: x[0], batch), batch),
+    )
+    learner = Impala(EmptyRoom().spec, TINY.model_copy(update={"policy_lag": lag}), keep_a_row)
+    state, train, history = jax.jit(learner.init)(KEY, SEVEN), jax.jit(learner.train_chunk), []
     for _ in range(5):
         history.append(state.model.params)
         state, log = train(state, SEVEN, 1)
-    assert same(list(state.lagged_params), history[len(history) - lag :])
-    assert log["abs_log_ratio"] > 1e-3 if lag else log["abs_log_ratio"] < 1e-6
+
+    def acted(params, row=state.method):
+        logits = forward(learner.network, params, row.inputs).logits
+        return np.allclose(jax.nn.log_softmax(logits)[np.arange(10), row.action], row.log_prob, atol=1e-5)
+
+    assert [age for age, params in enumerate(reversed(history)) if acted(params)] == [lag]
+    assert (log["abs_log_ratio"] > 1e-5) == (lag > 0)
 
 
 def test_how_training_is_cut_into_chunks_changes_nothing():

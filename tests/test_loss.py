@@ -7,13 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import rlax
 
 from aacl_jax import Impala, tuning
 from aacl_jax.policy import forward
 from crl_jax import Method
 from helpers import TINY, active_rooms
-
-rlax = pytest.importorskip("rlax")
 
 
 def plain_loss(params, learner, batch):

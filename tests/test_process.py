@@ -7,6 +7,8 @@ import subprocess
 import sys
 import time
 
+from crl_lab import load_results
+
 CRL = [sys.executable, "-m", "crl_lab"]
 TRAIN = [*CRL, "train", "minigrid-expansion", "--scale", "smoke", "--seeds", "2"]
 TRAIN += ["--set", "steps_per_task=8000", "learner.learning_rate=0.01", "--checkpoint-seconds", "0", "--out"]
@@ -54,6 +56,32 @@ def test_a_killed_run_ends_with_the_same_bytes_as_an_unbroken_one(tmp_path):
     assert "steps/s" in errors
     for name in ("evaluations.csv", "training.csv", "summary.json"):
         assert (broken / name).read_bytes() == (whole / name).read_bytes()
+
+
+def test_aacl_learns_minigrid_and_keeps_it(tmp_path):
+    options = [
+        "steps_per_task=160000",
+        "learner.learning_rate=2e-3",
+        "tasks.1.steps=16000",
+        "tasks.2.steps=64000",
+    ]
+    subprocess.run([*CRL, "train", "minigrid-contraction", "--out", tmp_path, "--set", *options], check=True)
+    untrained, after_first, _, final = load_results(tmp_path).matrix[0]
+    assert untrained.max() < 0.3
+    assert after_first[0] > 0.9
+    assert final.min() > 0.9
+
+
+def test_a_full_disk_gets_a_short_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")  # Its files would be cut short too.
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    done = subprocess.run(
+        ["sh", "-c", 'ulimit -f 20; exec "$@"', "sh", *TRAIN, tmp_path], capture_output=True, text=True
+    )
+    assert done.returncode == 1
+    assert "cannot write to" in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_help_imports_nothing_heavy():

@@ -13,13 +13,16 @@ from helpers import files_of
 WORKED = np.array([(0, 1, 2), (10, 5, 8), (8, 20, 12), (4, 10, 40)], float)
 
 
-def write_run(folder, returns, steps=(0, 100, 200, 300), identities=(0, 1, 2), task_name="room", **record):
+def write_run(
+    folder, returns, steps=(0, 100, 200, 300), identities=(0, 1, 2), task_name="room", size=6, **record
+):
     """A run directory in the documented format, from returns by seed, step and task."""
     folder.mkdir(parents=True)
     tasks = [
         {
             "name": task_name,
             "actions": ["a"],
+            "env": {"size": size},
             "identity": identity,
             "budget": 100,
             "last_step": 100 * (index + 1),
@@ -28,6 +31,7 @@ def write_run(folder, returns, steps=(0, 100, 200, 300), identities=(0, 1, 2), t
     ]
     defaults = {
         "format_version": 1,
+        "config": {},
         "name": "toy",
         "method": "ft",
         "scale": "cpu",
@@ -37,7 +41,8 @@ def write_run(folder, returns, steps=(0, 100, 200, 300), identities=(0, 1, 2), t
     (folder / "run.json").write_text(
         json.dumps(defaults | {"seeds": list(range(len(returns))), "tasks": tasks} | record)
     )
-    (folder / "summary.json").write_text("{}")
+    final = [float(np.mean(seed[-1])) for seed in returns]
+    (folder / "summary.json").write_text(json.dumps({"metrics": {"continual_return": final}}))
     rows = [
         f"{seed},{steps[row]},0,{task},return,{value}\n"
         for (seed, row, task), value in np.ndenumerate(returns)
@@ -72,7 +77,7 @@ def test_the_normaliser_is_the_peak_at_any_evaluation(tmp_path):
     assert load_results(run).metrics()["forgetting"] == pytest.approx([11 / 60])
 
 
-def test_runs_are_never_pooled_and_say_how_they_differ(tmp_path):
+def test_runs_with_the_same_seeds_stay_apart_and_say_how_they_differ(tmp_path):
     for name, record in {
         "a": {},
         "b": {},
@@ -85,14 +90,36 @@ def test_runs_are_never_pooled_and_say_how_they_differ(tmp_path):
     assert (paper.title, paper.labels) == ("toy, paper scale", ["ft"])
 
 
+def test_runs_on_other_environments_get_their_own_tables(tmp_path):
+    runs = [write_run(tmp_path / str(size), [WORKED], size=size) for size in (4, 12)]
+    assert [found.title for found in compare(runs)] == [f"toy, cpu scale, as in {run}" for run in runs]
+
+
+def test_other_seeds_of_another_configuration_stay_apart(tmp_path):
+    write_run(tmp_path / "a", [WORKED], config={"steps_per_task": 1})
+    write_run(tmp_path / "b", [WORKED], seeds=[0], config={"steps_per_task": 2})
+    for name in ("run.json", "evaluations.csv"):
+        path = tmp_path / "b" / name
+        path.write_text(path.read_text().replace('"seeds": [0]', '"seeds": [1]').replace("\n0,", "\n1,"))
+    assert [run.seeds for run in compare([tmp_path])[0].runs] == [[0], [1]]
+
+
+def test_a_file_cut_within_its_last_number_is_refused(tmp_path):
+    path = write_run(tmp_path / "a", [WORKED]) / "evaluations.csv"
+    path.write_text(path.read_text().removesuffix("0.0\n"))
+    with pytest.raises(CrlError, match="disagree"):
+        load_results(path.parent)
+
+
 def test_a_diverged_seed_is_named_and_not_averaged(crl, tmp_path):
     broken = np.vstack([WORKED[:3], np.full(3, np.nan)])
     write_run(tmp_path / "runs" / "a", [WORKED, broken])
-    write_run(tmp_path / "runs" / "b", [broken], method="ind")
+    write_run(tmp_path / "runs" / "b", [broken], method="ind", caveat="Take care.")
     output = " ".join(crl("report", "runs")[1].split())
     assert "ft 1 of 2 18.000 0.367 0.150" in output
     assert "ind 0 of 1 n/a n/a n/a" in output
     assert "ft diverged on seed 1" in output
+    assert "Take care." in output
 
 
 def test_curves_shade_each_tasks_training(tmp_path):
@@ -132,6 +159,10 @@ def test_a_report_replaces_only_an_earlier_report(tmp_path):
     write_report(first, out)
     assert not (out / "curves-2.png").exists()
     assert (out / "paper.tex").read_text() == "mine"
+    (out / "tables.md").write_text("edited")
+    with pytest.raises(CrlError, match="was edited"):
+        write_report(first, out)
+    assert (out / "tables.md").read_text() == "edited"
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,11 @@
 import jax
 import numpy as np
-import pytest
+import rlax
 from hypothesis import given
 from hypothesis import strategies as st
 
 from aacl_jax.vtrace import vtrace
 
-rlax = pytest.importorskip("rlax")
 LENGTH = 12
 ours = jax.jit(vtrace)
 theirs = jax.jit(rlax.vtrace_td_error_and_advantage)

@@ -23,4 +23,10 @@ def _build(_: Options, learner_options: ImpalaOptions, tasks: Sequence[Task]) ->
     return Impala(tasks[0].env.spec, learner_options, all_actions(tasks))
 
 
-RECIPE = Recipe("Upper bound: every action of the sequence, on every task", Options, ImpalaOptions, _build)
+RECIPE = Recipe(
+    "Upper bound: every action of the sequence, on every task",
+    Options,
+    ImpalaOptions,
+    _build,
+    caveat="all plays every task with all the sequence's actions, whatever the task's own.",
+)

@@ -25,4 +25,10 @@ def _build(_: Options, learner_options: ImpalaOptions, tasks: Sequence[Task]) ->
     return Impala(tasks[0].env.spec, learner_options, independent())
 
 
-RECIPE = Recipe("Start each task with a new network", Options, ImpalaOptions, _build)
+RECIPE = Recipe(
+    "Start each task with a new network",
+    Options,
+    ImpalaOptions,
+    _build,
+    caveat="ind carries nothing over: its transfer only shows how each new network does on later tasks.",
+)

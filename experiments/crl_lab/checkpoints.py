@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import re
 import shutil
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -42,8 +44,13 @@ class Checkpoints:
         # Orbax refuses empty arrays, and their shapes say all there is.
         arrays = {name: np.asarray(leaf) for name, leaf in _named_leaves(checkpoint.state) if leaf.size}
         folder = self.path / f"{checkpoint.step}{_UNFINISHED}"
-        with ocp.PyTreeCheckpointer() as checkpointer:
-            checkpointer.save(folder.absolute(), unflatten_dict(arrays, sep="/"))
+        try:
+            with ocp.PyTreeCheckpointer() as checkpointer:
+                checkpointer.save(folder.absolute(), unflatten_dict(arrays, sep="/"))
+        except ValueError as error:  # How TensorStore reports a failed write.
+            if not (code := re.search(r"os_error_code='(\d+)'", str(error))):
+                raise
+            raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
         files = {path.relative_to(folder).as_posix(): _digest(path) for path in _files(folder)}
         write_json(folder / MANIFEST, {"step": checkpoint.step, "logs": checkpoint.logs, "sha256": files})
         folder.replace(self._folder(checkpoint.step))
@@ -57,8 +64,8 @@ class Checkpoints:
             found = arrays.get(name) if expected.size else np.zeros(expected.shape, expected.dtype)
             if found is None or (found.shape, found.dtype) != (expected.shape, expected.dtype):
                 raise CrlError(
-                    f"checkpoint {folder} does not fit the run's config.yaml ({name} differs). "
-                    "Undo any edit of that file."
+                    f"checkpoint {folder} does not fit this run ({name} differs). "
+                    "If it came from another run, move it away."
                 )
             return found
 

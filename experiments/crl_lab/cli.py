@@ -1,6 +1,7 @@
 """The `crl` command's arguments. The work is in `commands`, imported late so that help needs no JAX."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -95,6 +96,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     given = list(sys.argv[1:] if arguments is None else arguments)
     options = vars(_parser().parse_args(given or ["--help"]))
     function = options.pop("function")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A job's locale may have no ±.
     try:
         getattr(import_module("crl_lab.commands"), function)(**options)
         sys.stdout.flush()

@@ -1,6 +1,7 @@
 """What each `crl` subcommand does and prints. Each imports only what it needs."""
 
 import json
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -40,6 +41,7 @@ def train_run(
     from crl_lab.report.tables import metrics_table
 
     _cache_compilations()
+    _quiet_failed_saves()
     results = train(config, out, checkpoint_seconds=checkpoint_seconds)
     print_table(metrics_table(Comparison([results])))
 
@@ -74,6 +76,7 @@ def run_benchmark(name: str, method: str, scale: str, seconds: float, as_json: b
 
     benchmark = {"minigrid": minigrid}
     module = benchmark[choose("benchmark", name, benchmark)]
+    jax.config.update("jax_enable_compilation_cache", False)  # Or the compile time would be a cache's.
     figures = module.measure(method, scale, seconds, say=lambda text: print(text, file=sys.stderr))
     print(json.dumps(figures, indent=2, allow_nan=False) if as_json else module.describe(figures))
 
@@ -95,3 +98,14 @@ def _cache_compilations() -> None:
     if jax.config.jax_compilation_cache_dir is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "crl-jax"
         jax.config.update("jax_compilation_cache_dir", str(cache))
+
+
+def _quiet_failed_saves() -> None:
+    """Orbax raises a failed write, which we report. Its threads would also print it, once per array."""
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+
+    def show(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = show

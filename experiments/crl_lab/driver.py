@@ -65,7 +65,7 @@ def train(
                     if start.step
                     else f"Training in {run.path}."
                 )
-                _note_start(run, start.step)
+                _note_start(run, config, start.step)
                 with logs:
                     _run_chunks(
                         experiment, start, Checkpoints(run.checkpoints), logs, display, checkpoint_seconds
@@ -83,7 +83,13 @@ def default_directory(config: Config) -> Path:
 def _load_or_initialise(run: RunDirectory, experiment: Experiment) -> Checkpoint:
     checkpoints = Checkpoints(run.checkpoints)
     if steps := checkpoints.steps():
-        return checkpoints.load(steps[-1], experiment.state_shapes())
+        start = checkpoints.load(steps[-1], experiment.state_shapes())
+        if run.summary.exists() and start.step < experiment.schedule.boundaries[-1]:
+            raise CrlError(
+                f"{run.path} has finished, but its last checkpoint is gone. To train again from step "
+                f"{start.step}, which replaces the results after it, delete {run.summary}."
+            )
+        return start
     # The first checkpoint is saved before any log, so these results cannot come from a killed start.
     if run.evaluations.exists():
         raise CrlError(
@@ -91,14 +97,16 @@ def _load_or_initialise(run: RunDirectory, experiment: Experiment) -> Checkpoint
         )
     write_json(run.record, describe_run(experiment))
     run.write_config(experiment.config)
+    experiment.compile()
     start = Checkpoint(0, experiment.init(), EMPTY_LOGS)
     checkpoints.prune(keep=())
     checkpoints.save(start)
     return start
 
 
-def _note_start(run: RunDirectory, step: int) -> None:
-    run.summary.unlink(missing_ok=True)  # It is there if the last checkpoint was moved away.
+def _note_start(run: RunDirectory, config: Config, step: int) -> None:
+    if not run.config.exists():
+        run.write_config(config)
     if run.evaluations.exists():
         record = run.read_record()
         write_json(

@@ -1,5 +1,6 @@
 """A configuration as compiled functions of all its seeds at once."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -40,6 +41,20 @@ class Experiment:
         self.begin_task = jax.jit(jax.vmap(learner.begin_task, (0, None)), donate_argnums=0)
         self.train_chunk = jax.jit(jax.vmap(learner.train_chunk, (0, None, None)), donate_argnums=0)
         self.end_task = jax.jit(jax.vmap(learner.end_task, (0, None)), donate_argnums=0)
+
+    def compile(self) -> None:
+        """Compile all that a run calls first, side by side, where first calls would do so in turn."""
+        state, task, episodes = self.state_shapes(), self.active_tasks[0], self.config.evaluation.episodes
+        calls = [
+            (self.train_chunk, (state, task, 1)),
+            (self.begin_task, (state, task)),
+            (self._init, (self._seeds, task)),
+            (self._play, (state, self._seeds, task, episodes)),
+            (self.end_task, (state, task)),
+        ]
+        with ThreadPoolExecutor(len(calls)) as pool:
+            for job in [pool.submit(function.lower(*arguments).compile) for function, arguments in calls]:
+                job.result()
 
     def init(self) -> Any:
         return self._init(self._seeds, self.active_tasks[0])

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from crl_lab.catalogue import METHODS
 from crl_lab.experiment import Experiment
 from crl_lab.resolve import changes_from_preset
 
@@ -24,17 +25,20 @@ def describe_run(experiment: Experiment) -> dict[str, Any]:
         "method": config.method["name"],
         "scale": config.scale,
         "changes": changes_from_preset(config),
+        "caveat": METHODS[config.method["name"]].caveat,
         "seeds": config.seed_list,
         "tasks": [
             {
                 "name": task.name,
                 "actions": list(task.actions),
+                "env": config.env | (config.tasks[index].env or {}),
                 "identity": experiment.identities[index],
                 "budget": task.steps,
                 "last_step": boundaries[index + 1],
             }
             for index, task in enumerate(experiment.tasks)
         ],
+        "config": config.to_dict(),
         **describe_machine(),
         "resumed": [],
     }

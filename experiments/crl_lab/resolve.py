@@ -32,6 +32,7 @@ def load_config(
         overrides: Values by dotted key, such as `{"learner.batch_size": 64, "tasks.0.steps": 1000}`.
     """
     settings, file = _read(source)
+    own_scale = settings.get("scale")
     arguments = {"scale": scale, "seeds": seeds, "first_seed": first_seed}
     settings |= {key: value for key, value in arguments.items() if value is not None}
     try:
@@ -42,7 +43,10 @@ def load_config(
         for key, value in (overrides or {}).items():
             _override(settings, key, _unshare(value))
         settings.setdefault("name", file.stem if file else "custom")
-        return validate(_with_scale(settings))
+        config = validate(_with_scale(settings))
+        if own_scale is not None and choose("scale", own_scale, SCALES) != config.scale:
+            _refuse_relabelling(config, validate(_with_scale(settings | {"scale": own_scale})))
+        return config
     except CrlError as error:
         raise CrlError(f"{file}: {error}" if file else str(error)) from None
 
@@ -60,6 +64,14 @@ def changes_from_preset(config: Config) -> dict[str, Any]:
     changed = {key: value for key, (value, _) in config.differences(reference).items()}
     changes = {key: value for key, value in changed.items() if not key.startswith("tasks.")}
     return changes if changes == changed else changes | {"tasks": "custom"}
+
+
+def _refuse_relabelling(config: Config, original: Config) -> None:
+    if config.differences(original).keys() == {"scale"}:
+        raise CrlError(
+            f"every option that a scale sets is already given, for {original.scale} scale, so scale "
+            f"{config.scale} would change only the label. Start from the preset, or remove those options."
+        )
 
 
 def _read(source: Source) -> tuple[dict[str, Any], Path | None]:

@@ -65,6 +65,11 @@ def load_run(path: str | PathLike[str], *, after_task: int | None = None) -> Res
     if after_task is not None:
         _check_task(after_task, experiment.config)
         steps = [step for step in steps if step == experiment.schedule.boundaries[after_task + 1]]
+    elif run.summary.exists() and experiment.schedule.boundaries[-1] not in steps:
+        raise CrlError(
+            f"{run.path} has finished, but has no checkpoint of its last step. "
+            "Restore it from a copy, or choose an earlier one with --after-task."
+        )
     if not steps:
         which = "" if after_task is None else f" from the end of task {after_task}"
         raise CrlError(f"{run.path} has no checkpoint{which}. If it is unfinished, run: {run.resume_command}")

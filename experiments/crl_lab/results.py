@@ -1,5 +1,6 @@
 """A finished run's evaluations, and the metrics that follow from them."""
 
+import json
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -18,15 +19,24 @@ class Results:
     """What a run measured.
 
     Attributes:
+        paths: The run's directory, or several if its seeds were trained apart.
         record: The contents of run.json.
         steps: The step of each evaluation.
         returns: Mean greedy returns, by seed, evaluation and task. NaN once a seed has diverged.
     """
 
-    path: Path
+    paths: tuple[Path, ...]
     record: dict[str, Any]
     steps: np.ndarray
     returns: np.ndarray
+
+    @property
+    def path(self) -> Path:
+        return self.paths[0]
+
+    @property
+    def location(self) -> str:
+        return " + ".join(map(str, self.paths))
 
     @property
     def seeds(self) -> list[int]:
@@ -80,7 +90,17 @@ def load_results(path: str | PathLike[str]) -> Results:
     run.read_record()
     if not run.summary.exists():
         raise CrlError(f"{run.path} has not finished. Resume it with: {run.resume_command}")
-    return read_evaluations(run)
+    results = read_evaluations(run)
+    try:
+        saved = json.loads(run.summary.read_bytes())["metrics"]["continual_return"]
+        agrees = np.allclose(np.array(saved, float), results.metrics()["continual_return"], equal_nan=True)
+    except (OSError, ValueError, LookupError, TypeError):
+        agrees = False
+    if not agrees:
+        raise CrlError(
+            f"{run.evaluations} and {run.summary.name} disagree. Restore the changed one from a copy."
+        )
+    return results
 
 
 def read_evaluations(run: RunDirectory) -> Results:
@@ -93,7 +113,7 @@ def read_evaluations(run: RunDirectory) -> Results:
         steps = np.unique(returns.index.get_level_values("step"))
         axes = [record["seeds"], steps, range(len(record["tasks"]))]
         values = returns.loc[pd.MultiIndex.from_product(axes)].to_numpy()
-        results = Results(run.path, record, steps, values.reshape([len(axis) for axis in axes]))
+        results = Results((run.path,), record, steps, values.reshape([len(axis) for axis in axes]))
         if not np.isin(results.boundaries, steps).all():
             raise ValueError("a task boundary has no evaluation")
     except (OSError, ValueError, LookupError, TypeError) as error:

@@ -19,7 +19,7 @@ from crl_lab.resolve import load_config
 FORMAT_VERSION = 1
 _LOCK = ".lock"
 _PARTIAL = ".partial"
-_RECORD_KEYS = {"format_version", "name", "method", "scale", "changes", "seeds", "tasks", "device"}
+_RECORD_KEYS = {"format_version", "name", "method", "scale", "changes", "seeds", "tasks", "device", "config"}
 
 
 def check_format(version: Any, path: Path) -> None:
@@ -81,8 +81,18 @@ class RunDirectory:
         return record
 
     def read_config(self) -> Config:
-        self.read_record()
-        return load_config(self.config)
+        """The configuration in run.json. config.yaml is a copy for people, and must still agree with it."""
+        stored = self.read_record()["config"]
+        try:
+            config = load_config(stored)
+        except CrlError as error:
+            raise CrlError(f"{self.record}: {error}") from None
+        if self.config.exists() and (differences := config.differences(load_config(self.config))):
+            raise CrlError(
+                f"{self.config} was edited after the run began:\n{_listing(differences)}\n"
+                "Undo the edit, or remove the file. To use new values, train a copy of it with another --out."
+            )
+        return config
 
     def write_config(self, config: Config) -> None:
         text = yaml.safe_dump(config.to_dict(), sort_keys=False, default_flow_style=None, allow_unicode=True)
@@ -117,17 +127,16 @@ class RunDirectory:
             raise CrlError(
                 f"{self.path} holds other files and no run. Choose an empty or new folder with --out."
             )
-        if names == {self.record.name}:
-            self.read_record()  # A start that was killed before it wrote config.yaml.
-            return
-        differences = self.read_config().differences(config)
-        if differences:
-            lines = [f"  {key}: {old} there, {new} now" for key, (old, new) in differences.items()]
-            shown = lines[:15] + [f"  and {len(lines) - 15} more"] * (len(lines) > 15)
+        if differences := self.read_config().differences(config):
             raise CrlError(
-                "\n".join([f"{self.path} holds a run with another configuration:", *shown])
-                + "\nChoose another folder with --out, or repeat that run's settings to resume it."
+                f"{self.path} holds a run with another configuration:\n{_listing(differences)}\n"
+                "Choose another folder with --out, or repeat that run's settings to resume it."
             )
+
+
+def _listing(differences: dict[str, tuple[Any, Any]]) -> str:
+    lines = [f"  {key}: {old} in the run, {new} now" for key, (old, new) in differences.items()]
+    return "\n".join(lines[:15] + [f"  and {len(lines) - 15} more"] * (len(lines) > 15))
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

@@ -57,6 +57,8 @@ def parse_yaml(content: str | bytes, origin: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, [error.context, error.problem]))
         hint = ". Indent with spaces, not tabs" if "'\\t'" in problem else ""
+        if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
+            hint += ". The text has non-breaking spaces; replace them with ordinary ones"
         raise CrlError(f"{origin}{line}: not valid YAML: {problem}{hint}") from error
     except yaml.reader.ReaderError as error:
         raise CrlError(

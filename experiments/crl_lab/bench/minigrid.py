@@ -6,8 +6,6 @@ from importlib.util import find_spec
 from statistics import median
 from typing import Any
 
-import jax
-
 from aacl_jax.options import ImpalaOptions
 from crl_lab.bench import machine
 from crl_lab.config import Config
@@ -27,10 +25,10 @@ class _Trainer:
     def __init__(self, config: Config, seconds: float) -> None:
         self.experiment = experiment = Experiment(config)
         self.task = experiment.active_tasks[0]
-        self.state = jax.block_until_ready(experiment.begin_task(experiment.init(), self.task))
-        first_call = self._train(1)
+        self.compile_seconds = machine.seconds_of(experiment.compile)
+        self.state = experiment.begin_task(experiment.init(), self.task)
+        self._train(1)
         one_update = self._train(1)
-        self.compile_seconds = max(0.0, first_call - one_update)
         # Twice, because a single update on an accelerator is mostly the cost of the call.
         self.updates = max(1, round(seconds / 4 / one_update))
         self.updates = max(1, round(seconds * self.updates / self._train(self.updates)))

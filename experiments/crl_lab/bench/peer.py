@@ -7,7 +7,7 @@ import torch
 from minigrid.wrappers import ImgObsWrapper
 from stable_baselines3 import A2C
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecTransposeImage
 from torch import nn
 
 from aacl_jax.options import ImpalaOptions
@@ -36,7 +36,7 @@ def make_a2c(options: ImpalaOptions) -> A2C:
     )
     return A2C(
         "CnnPolicy",
-        VecFrameStack(rooms, 3, channels_order="last"),
+        VecFrameStack(VecTransposeImage(rooms), 3, channels_order="first"),
         n_steps=options.unroll_length,
         learning_rate=options.learning_rate,
         ent_coef=options.entropy_cost,

@@ -1,12 +1,14 @@
-"""Finding runs, and grouping those that can stand side by side. Runs are never pooled."""
+"""Finding runs, and grouping those that can stand side by side."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from crl_lab.errors import CrlError
 from crl_lab.results import Results, load_results
@@ -17,11 +19,14 @@ class Comparison:
     """Runs of one task sequence at one scale."""
 
     runs: Sequence[Results]
+    has_namesake: bool = False
 
     @property
     def title(self) -> str:
         record = self.runs[0].record
-        return f"{record['name']}, {record['scale']} scale"
+        return (
+            f"{record['name']}, {record['scale']} scale" + f", as in {self.runs[0].path}" * self.has_namesake
+        )
 
     @property
     def labels(self) -> list[str]:
@@ -29,7 +34,7 @@ class Comparison:
         labels = [method_label(run.record) for run in self.runs]
         uses = Counter(labels)
         return [
-            label if uses[label] == 1 else f"{label} in {run.path}"
+            label if uses[label] == 1 else f"{label} in {run.location}"
             for label, run in zip(labels, self.runs, strict=True)
         ]
 
@@ -72,8 +77,35 @@ def compare(paths: Iterable[str | PathLike[str]]) -> list[Comparison]:
         raise CrlError("there is nothing to report on; give at least one run directory")
     groups = defaultdict(list)
     for run in map(load_results, folders.values()):
-        tasks = [
-            (task["name"], *task["actions"], task["identity"], task["budget"]) for task in run.record["tasks"]
+        # The last step is left out, because it depends on the learner's batch.
+        tasks = json.dumps([task | {"last_step": None} for task in run.record["tasks"]], sort_keys=True)
+        groups[run.record["name"], run.record["scale"], tasks].append(run)
+    titles = Counter(key[:2] for key in groups)
+    return [Comparison(_join_seeds(runs), titles[key[:2]] > 1) for key, runs in groups.items()]
+
+
+def _join_seeds(runs: Sequence[Results]) -> list[Results]:
+    """Join runs that differ only in their seeds, on the same software and device. No seed counts twice."""
+
+    def setting(run: Results) -> list[Any]:
+        config = run.record["config"] | {"seeds": None, "first_seed": None}
+        return [
+            config,
+            *(run.record.get(key) for key in ("device", "versions", "commit")),
+            run.steps.tolist(),
         ]
-        groups[run.record["name"], run.record["scale"], *tasks].append(run)
-    return [Comparison(runs) for runs in groups.values()]
+
+    joined: list[Results] = []
+    for run in runs:
+        for index, other in enumerate(joined):
+            if setting(other) == setting(run) and set(other.seeds).isdisjoint(run.seeds):
+                joined[index] = replace(
+                    other,
+                    paths=other.paths + run.paths,
+                    record=other.record | {"seeds": other.seeds + run.seeds},
+                    returns=np.concatenate([other.returns, run.returns]),
+                )
+                break
+        else:
+            joined.append(run)
+    return joined

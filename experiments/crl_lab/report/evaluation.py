@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from crl_lab.catalogue import METHODS
 from crl_lab.report.comparison import method_label
 from crl_lab.report.statistics import INTERVAL, format_estimate
 from crl_lab.report.tables import Table
@@ -21,6 +22,7 @@ def describe_evaluation(run: RestoredRun, episodes: int | None) -> dict[str, Any
         "method": config.method["name"],
         "scale": config.scale,
         "changes": changes_from_preset(config),
+        "caveat": METHODS[config.method["name"]].caveat,
         "step": run.step,
         "finished": run.finished,
         "episodes": episodes or config.evaluation.episodes,
@@ -49,6 +51,7 @@ def evaluation_table(evaluation: dict[str, Any]) -> Table:
     notes += [f"Values are {INTERVAL}; there are {len(seeds)} seeds."] * (len(seeds) > 1)
     if diverged := evaluation["diverged_seeds"]:
         notes.append(f"Seed {', '.join(map(str, diverged))} diverged; the values cover only the other seeds.")
+    notes += filter(None, [evaluation["caveat"]])
     stage = "" if evaluation["finished"] else " (before the end of training)"
     title = method_label(evaluation) + " on {name}, {scale} scale, at step {step:,}".format(**evaluation)
     return Table(title + stage, ["Task", *map(str.capitalize, metrics)], rows, notes)

@@ -1,6 +1,7 @@
 """Writing a report's folder."""
 
 import base64
+import hashlib
 from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
@@ -14,7 +15,7 @@ from crl_lab.report import figures, formats, tables
 from crl_lab.report.comparison import Comparison, compare
 
 PAGE = "report.html"
-# Lists the files of the last report here: the only ones that the next may replace.
+# The digests of the last report's files: the only ones that the next may replace.
 _MANIFEST = ".crl-report"
 _FIGURES = {
     "curves": (figures.curves, "Return on each task against training steps"),
@@ -33,20 +34,27 @@ def write_report(
     folder = Path(out)
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        files = _contents(comparisons, averaging)
-        manifest = folder / _MANIFEST
-        ours = set(manifest.read_text("utf-8").split()) if manifest.exists() else set()
-        present = {entry.name for entry in folder.iterdir()}
-        if foreign := (present & files.keys()) - ours:
-            raise CrlError(
-                f"{folder / min(foreign)} exists and no report wrote it. Move it, or choose another --out."
-            )
-        for stale in (present & ours) - files.keys():
-            (folder / stale).unlink()
-        manifest.write_text("\n".join(files) + "\n", "utf-8")
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
+        _replace_report(folder, _contents(comparisons, averaging))
     return comparisons
+
+
+def _replace_report(folder: Path, files: dict[str, bytes]) -> None:
+    def entry(name: str, content: bytes) -> str:
+        return f"{hashlib.sha256(content).hexdigest()}  {name}\n"
+
+    manifest = folder / _MANIFEST
+    written = manifest.read_text("utf-8", "replace").splitlines(keepends=True) if manifest.exists() else []
+    names = files.keys() | {line.strip().partition("  ")[2] for line in written}
+    present = [path for path in sorted(folder.iterdir()) if path.name in names]
+    ours = [path for path in present if entry(path.name, path.read_bytes()) in written]
+    for path in present:
+        if path.name in files and path not in ours:
+            raise CrlError(f"{path} was edited, or no report wrote it. Move it, or choose another --out.")
+    for path in ours:
+        path.unlink()
+    manifest.write_text("".join(entry(name, content) for name, content in files.items()), "utf-8")
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
 
 
 def _contents(comparisons: Sequence[Comparison], averaging: Averaging) -> dict[str, bytes]:

@@ -36,6 +36,7 @@ def metrics_table(comparison: Comparison, averaging: Averaging = "pairs") -> Tab
         seeds = f"{run.healthy.sum()} of {len(run.seeds)}" if run.diverged_seeds else str(len(run.seeds))
         rows.append([label, seeds, *(format_estimate(values[run.healthy]) for values in metrics.values())])
         notes += divergence_note(label, run)
+    notes += dict.fromkeys(run.record["caveat"] for run in comparison.runs if run.record.get("caveat"))
     header = ["Method", "Seeds", *(name.replace("_", " ").capitalize() for name in metrics)]
     return Table(comparison.title, header, rows, notes)
 
@@ -101,5 +102,5 @@ def _record(run: Results, keys: dict[str, Any], values: np.ndarray) -> dict[str,
         "seeds": int(healthy.sum()),
         "diverged_seeds": int((~healthy).sum()),
         "device": run.record["device"],
-        "run": str(run.path),
+        "run": run.location,
     }
