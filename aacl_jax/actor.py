@@ -78,6 +78,6 @@ def collect(
         return Actors(env_state, timestep, decision.memory, *unfinished), (row, finished)
 
     keys = jax.random.split(key, (length, 1 + len(actors.memory)))
-    actors, recorded = jax.lax.scan(step, actors, keys, unroll=policy.tuning.unroll)
+    actors, recorded = jax.lax.scan(step, actors, keys)
     steps, finished = recorded
     return actors, jax.tree.map(lambda x: x.swapaxes(0, 1), steps), jax.tree.map(jnp.sum, finished)

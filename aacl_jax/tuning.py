@@ -11,18 +11,17 @@ Layout = Literal["batch-first", "batch-last"]
 
 @dataclass(frozen=True)
 class Tuning:
-    """
+    """How the same arithmetic is laid out.
+
     Attributes:
         slice_steps: How many steps share one backward pass.
         seeds_in_turn: Under `vmap`, run the large matrix products one seed after another.
         layout: Images as (batch, height, width, channel) or as (channel, height, width, batch).
-        unroll: How many environment steps share one turn of the acting loop.
     """
 
     slice_steps: int
     seeds_in_turn: bool
     layout: Layout
-    unroll: int = 1
 
     def per_seed(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap heavy work, which must take every traced value as an argument."""
@@ -30,6 +29,7 @@ class Tuning:
 
 
 CPU = Tuning(slice_steps=320, seeds_in_turn=True, layout="batch-last")
+# Few, large operations. These are chosen by reasoning, not by measurement.
 ACCELERATOR = Tuning(slice_steps=16_384, seeds_in_turn=False, layout="batch-first")
 
 

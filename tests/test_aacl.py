@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from aacl_jax import METHODS
+from aacl_jax import METHODS, Impala, tuning
 from aacl_jax.exploration import explore
 from aacl_jax.layers import Trunk, draw_params
-from aacl_jax.methods.aacl import AaclOptions, eq6_loss
+from aacl_jax.methods.aacl import AaclOptions, aacl, eq6_loss
 from aacl_jax.representation import Encoder, action_logits, log_likelihood
 from crl_jax.importance import fisher_diagonal
 from crl_jax.penalties import Anchors
@@ -126,6 +126,21 @@ def test_aacl_l_explores_with_its_policy_after_the_first_task():
     biased = first.replace(model=first.model._replace(params=params))
     assert distance(decoder(guided(biased, EXPANDING[1])), decoder(plain(biased, EXPANDING[1]))) > 0.01
     assert set(explore(KEY, EXPANDING[1], 200, learner.policy(biased, EXPANDING[1])).action.tolist()) == {1}
+
+
+def test_the_accelerators_tuning_trains_the_same_weights_as_the_cpus():
+    def train(choices):
+        options = AaclOptions(embedding_size=16, exploration_steps=200, ssl_epochs=2, ssl_batch_size=50)
+        learner, task = aacl(Impala(EXPANDING[0].env.spec, TINY, tuning=choices), options), EXPANDING[0]
+
+        def one_seed(key):
+            return learner.train_chunk(learner.begin_task(learner.init(key, task), task), task, 3)[
+                0
+            ].model.params
+
+        return jax.jit(jax.vmap(one_seed))(jax.random.split(KEY, 2))
+
+    assert distance(train(tuning.ACCELERATOR), train(tuning.CPU)) < 1e-4
 
 
 def test_exploration_is_uniform_and_never_crosses_a_reset():

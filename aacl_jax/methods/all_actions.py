@@ -28,5 +28,5 @@ RECIPE = Recipe(
     Options,
     ImpalaOptions,
     _build,
-    caveat="all plays every task with all the sequence's actions, whatever the task's own.",
+    caveat="ALL plays every task with all the sequence's actions, whatever the task's own.",
 )

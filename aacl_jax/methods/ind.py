@@ -30,5 +30,5 @@ RECIPE = Recipe(
     Options,
     ImpalaOptions,
     _build,
-    caveat="ind carries nothing over: its transfer only shows how each new network does on later tasks.",
+    caveat="IND carries nothing over: its transfer only shows how each new network does on later tasks.",
 )

@@ -26,7 +26,7 @@ PRESETS = {
 }
 
 SCALES = {
-    "smoke": "Runs in seconds and learns nothing: for checking a set-up",
+    "smoke": "Trains for seconds, to check a set-up",
     "cpu": "Learns in minutes on two cores (the default)",
     "paper": "The paper's networks and budgets",
 }

@@ -11,15 +11,15 @@ from typing import Any
 import jax
 
 from crl_lab.catalogue import METHODS
+from crl_lab.config import Config
 from crl_lab.experiment import Experiment
 from crl_lab.resolve import changes_from_preset
 
 _PACKAGES = ("crl-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
-def describe_run(experiment: Experiment) -> dict[str, Any]:
-    """Enough to report on the run without building its learner."""
-    config, boundaries = experiment.config, experiment.schedule.boundaries
+def describe_config(config: Config) -> dict[str, Any]:
+    """What must stand beside any result."""
     return {
         "name": config.name,
         "method": config.method["name"],
@@ -27,6 +27,14 @@ def describe_run(experiment: Experiment) -> dict[str, Any]:
         "changes": changes_from_preset(config),
         "caveat": METHODS[config.method["name"]].caveat,
         "seeds": config.seed_list,
+    }
+
+
+def describe_run(experiment: Experiment) -> dict[str, Any]:
+    """Enough to report on the run without building its learner."""
+    config, boundaries = experiment.config, experiment.schedule.boundaries
+    return {
+        **describe_config(config),
         "tasks": [
             {
                 "name": task.name,

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from crl_lab.catalogue import METHODS
+from crl_lab.provenance import describe_config
 from crl_lab.report.comparison import method_label
 from crl_lab.report.statistics import INTERVAL, format_estimate
 from crl_lab.report.tables import Table
-from crl_lab.resolve import changes_from_preset
 from crl_lab.restore import RestoredRun
 from crl_lab.results import json_numbers
 
@@ -18,15 +17,10 @@ def describe_evaluation(run: RestoredRun, episodes: int | None) -> dict[str, Any
     config, results = run.config, run.evaluate(episodes)
     mean_return = np.mean([metrics["return"] for metrics in results], axis=0)
     return {
-        "name": config.name,
-        "method": config.method["name"],
-        "scale": config.scale,
-        "changes": changes_from_preset(config),
-        "caveat": METHODS[config.method["name"]].caveat,
+        **describe_config(config),
         "step": run.step,
         "finished": run.finished,
         "episodes": episodes or config.evaluation.episodes,
-        "seeds": config.seed_list,
         "diverged_seeds": np.array(config.seed_list)[np.isnan(mean_return)].tolist(),
         "mean_return": json_numbers(mean_return),
         "tasks": [

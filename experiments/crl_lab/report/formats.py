@@ -66,7 +66,7 @@ def to_latex(table: Table) -> str:
 
     lines = [
         r"\begin{table}[ht]",
-        r"\centering",
+        r"\centering\small",
         rf"\caption{{{escape(' '.join([table.title + '.', *table.notes]))}}}",
         rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
         r"\toprule",
