@@ -97,7 +97,6 @@ def _load_or_initialise(run: RunDirectory, experiment: Experiment) -> Checkpoint
         )
     write_json(run.record, describe_run(experiment))
     run.write_config(experiment.config)
-    experiment.compile()
     start = Checkpoint(0, experiment.init(), EMPTY_LOGS)
     checkpoints.prune(keep=())
     checkpoints.save(start)

@@ -1,6 +1,5 @@
 """A configuration as compiled functions of all its seeds at once."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -43,7 +42,7 @@ class Experiment:
         self.end_task = jax.jit(jax.vmap(learner.end_task, (0, None)), donate_argnums=0)
 
     def compile(self) -> None:
-        """Compile all that a run calls first, side by side, where first calls would do so in turn."""
+        """Compile now what first calls would compile."""
         state, task, episodes = self.state_shapes(), self.active_tasks[0], self.config.evaluation.episodes
         calls = [
             (self.train_chunk, (state, task, 1)),
@@ -52,9 +51,8 @@ class Experiment:
             (self._play, (state, self._seeds, task, episodes)),
             (self.end_task, (state, task)),
         ]
-        with ThreadPoolExecutor(len(calls)) as pool:
-            for job in [pool.submit(function.lower(*arguments).compile) for function, arguments in calls]:
-                job.result()
+        for function, arguments in calls:
+            function.lower(*arguments).compile()
 
     def init(self) -> Any:
         return self._init(self._seeds, self.active_tasks[0])
