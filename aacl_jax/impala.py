@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
@@ -16,6 +15,7 @@ from aacl_jax.actor import Actors, EpisodeTotals, Unroll, collect, start_actors
 from aacl_jax.layers import Trunk, draw_params
 from aacl_jax.loss import bootstrap_values, impala_loss
 from aacl_jax.networks import ActorCritic, Inputs
+from aacl_jax.optimiser import RMSPROP, descend
 from aacl_jax.options import TRACED, ImpalaOptions
 from aacl_jax.policy import ImpalaPolicy, forward
 from aacl_jax.tuning import Tuning, for_this_machine
@@ -25,9 +25,6 @@ from crl_jax.environment import EnvSpec
 from crl_jax.method import Context, Method, Model, merge_named
 from crl_jax.names import unknown_name
 from crl_jax.task import ActiveTask
-
-# PyTorch's RMSProp, as CORA sets it: epsilon is outside the root.
-RMSPROP = optax.scale_by_rms(decay=0.99, eps=0.01, initial_scale=0.0, eps_in_sqrt=False)
 
 
 class ImpalaState(struct.PyTreeNode):
@@ -148,7 +145,7 @@ class Impala:
         self, state: ImpalaState, task: ActiveTask
     ) -> tuple[ImpalaState, tuple[dict[str, Array], EpisodeTotals]]:
         key, actor_key, batch_key, loss_key, gradient_key = jax.random.split(state.key, 5)
-        params, opt_state = state.model
+        params = state.model.params
         oldest_params, *lagged_params = (*state.lagged_params, params)
         policy = self.policy(state, task)
         context = partial(self._context, state, task)
@@ -174,22 +171,22 @@ class Impala:
         gradients = jax.tree.map(jnp.add, gradients, extra_gradients)
         method, gradients = self.method.transform_gradients(method, gradients, params, context(gradient_key))
 
-        norm = optax.tree.norm(gradients)
-        clipped = optax.tree.scale(jnp.minimum(1.0, state.hyper["max_grad_norm"] / norm), gradients)
-        direction, opt_state = RMSPROP.update(clipped, opt_state)
-        budget_used = state.updates * jnp.float32(self.steps_per_update) / task.steps
-        learning_rate = state.hyper["learning_rate"] * jnp.maximum(0.0, 1 - budget_used)
+        # Batched, this would round differently with each number of seeds, and training amplifies that.
+        steps_used = state.updates * jnp.float32(self.steps_per_update)
+        model, step_log = self.tuning.per_seed(descend)(
+            state.model, gradients, state.hyper, steps_used, task.steps
+        )
 
         state = state.replace(
             key=key,
-            model=Model(optax.tree.add_scale(params, -learning_rate, direction), opt_state),
+            model=model,
             lagged_params=tuple(lagged_params),
             method=method,
             actors=actors,
             updates=state.updates + 1,
         )
         log = {name: total / batch.action.size for name, total in sums.items()}
-        log |= {"extra_loss": jnp.float32(extra_loss), "grad_norm": norm, "learning_rate": learning_rate}
+        log |= {"extra_loss": jnp.float32(extra_loss)} | step_log
         return state, (log, totals)
 
     def _gradients(
