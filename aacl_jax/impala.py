@@ -20,10 +20,9 @@ from aacl_jax.options import TRACED, ImpalaOptions
 from aacl_jax.policy import ImpalaPolicy, forward
 from aacl_jax.tuning import Tuning, for_this_machine
 from crl_jax import masked
-from crl_jax.batching import sum_over_slices
+from crl_jax.batching import repeat_and_sum, sum_over_slices
 from crl_jax.environment import EnvSpec
-from crl_jax.method import Context, Method, Model, merge_named
-from crl_jax.names import unknown_name
+from crl_jax.method import Context, Method, Model, merge_named, resolve_hyper
 from crl_jax.task import ActiveTask
 
 
@@ -59,6 +58,8 @@ class Impala:
     tuning: Tuning = field(default_factory=for_this_machine)
 
     def __post_init__(self) -> None:
+        if self.spec.agents is not None:
+            raise ValueError("IMPALA takes a single agent, and this environment has several")
         shape, layers = self.spec.observation_shape, len(self.options.channels)
         if layers and (len(shape) != 3 or min(shape[:2]) <= layers):
             raise ValueError(
@@ -77,13 +78,14 @@ class Impala:
         return self.options.batch_size * self.options.unroll_length
 
     @property
+    def steps_per_chunk(self) -> int:
+        return 110_000
+
+    @property
     def hyper(self) -> dict[str, float]:
         return merge_named({name: getattr(self.options, name) for name in TRACED}, self.method.hyper)
 
     def init(self, key: Array, task: ActiveTask, hyper: Mapping[str, ArrayLike] | None = None) -> ImpalaState:
-        for name in hyper or {}:
-            if name not in self.hyper:
-                raise ValueError(unknown_name("hyperparameter", name, self.hyper))
         key, model_key, method_key, env_key = jax.random.split(key, 4)
         model = self._fresh_model(model_key)
         policy = ImpalaPolicy(self.network, self.tuning, model.params, task.action_mask)
@@ -94,10 +96,7 @@ class Impala:
         row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batch)
         return ImpalaState(
             key=key,
-            hyper={
-                name: jnp.asarray(value, jnp.float32)
-                for name, value in {**self.hyper, **(hyper or {})}.items()
-            },
+            hyper=resolve_hyper(self.hyper, hyper),
             model=model,
             lagged_params=(model.params,) * self.options.policy_lag,
             method=self.method.init(method_key, model.params, row),
@@ -108,16 +107,21 @@ class Impala:
     def begin_task(self, state: ImpalaState, task: ActiveTask) -> ImpalaState:
         """Run the method's hook, then restart the environments and the learning-rate schedule."""
         state = self._at_boundary(self.method.begin_task, state, task)
+        lagged_params = (state.model.params,) * self.options.policy_lag
+        return self.restart_episodes(state.replace(lagged_params=lagged_params, updates=jnp.int32(0)), task)
+
+    def restart_episodes(self, state: ImpalaState, task: ActiveTask) -> ImpalaState:
         key, env_key = jax.random.split(state.key)
-        return state.replace(
-            key=key,
-            lagged_params=(state.model.params,) * self.options.policy_lag,
-            actors=start_actors(env_key, task, self.policy(state, task), self.options.batch_size),
-            updates=jnp.int32(0),
-        )
+        actors = start_actors(env_key, task, self.policy(state, task), self.options.batch_size)
+        return state.replace(key=key, actors=actors)
+
+    begin_stage = restart_episodes
 
     def end_task(self, state: ImpalaState, task: ActiveTask) -> ImpalaState:
         return self._at_boundary(self.method.end_task, state, task)
+
+    def task_log(self, state: ImpalaState) -> dict[str, Array]:
+        return {}
 
     def policy(self, state: ImpalaState, task: ActiveTask) -> ImpalaPolicy:
         action_mask = self.method.choose_actions(state.method, task.action_mask)
@@ -127,14 +131,7 @@ class Impala:
         self, state: ImpalaState, task: ActiveTask, updates: ArrayLike
     ) -> tuple[ImpalaState, dict[str, Array]]:
         """Run updates, and return means over them. The episode means are NaN if none ended."""
-        update = jax.jit(self._update)  # Traced once, for both its shapes and the loop.
-
-        def accumulate(_: Array, carry: tuple[ImpalaState, Any]) -> tuple[ImpalaState, Any]:
-            state, measured = update(carry[0], task)
-            return state, jax.tree.map(jnp.add, carry[1], measured)
-
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, state, task)[1])
-        state, (sums, totals) = jax.lax.fori_loop(0, updates, accumulate, (state, zeros))
+        state, (sums, totals) = repeat_and_sum(lambda state: self._update(state, task), state, updates)
         log = {name: total / updates for name, total in sums.items()}
         log["episodes"] = totals.episodes
         log["episode_return"] = totals.returns / totals.episodes

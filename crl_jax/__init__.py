@@ -7,7 +7,7 @@ from crl_jax.method import Context, Method, Model, chain
 from crl_jax.metrics import continual_metrics
 from crl_jax.options import Options
 from crl_jax.recipe import Recipe
-from crl_jax.task import ActiveTask, Task, activate
+from crl_jax.task import ActiveTask, Stage, Task, activate
 
 __all__ = [
     "ActiveTask",
@@ -20,6 +20,7 @@ __all__ = [
     "Options",
     "Policy",
     "Recipe",
+    "Stage",
     "Task",
     "TimeStep",
     "activate",

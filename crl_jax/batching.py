@@ -1,10 +1,11 @@
-"""Sums over a batch, a slice at a time."""
+"""Loops and batches."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 
 def sum_over_slices(function: Callable[[Any], Any], batch: Any, most_rows: int) -> Any:
@@ -25,3 +26,29 @@ def sum_over_slices(function: Callable[[Any], Any], batch: Any, most_rows: int) 
     return jax.lax.scan(
         lambda total, part: (jax.tree.map(jnp.add, total, function(part)), None), start, slices
     )[0]
+
+
+def repeat_and_sum(step: Callable[[Any], tuple[Any, Any]], state: Any, times: Any) -> tuple[Any, Any]:
+    """Apply `step(state) -> (state, measures)` a traced number of times, and add up the measures."""
+    step = jax.jit(step)  # Traced once, for both its shapes and the loop.
+
+    def accumulate(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        state, measures = step(carry[0])
+        return state, jax.tree.map(jnp.add, carry[1], measures)
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state)[1])
+    return jax.lax.fori_loop(0, times, accumulate, (state, zeros))
+
+
+@jax.custom_batching.custom_vmap
+def largest_in_batch(value: Array) -> Array:
+    """`value`, or under `vmap` the largest over all its axes, which is the same for the whole batch.
+
+    As a loop's bound or a branch's condition, it keeps `vmap` from running every path and selecting.
+    """
+    return value
+
+
+@largest_in_batch.def_vmap
+def _largest(_size: int, batched: Any, value: Array) -> tuple[Array, bool]:
+    return largest_in_batch(value.max(0) if batched[0] else value), False

@@ -1,7 +1,7 @@
 """The environment contract."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import jax.numpy as jnp
 from flax import struct
@@ -13,7 +13,11 @@ class TimeStep(struct.PyTreeNode):
     """What an environment returns from `reset` and `step`.
 
     Environments restart by themselves: on an episode's last step, `observation` and `action_mask`
-    already belong to the next episode. With several agents, every array has a leading agent axis.
+    already belong to the next episode.
+
+    With several agents, every array but those of `info` has a leading agent axis. An agent's `terminated`
+    stays set from its own end to the episode's, which is when all have ended. Observations and masks mean
+    something only for those who decide, and final observations only for those who were truncated.
 
     Attributes:
         observation: What the next action is chosen from.
@@ -23,7 +27,9 @@ class TimeStep(struct.PyTreeNode):
         final_observation: What the action led to. It differs from `observation` only after an ending.
         action_mask: Which of the environment's actions are legal now. At least one is.
         deciding: Whose next action counts. A single agent always decides.
-        info: Named scalars. Evaluation reports their values at an episode's last step.
+        info: Named scalars. Evaluation reports their values at an episode's last step. One named "return"
+            replaces the sum of all rewards.
+        final_action_mask: The legal actions at `final_observation`, if they can differ from `action_mask`.
     """
 
     observation: Array
@@ -34,6 +40,7 @@ class TimeStep(struct.PyTreeNode):
     action_mask: Array
     deciding: Array
     info: dict[str, Array] = struct.field(default_factory=dict)
+    final_action_mask: Array | None = None
 
     @property
     def ended(self) -> Array:
@@ -47,6 +54,14 @@ class TimeStep(struct.PyTreeNode):
         return cls(observation, no.astype(jnp.float32), no, no, observation, action_mask, ~no)
 
 
+class Packing(Protocol):
+    """A smaller form of observations, with any leading axes, that loses nothing. It must be hashable."""
+
+    def pack(self, observation: Array) -> Any: ...
+
+    def unpack(self, packed: Any) -> Array: ...
+
+
 @dataclass(frozen=True)
 class EnvSpec:
     """What a learner must know of an environment to build its networks.
@@ -55,11 +70,15 @@ class EnvSpec:
         observation_shape: The shape of one agent's observation.
         action_names: Every action of the environment. An action is an index into this.
         frames: How many frames lie along the observation's last axis, oldest first.
+        agents: The length of the agent axis, if there is one.
+        packing: How a replay buffer may store observations.
     """
 
     observation_shape: tuple[int, ...]
     action_names: tuple[str, ...]
     frames: int = 1
+    agents: int | None = None
+    packing: Packing | None = None
 
     @property
     def action_count(self) -> int:
@@ -78,3 +97,16 @@ class Environment(Protocol):
     def reset(self, key: Array, params: Any) -> tuple[Any, TimeStep]: ...
 
     def step(self, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, TimeStep]: ...
+
+
+@runtime_checkable
+class HostedEnvironment(Protocol):
+    """An environment that runs outside JAX. A state only refers to the real one, so it is used once."""
+
+    def step(
+        self, key: Array, state: Any, action: Array, params: Any, active: Any = True, restart: bool = True
+    ) -> tuple[Any, TimeStep]:
+        """Unless `active`, nothing happens. Without `restart`, an ended episode has no successor."""
+
+    def close(self, state: Any) -> None:
+        """Free the real environment. A state that refers to none is ignored."""

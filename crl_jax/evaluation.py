@@ -4,10 +4,29 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 
+from crl_jax.batching import largest_in_batch
+from crl_jax.environment import TimeStep
 from crl_jax.learner import Policy
 from crl_jax.task import ActiveTask
+
+# A hosted environment takes megabytes, where a compiled one takes bytes.
+MOST_HOSTED_EPISODES = 32
+
+
+class IdlePolicy(struct.PyTreeNode):
+    """Always action 0, for an environment that drives itself."""
+
+    def initial_memory(self, batch_shape: tuple[int, ...] = ()) -> tuple[()]:
+        return ()
+
+    def act(self, memory: Any, timestep: TimeStep, key: Array | None = None) -> tuple[Any, Array]:
+        return memory, jnp.zeros(timestep.deciding.shape, jnp.int32)
+
+    def with_actions(self, action_mask: Array) -> "IdlePolicy":
+        return self
 
 
 def evaluate(policy: Policy, task: ActiveTask, key: Array, episodes: int) -> dict[str, Array]:
@@ -16,26 +35,40 @@ def evaluate(policy: Policy, task: ActiveTask, key: Array, episodes: int) -> dic
     Every episode has an environment of its own, so short ones are not favoured, and episode i is the
     same however many are played. A policy with non-finite weights gets NaN: its arg-max means nothing.
     """
-    episode_keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(episodes))
+    waves = -(-episodes // MOST_HOSTED_EPISODES) if task.hosted else 1
+    numbers = jnp.arange(waves * -(-episodes // waves)).reshape(waves, -1)
+    finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)], bool).all()
+    results = jax.lax.map(lambda wave: _play(policy, task, key, wave, finite & (wave < episodes)), numbers)
+    return {name: jnp.where(finite, values.ravel()[:episodes], jnp.nan) for name, values in results.items()}
 
-    def keys_at(time: Array | int) -> Array:
-        return jax.vmap(jax.random.fold_in, (0, None))(episode_keys, time)
+
+def episode_keys(key: Array, numbers: Array, time: Array | int) -> Array:
+    """The keys with which `evaluate` resets these episodes, at time 0, or steps them."""
+    return jax.vmap(lambda number: jax.random.fold_in(jax.random.fold_in(key, number), time))(numbers)
+
+
+def _play(policy: Policy, task: ActiveTask, key: Array, numbers: Array, wanted: Array) -> dict[str, Array]:
+    count = len(numbers)
 
     def play_one_step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         running, time, env_state, timestep, memory, results = carry
         memory, action = policy.act(memory, timestep)
-        env_state, timestep = task.step(keys_at(time), env_state, action)
+        keys = episode_keys(key, numbers, time)
+        env_state, timestep = task.step_some(keys, env_state, action, running, restart=False)
         latest = {
-            **timestep.info,
-            "return": results["return"] + timestep.reward,
+            "return": results["return"] + timestep.reward.reshape(count, -1).sum(1),
             "length": results["length"] + 1,
+            **timestep.info,
         }
         results = {name: jnp.where(running, latest[name], kept) for name, kept in results.items()}
-        return running & ~timestep.ended, time + 1, env_state, timestep, memory, results
+        running &= ~timestep.ended.reshape(count, -1).all(1)
+        return running, time + 1, env_state, timestep, memory, results
 
-    env_state, timestep = task.reset(keys_at(0))
-    zeros = {name: jnp.zeros(episodes) for name in ("return", "length", *timestep.info)}
-    finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)], bool).all()
-    start = (jnp.full(episodes, finite), 1, env_state, timestep, policy.initial_memory((episodes,)), zeros)
-    results = jax.lax.while_loop(lambda carry: carry[0].any(), play_one_step, start)[-1]
-    return {name: jnp.where(finite, values, jnp.nan) for name, values in results.items()}
+    env_state, timestep = task.reset(episode_keys(key, numbers, 0))
+    zeros = {name: jnp.zeros(count) for name in ("return", "length", *timestep.info)}
+    start = (wanted, 1, env_state, timestep, policy.initial_memory((count,)), zeros)
+    _, _, env_state, _, _, results = jax.lax.while_loop(
+        lambda carry: largest_in_batch(carry[0].any()), play_one_step, start
+    )
+    task.close(env_state)
+    return results

@@ -31,6 +31,10 @@ class Learner(Protocol):
         """How much of a task's budget one update uses."""
 
     @property
+    def steps_per_chunk(self) -> int:
+        """About how many steps to ask for at once: few enough that progress shows and Ctrl-C is heard."""
+
+    @property
     def hyper(self) -> Mapping[str, float]:
         """The traced hyperparameters, the method's included, with their configured values."""
 
@@ -39,10 +43,19 @@ class Learner(Protocol):
 
     def begin_task(self, state: Any, task: ActiveTask) -> Any: ...
 
+    def begin_stage(self, state: Any, task: ActiveTask) -> Any:
+        """Go on with the same task under other parameters. A task's first stage begins with the task."""
+
+    def restart_episodes(self, state: Any, task: ActiveTask) -> Any:
+        """Drop the episodes in progress and start new ones. Hosted environments need this after a restore."""
+
     def train_chunk(self, state: Any, task: ActiveTask, updates: ArrayLike) -> tuple[Any, dict[str, Array]]:
         """Run `updates` updates and return scalars to log. The count may be traced."""
 
     def end_task(self, state: Any, task: ActiveTask) -> Any: ...
+
+    def task_log(self, state: Any) -> dict[str, Array]:
+        """Scalars to log after `end_task`."""
 
     def policy(self, state: Any, task: ActiveTask) -> Policy:
         """The policy for `task`, which need not be the task in training."""

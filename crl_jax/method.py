@@ -6,9 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from crl_jax.learner import Policy
+from crl_jax.names import unknown_name
 from crl_jax.task import ActiveTask
 
 
@@ -78,6 +81,14 @@ def merge_named(*groups: Mapping[str, Any]) -> dict[str, Any]:
     if clashes:
         raise ValueError(f"{clashes[0]!r} is defined twice; give the method's own another name")
     return {name: value for group in groups for name, value in group.items()}
+
+
+def resolve_hyper(configured: Mapping[str, float], given: Mapping[str, ArrayLike] | None) -> dict[str, Array]:
+    """A learner's traced hyperparameters, with the `given` ones in place of the `configured`."""
+    for name in given or {}:
+        if name not in configured:
+            raise ValueError(unknown_name("hyperparameter", name, configured))
+    return {name: jnp.asarray(value, jnp.float32) for name, value in {**configured, **(given or {})}.items()}
 
 
 def chain(*methods: Method) -> Method:

@@ -1,6 +1,6 @@
 """How a learner's package offers a method by name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,8 @@ from crl_jax.task import Task
 class Recipe:
     """A method's line of help, its options, and `build(options, learner_options, tasks)`.
 
-    A `caveat` is printed under every table that has the method's results.
+    A `caveat` is printed under every table that has the method's results. `narrate` turns one seed's
+    `task_log` into a line to print, if there is something to say.
     """
 
     help: str
@@ -21,3 +22,4 @@ class Recipe:
     learner_options: type[Options]
     build: Callable[[Any, Any, Sequence[Task]], Learner]
     caveat: str = ""
+    narrate: Callable[[Mapping[str, float]], str] = lambda task_log: ""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,21 +10,33 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from crl_jax.environment import Environment, TimeStep
+from crl_jax.environment import Environment, HostedEnvironment, TimeStep
 from crl_jax.names import unknown_name
+
+
+class Stage(NamedTuple):
+    params: Any
+    steps: int
 
 
 @dataclass(frozen=True)
 class Task:
-    """An environment, its parameters, a set of its named actions and a budget of steps."""
+    """An environment, its parameters, a set of its named actions and a budget of steps.
+
+    With `stages`, training goes through those in turn, whose steps add up to the budget, and `params` is
+    what evaluation uses. A method sees no boundary between stages.
+    """
 
     name: str
     env: Environment
     params: Any
     actions: tuple[str, ...]
     steps: int
+    stages: tuple[Stage, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.stages and sum(stage.steps for stage in self.stages) != self.steps:
+            raise ValueError(f"the stages' steps do not add up to the task's {self.steps}")
         known = self.env.spec.action_names
         if not self.actions:
             raise ValueError(f"the action set is empty; list at least one of: {', '.join(known)}")
@@ -33,6 +45,10 @@ class Task:
                 raise ValueError(unknown_name("action", action, known))
             if self.actions.count(action) > 1:
                 raise ValueError(f"action {action!r} is listed twice; list it once")
+
+    @property
+    def training_stages(self) -> tuple[Stage, ...]:
+        return self.stages or (Stage(self.params, self.steps),)
 
     @property
     def action_mask(self) -> np.ndarray:
@@ -61,6 +77,14 @@ class ActiveTask(struct.PyTreeNode):
     position: Array
     identity: Array
 
+    @property
+    def hosted(self) -> bool:
+        return isinstance(self.env, HostedEnvironment)
+
+    def with_params(self, params: Any) -> "ActiveTask":
+        """The same task at another of its stages."""
+        return self.replace(params=jax.tree.map(jnp.asarray, params))
+
     def reset(self, keys: Array) -> tuple[Any, TimeStep]:
         """Start one environment per key."""
         return jax.vmap(self.env.reset, (0, None))(keys, self.params)
@@ -68,6 +92,27 @@ class ActiveTask(struct.PyTreeNode):
     def step(self, keys: Array, states: Any, actions: Array) -> tuple[Any, TimeStep]:
         """Step one environment per key."""
         return jax.vmap(self.env.step, (0, 0, 0, None))(keys, states, actions, self.params)
+
+    def step_some(
+        self, keys: Array, states: Any, actions: Array, active: Array, restart: bool = True
+    ) -> tuple[Any, TimeStep]:
+        """Step the `active` ones. The others keep their state, and their time steps mean nothing.
+
+        Without `restart`, the caller promises not to go on after an ending, which saves a host the work.
+        """
+
+        def step(key: Array, state: Any, action: Array, active: Array) -> tuple[Any, TimeStep]:
+            if isinstance(self.env, HostedEnvironment):
+                return self.env.step(key, state, action, self.params, active, restart)
+            moved, timestep = self.env.step(key, state, action, self.params)
+            return jax.tree.map(lambda new, old: jnp.where(active, new, old), moved, state), timestep
+
+        return jax.vmap(step)(keys, states, actions, active)
+
+    def close(self, states: Any) -> None:
+        """Let go of a batch of environments."""
+        if isinstance(self.env, HostedEnvironment):
+            jax.vmap(self.env.close)(states)
 
 
 def activate(tasks: Sequence[Task]) -> list[ActiveTask]:
