@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
+from crl_envs.options import EnvOptions
 from crl_jax.environment import EnvSpec, TimeStep
-from crl_jax.options import Count, Options
+from crl_jax.options import Count
 
 # Quarter turns clockwise, cells ahead, cells to the right. The first three are MiniGrid's own, in its order.
 _MOVES = {
@@ -137,12 +138,12 @@ def _view(pose: Pose, params: RoomParams) -> Array:
     return jnp.where(_is_wall(x, y, params), _WALL, jnp.where(shows_goal, _GOAL, _EMPTY)).astype(jnp.int32)
 
 
-class MiniGridOptions(Options):
+class MiniGridOptions(EnvOptions):
     """MiniGrid's empty room, compiled"""
 
     size: Annotated[Count, Field(ge=4, le=1000)] = 6
     random_start: bool = True
     frames: Annotated[Count, Field(ge=1, le=MAX_FRAMES)] = 3
 
-    def build(self) -> tuple[EmptyRoom, RoomParams]:
+    def build(self, agents: int = 1) -> tuple[EmptyRoom, RoomParams]:
         return EmptyRoom(self.frames), RoomParams(self.size, self.random_start)

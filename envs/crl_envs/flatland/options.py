@@ -1,0 +1,142 @@
+"""Flatland's options, as users write them."""
+
+from fractions import Fraction
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_serializer, model_validator
+
+from crl_envs.flatland.corridor import Corridor
+from crl_envs.flatland.hosted import HostedFlatland
+from crl_envs.flatland.observation import Layout
+from crl_envs.flatland.scenario import MAX_SIDE, MAX_TRAINS, Malfunctions, ScenarioSource
+from crl_envs.flatland.simulator import REFERENCES, FlatlandSetup
+from crl_envs.flatland.skills import Ladder, Lanes, Pathfinding
+from crl_envs.flatland.sparse import Sparse
+from crl_envs.options import EnvOptions
+from crl_jax.environment import Environment
+from crl_jax.names import canonical, unknown_name
+from crl_jax.options import AnySpelling, Count, Options
+
+MIXED_SPEEDS = (0.8, 0.6, 0.4, 0.2)
+
+
+def _traffic(trains: int, speeds: tuple[float, ...], rate: float, *duration: int) -> dict[str, Any]:
+    return {"trains": trains, "speeds": speeds, "malfunction_rate": rate, "malfunction_duration": duration}
+
+
+_SPARSE_LAYOUT = {"width": 64, "height": 64, "cities": 8, "rails_between_cities": 3, "rail_pairs_in_city": 4}
+# Each kind's options, with the values of its last stage in the paper.
+_KINDS: dict[str, dict[str, Any]] = {
+    "pathfinding": {"size": 32, **_traffic(1, (1.0,), 0.0, 0, 0)},
+    "malfunction": _traffic(8, MIXED_SPEEDS, 1 / 100, 100, 100),
+    "deadlock": {
+        "width": 32,
+        "lanes": 4,
+        "link_probability": 0.5,
+        **_traffic(16, MIXED_SPEEDS, 1 / 64, 1, 10),
+    },
+    "sparse": _SPARSE_LAYOUT | _traffic(14, MIXED_SPEEDS, 1 / 1000, 10, 30),
+    "corridor": _traffic(7, (1.0,), 1 / 1000, 10, 30),
+}
+_SOURCES = {
+    "pathfinding": Pathfinding,
+    "malfunction": Ladder,
+    "deadlock": Lanes,
+    "sparse": Sparse,
+    "corridor": Corridor,
+}
+
+
+def _read_ratio(value: Any) -> Any:
+    """Let `1/64` be a number, as the paper writes it."""
+    try:
+        return float(Fraction(value.replace(" ", ""))) if "/" in value and len(value) < 40 else value
+    except (TypeError, ValueError, ZeroDivisionError, AttributeError):
+        return value
+
+
+Ratio = Annotated[float, BeforeValidator(_read_ratio)]
+Side = Annotated[Count, Field(ge=3, le=MAX_SIDE)]
+Few = Annotated[Count, Field(ge=1, le=16)]
+
+
+class MapOptions(Options):
+    """A family of scenarios. Options that its `kind` does not have are None."""
+
+    kind: str
+    size: Annotated[Count, Field(ge=2, le=256)] | None = None
+    width: Side | None = None
+    height: Side | None = None
+    lanes: Annotated[Count, Field(ge=2, le=100)] | None = None
+    link_probability: Annotated[Ratio, Field(ge=0, le=1)] | None = None
+    cities: Annotated[Count, Field(ge=2, le=200)] | None = None
+    rails_between_cities: Few | None = None
+    rail_pairs_in_city: Few | None = None
+    trains: Annotated[Count, Field(ge=1, le=MAX_TRAINS)]
+    speeds: Annotated[tuple[Annotated[Ratio, Field(ge=0.01, le=1)], ...], Field(min_length=1, max_length=100)]
+    malfunction_rate: Annotated[Ratio, Field(ge=0, le=1)]
+    malfunction_duration: tuple[Annotated[Count, Field(ge=0)], Annotated[Count, Field(le=100_000)]]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, given: Any) -> Any:
+        given = {"kind": given} if isinstance(given, str) else given
+        if not isinstance(given, dict):
+            return given
+        if "kind" not in given:
+            raise ValueError(f"needs a kind. Choose from: {', '.join(_KINDS)}")
+        if (kind := canonical(str(given["kind"]))) not in _KINDS:
+            raise ValueError(unknown_name("kind", kind, _KINDS))
+        for key, value in given.items():
+            if key in cls.model_fields and key not in ("kind", *_KINDS[kind]):
+                raise ValueError(f"a {kind} map has no {key}. Its options: {', '.join(_KINDS[kind])}")
+            if value is None:
+                raise ValueError(f"{key} is empty; give it a value")
+        return _KINDS[kind] | given | {"kind": kind}
+
+    @model_validator(mode="after")
+    def _check_duration(self) -> Self:
+        if self.malfunction_duration[0] > self.malfunction_duration[1]:
+            raise ValueError("malfunction_duration should be [shortest, longest], in that order")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _only_its_own(self, serialise: Any) -> dict[str, Any]:
+        return {key: value for key, value in serialise(self).items() if value is not None}
+
+    def build(self) -> ScenarioSource:
+        layout = {key: getattr(self, key) for key in _KINDS[self.kind] if key not in _KINDS["corridor"]}
+        malfunctions = Malfunctions(self.malfunction_rate, *self.malfunction_duration)
+        return _SOURCES[self.kind](self.trains, self.speeds, malfunctions, **layout)
+
+
+class FlatlandOptions(EnvOptions):
+    """Flatland's train scheduling, in flatland-rl (the `flatland` extra)"""
+
+    headline_metrics = ("completion", "score", "normalised_reward")
+
+    backend: Annotated[Literal["host"], AnySpelling] = "host"
+    observation: Annotated[Layout, AnySpelling] = "compact"
+    action_mask: bool = True
+    map: MapOptions = MapOptions.model_validate("sparse")
+
+    @property
+    def label(self) -> str:
+        return self.map.kind.capitalize()
+
+    @property
+    def agents(self) -> int:
+        return self.map.trains
+
+    def build(self, agents: int = 1) -> tuple[Environment, Any]:
+        return self.build_for(self.map.build(), agents)
+
+    def build_references(self, agents: int = 1) -> dict[str, tuple[Environment, Any]]:
+        return {name: self.build_for(self.map.build(), agents, name) for name in REFERENCES}
+
+    def build_for(
+        self, source: ScenarioSource, agents: int = 1, reference: str | None = None
+    ) -> tuple[Environment, Any]:
+        """As `build`, with `source` in place of the map, and perhaps driven by a reference policy."""
+        env = HostedFlatland(max(agents, source.train_count), self.observation)
+        return env, env.params_of(FlatlandSetup(source, self.action_mask, reference))

@@ -1,0 +1,86 @@
+"""Episode after episode of flatland-rl, as the arrays that cross the bridge."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from crl_envs.flatland.rail import ACTIONS
+from crl_envs.flatland.scenario import NoScenarioError, ScenarioSource
+from crl_envs.flatland.tree import FEATURES, NODES, TreeObserver
+from crl_envs.host.simulator import HostError, Outputs
+
+if TYPE_CHECKING:
+    from crl_envs.flatland.episode import Episode
+
+MEASURES = ("return", "completion", "score", "normalised_reward")
+# A train's status is these columns, then a flag per action that is masked. Zeros, as in padding, mean ended.
+REWARD, UNDERWAY, TRUNCATED, DECIDING, MASKED = range(5)
+REFERENCES = ("random", "shortest-path", "deadlock-avoidance")
+_NO_TREES = np.zeros((0, NODES, FEATURES + 1), np.float32)
+
+
+@dataclass(frozen=True)
+class FlatlandSetup:
+    """With a `reference`, that policy drives: actions are ignored, and nobody is asked for one."""
+
+    source: ScenarioSource
+    action_mask: bool = True
+    reference: str | None = None
+
+    def start(self, seed: list[int]) -> tuple["Simulator", Outputs]:
+        if not (find_spec("flatland") and find_spec("flatland_baselines")):
+            raise HostError(
+                "Flatland needs flatland-rl. In a clone, install it with: pip install '.[flatland]'"
+            )
+        simulator = Simulator(self, seed)
+        status = np.zeros((self.source.train_count, MASKED + len(ACTIONS)), np.float32)
+        status[:, UNDERWAY] = 1
+        return simulator, (np.zeros(len(MEASURES), np.float32), status, _NO_TREES)
+
+
+class Simulator:
+    """Nobody decides at an episode's first step. So after an ending, the trees can be the final ones."""
+
+    episode: "Episode"
+
+    def __init__(self, setup: FlatlandSetup, seed: list[int]) -> None:
+        self._setup, self._seeds = setup, np.random.SeedSequence(seed)
+        self._begin_episode()
+
+    def step(self, action: list[int], restart: bool) -> Outputs:
+        episode = self.episode
+        rewards = episode.step(self._driver() if self._driver else episode.complete(action))
+        status = np.zeros((len(rewards), MASKED + len(ACTIONS)), np.float32)
+        status[:, REWARD], status[:, DECIDING] = rewards, False if self._driver else episode.deciding
+        status[:, UNDERWAY] = underway = [not view.arrived for view in episode.views]
+        observed = underway if episode.over else episode.deciding
+        trees = _NO_TREES
+        if any(observed) and not self._driver:
+            self._observer.update(episode.views)
+            trees = np.zeros((len(rewards), NODES, FEATURES + 1), np.float32)
+            for train in np.flatnonzero(observed).tolist():
+                trees[train] = self._observer.observe(train)
+                if self._setup.action_mask:
+                    status[train, MASKED:] = [not useful for useful in episode.useful_actions(train)]
+        measures = np.zeros(0, np.float32)
+        if episode.over:
+            status[:, TRUNCATED] = underway
+            measures = np.array([episode.measures()[name] for name in MEASURES], np.float32)
+            if restart:
+                self._begin_episode()
+        return measures, status, trees
+
+    def _begin_episode(self) -> None:
+        from crl_envs.flatland.episode import Episode
+        from crl_envs.flatland.references import DRIVERS
+
+        layout, breakdowns, driving = map(np.random.default_rng, self._seeds.spawn(3))
+        try:
+            self.episode = Episode(self._setup.source.draw(layout), breakdowns)
+        except NoScenarioError as error:
+            raise HostError(str(error)) from None
+        self._observer = TreeObserver(self.episode.scenario)
+        reference = self._setup.reference
+        self._driver = DRIVERS[reference](self.episode, driving) if reference else None

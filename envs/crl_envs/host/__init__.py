@@ -1,0 +1,1 @@
+"""The bridge to simulators that run outside JAX. It imports nothing, so that workers need not load JAX."""

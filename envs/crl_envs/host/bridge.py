@@ -1,0 +1,132 @@
+"""Calling hosted simulators from compiled code: one host call per step, however many `vmap`s surround it."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.experimental import io_callback
+
+from crl_envs.host.pool import POOL, Ticket
+from crl_envs.host.simulator import HostError, Outputs, Setup
+
+_TICKET = jax.ShapeDtypeStruct((2,), np.int32)
+_SETUP_NUMBERS: dict[Setup, int] = {}
+_SETUPS: list[Setup] = []
+# JAX would also log the traceback of a failure that it raises.
+logging.getLogger("jax._src.callback").addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], HostError | KeyboardInterrupt))
+)
+
+
+def register(setup: Setup) -> int:
+    """A number for `setup` in this process. As a traced parameter, it lets all setups share a compilation."""
+    if setup not in _SETUP_NUMBERS:
+        _SETUP_NUMBERS[setup] = len(_SETUPS)
+        _SETUPS.append(setup)
+    return _SETUP_NUMBERS[setup]
+
+
+def registered(number: int) -> Setup:
+    return _SETUPS[number]
+
+
+def seed_of(key: Array) -> Array:
+    """What a simulator started with `key` gets as its seed."""
+    return (jax.random.bits(key, (3,), jnp.uint32) >> 1).astype(jnp.int32)
+
+
+@contextmanager
+def host_session() -> Iterator[None]:
+    """End the simulators and workers started inside, and raise their failure as the `HostError` that it is.
+
+    Without this, workers end with the process, and a failure arrives wrapped in one of JAX's errors.
+    """
+    with POOL.scope():
+        try:
+            yield
+        except Exception:
+            if POOL.failure:
+                raise POOL.failure from None
+            raise
+
+
+@dataclass(frozen=True)
+class Bridge:
+    """Each function is for one simulator, whose state is a ticket. `outputs` are the shapes it returns."""
+
+    outputs: tuple[jax.ShapeDtypeStruct, ...]
+
+    def start(self, setup_number: Array, key: Array) -> tuple[Array, list[Array]]:
+        ticket, *outputs = _one_call(self._start, (_TICKET, *self.outputs))(_join(setup_number, seed_of(key)))
+        return ticket, outputs
+
+    def step(self, ticket: Array, action: Array, active: Any, restart: bool) -> tuple[Array, list[Array]]:
+        """Unless `active`, the ticket stays good and the outputs are zeros."""
+        call = _one_call(self._step, (_TICKET, *self.outputs))
+        ticket, *outputs = call(_join(ticket, active, restart, action))
+        return ticket, outputs
+
+    def close(self, ticket: Array) -> None:
+        _one_call(self._close, (_TICKET,))(ticket)
+
+    def _start(self, rows: np.ndarray) -> list[np.ndarray]:
+        results = POOL.start([(registered(number), seed) for number, *seed in rows.tolist()])
+        return self._gather(np.zeros((len(rows), 2), np.int32), range(len(rows)), results)
+
+    def _step(self, rows: np.ndarray) -> list[np.ndarray]:
+        active = np.flatnonzero(rows[:, 2])
+        results = POOL.step([((row[0], row[1]), row[4:], bool(row[3])) for row in rows[active].tolist()])
+        return self._gather(rows[:, :2].copy(), active.tolist(), results)
+
+    def _close(self, rows: np.ndarray) -> list[np.ndarray]:
+        POOL.close([(mark, serial) for mark, serial in rows.tolist()])
+        return [np.zeros_like(rows)]
+
+    def _gather(
+        self, tickets: np.ndarray, rows: Sequence[int], results: Sequence[tuple[Ticket, Outputs]]
+    ) -> list[np.ndarray]:
+        arrays = [np.zeros((len(tickets), *output.shape), output.dtype) for output in self.outputs]
+        for row, (ticket, outputs) in zip(rows, results, strict=True):
+            tickets[row] = ticket
+            for array, output in zip(arrays, outputs, strict=True):
+                array[row, : len(output)] = output
+        return [tickets, *arrays]
+
+
+def _join(*parts: Any) -> Array:
+    """Each argument of a callback costs a transfer, so there is only one."""
+    return jnp.concatenate([jnp.ravel(jnp.asarray(part, jnp.int32)) for part in parts])
+
+
+@cache
+def _one_call(
+    function: Callable[[np.ndarray], list[np.ndarray]], results: tuple[jax.ShapeDtypeStruct, ...]
+) -> Callable[[Array], list[Array]]:
+    """`function`, which maps rows to rows, as a function of one row whose batches all go to a single call."""
+
+    def on_host(rows: Any) -> list[np.ndarray]:
+        try:
+            return function(np.asarray(rows))
+        except (HostError, KeyboardInterrupt) as error:
+            POOL.failure = POOL.failure or error
+            raise
+
+    @jax.custom_batching.custom_vmap
+    def call(row: Array) -> list[Array]:
+        batch, rows = row.shape[:-1], row.reshape(-1, row.shape[-1])
+        shapes = [jax.ShapeDtypeStruct((len(rows), *result.shape), result.dtype) for result in results]
+        return [array.reshape(*batch, *array.shape[1:]) for array in io_callback(on_host, shapes, rows)]
+
+    @call.def_vmap
+    def batched(size: int, is_batched: Sequence[bool], row: Array) -> tuple[list[Array], list[bool]]:
+        rows = row if is_batched[0] else jnp.broadcast_to(row, (size, *row.shape))
+        return call(rows), [True] * len(results)
+
+    return call

@@ -1,0 +1,108 @@
+"""All of this process's hosted simulators, spread over its workers."""
+
+import secrets
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+from crl_envs.host.simulator import HostError, Outputs, Setup
+from crl_envs.host.workers import Worker, most_workers
+
+# Below this, a worker's memory and round trip cost more than it saves.
+_SIMULATORS_PER_WORKER = 4
+
+# A process's mark and a serial number. Zeros refer to nothing.
+Ticket = tuple[int, int]
+
+
+class Pool:
+    """A ticket is good for one step, which gives the next. So no old state can pass for the present one."""
+
+    def __init__(self) -> None:
+        self.failure: BaseException | None = None
+        self._workers: list[Worker] = []
+        self._simulators: dict[Ticket, tuple[Worker, int]] = {}
+        self._mark, self._serials = 1 + secrets.randbelow(2**31 - 1), count()
+        self._lock = threading.RLock()
+
+    def start(self, jobs: Sequence[tuple[Setup, list[int]]]) -> list[tuple[Ticket, Outputs]]:
+        with self._exclusively():
+            wanted = min(most_workers(), -(-(len(self._simulators) + len(jobs)) // _SIMULATORS_PER_WORKER))
+            self._workers += [Worker() for _ in range(wanted - len(self._workers))]
+            places = []
+            for _ in jobs:
+                worker = min(self._workers, key=lambda worker: worker.simulators)
+                worker.simulators += 1
+                places.append((worker, next(self._serials)))
+            return list(zip(map(self._issue, places), self._ask("start", places, jobs), strict=True))
+
+    def step(self, jobs: Sequence[tuple[Ticket, list[int], bool]]) -> list[tuple[Ticket, Outputs]]:
+        with self._exclusively():
+            try:
+                places = [self._simulators.pop(ticket) for ticket, _, _ in jobs]
+            except KeyError:
+                raise HostError(
+                    "this state of a hosted environment was already stepped or closed, or comes from another "
+                    "process. Use each state once, and after a restore call the learner's restart_episodes."
+                ) from None
+            outputs = self._ask("step", places, [job[1:] for job in jobs])
+            return list(zip(map(self._issue, places), outputs, strict=True))
+
+    def close(self, tickets: Sequence[Ticket]) -> None:
+        with self._exclusively():
+            places = [self._simulators.pop(ticket) for ticket in set(tickets) & self._simulators.keys()]
+            for worker, _ in places:
+                worker.simulators -= 1
+            self._ask("close", places, [()] * len(places))
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """On leaving, close the simulators started inside. With none left, the workers end too."""
+        first = next(self._serials)
+        self.failure = None
+        try:
+            yield
+        finally:
+            with self._lock:
+                ours = [ticket for ticket, (_, number) in self._simulators.items() if number > first]
+                if len(ours) < len(self._simulators):
+                    self.close(ours)
+                else:
+                    self._stop()
+
+    @contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        """After any failure, answers may still be on their way, so no worker can be trusted."""
+        with self._lock:
+            try:
+                yield
+            except BaseException:
+                self._stop()
+                raise
+
+    def _ask(
+        self, verb: str, places: Sequence[tuple[Worker, int]], arguments: Sequence[tuple[Any, ...]]
+    ) -> list[Outputs]:
+        requests = defaultdict(list)
+        for (worker, number), given in zip(places, arguments, strict=True):
+            requests[worker].append((verb, number, *given))
+        for worker, batch in requests.items():
+            worker.send(batch)
+        replies = {worker: iter(worker.receive()) for worker in requests}
+        return [next(replies[worker]) for worker, _ in places]
+
+    def _issue(self, place: tuple[Worker, int]) -> Ticket:
+        ticket = self._mark, next(self._serials) % 2**31
+        self._simulators[ticket] = place
+        return ticket
+
+    def _stop(self) -> None:
+        self._simulators.clear()
+        while self._workers:
+            self._workers.pop().stop()
+
+
+POOL = Pool()
