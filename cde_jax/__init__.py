@@ -1,1 +1,8 @@
-"""The package reserved for Continual DQN Expansion (CDE). It has no learner yet."""
+"""DQN for task sequences with one agent or many, and the CDE paper's methods."""
+
+from cde_jax.dqn import Dqn, DqnState
+from cde_jax.expansion import Expansion
+from cde_jax.methods import METHODS
+from cde_jax.options import DqnOptions
+
+__all__ = ["METHODS", "Dqn", "DqnOptions", "DqnState", "Expansion"]

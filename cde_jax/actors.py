@@ -1,0 +1,135 @@
+"""Stepping a batch of environments, and cutting each agent's steps into transitions."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from cde_jax.replay import Transition
+from crl_jax import masked
+from crl_jax.environment import Packing, TimeStep
+from crl_jax.task import ActiveTask
+
+
+@dataclass(frozen=True)
+class Unpacked:
+    """The packing of an environment that offers none."""
+
+    def pack(self, observation: Array) -> Array:
+        return observation
+
+    def unpack(self, packed: Array) -> Array:
+        return packed
+
+
+class Pending(NamedTuple):
+    """An agent's last decision and what has followed so far. It counts only while `open`."""
+
+    open: Array
+    observation: Any
+    action: Array
+    reward: Array
+    discount: Array
+
+
+class Actors(NamedTuple):
+    """Environments in mid-episode. Observations are packed.
+
+    Attributes:
+        totals: Each episode's return and length so far.
+    """
+
+    env_state: Any
+    observation: Any
+    legal: Array
+    deciding: Array
+    pending: Pending
+    totals: dict[str, Array]
+
+
+class Outcome(NamedTuple):
+    """A step's `transitions`, a row per agent, of which those `complete` count.
+
+    Attributes:
+        episodes: Return, length and the environment's info, for the environments that have `finished`.
+    """
+
+    transitions: Transition
+    complete: Array
+    episodes: dict[str, Array]
+    finished: Array
+
+
+def start_actors(key: Array, task: ActiveTask, count: int, packing: Packing, allowed: Array) -> Actors:
+    env_state, timestep = task.reset(jax.random.split(key, count))
+    observation, zeros = packing.pack(timestep.observation), jnp.zeros(timestep.deciding.shape)
+    pending = Pending(zeros.astype(bool), observation, zeros.astype(jnp.int32), zeros, zeros)
+    totals = {name: jnp.zeros(count) for name in ("return", "length")}
+    legal = masked.narrow(timestep.action_mask, allowed)
+    return Actors(env_state, observation, legal, timestep.deciding, pending, totals)
+
+
+def step_actors(
+    key: Array,
+    task: ActiveTask,
+    actors: Actors,
+    action: Array,
+    active: Array,
+    *,
+    packing: Packing,
+    allowed: Array,
+    discount: Array,
+    bootstrap_timeouts: bool,
+) -> tuple[Actors, Outcome]:
+    """Unless `active`, nothing moves, completes or finishes."""
+    count, shape = len(actors.deciding), actors.deciding.shape
+    decided = Pending(actors.deciding, actors.observation, action, jnp.zeros(shape), jnp.ones(shape))
+    pending = select(actors.deciding, decided, actors.pending)
+    env_state, timestep = task.step_some(
+        jax.random.split(key, count), actors.env_state, action, jnp.full(count, active)
+    )
+    pending = pending._replace(
+        reward=pending.reward + pending.discount * timestep.reward, discount=pending.discount * discount
+    )
+    complete = pending.open & (timestep.deciding | timestep.ended)
+    terminal = timestep.terminated if bootstrap_timeouts else timestep.ended
+    transitions = Transition(
+        pending.observation,
+        pending.action,
+        pending.reward,
+        jnp.where(terminal, 0.0, pending.discount),
+        packing.pack(timestep.final_observation),
+        masked.narrow(_final_mask(timestep), allowed),
+    )
+
+    finished = timestep.ended.reshape(count, -1).all(1)
+    totals = {
+        "return": actors.totals["return"] + timestep.reward.reshape(count, -1).sum(1),
+        "length": actors.totals["length"] + 1,
+    }
+    moved = Actors(
+        env_state,
+        packing.pack(timestep.observation),
+        masked.narrow(timestep.action_mask, allowed),
+        timestep.deciding,
+        pending._replace(open=pending.open & ~complete),
+        {name: jnp.where(finished, 0.0, total) for name, total in totals.items()},
+    )
+    rows = jax.tree.map(lambda x: x.reshape(complete.size, *x.shape[len(shape) :]), transitions)
+    outcome = Outcome(rows, complete.ravel() & active, totals | timestep.info, finished & active)
+    return select(active, moved, actors), outcome
+
+
+def select(condition: Array, chosen: Any, other: Any) -> Any:
+    """`where` over pytrees, for a condition on their leading axes."""
+
+    def pick(a: Array, b: Array) -> Array:
+        return jnp.where(jnp.expand_dims(condition, range(jnp.ndim(condition), jnp.ndim(a))), a, b)
+
+    return jax.tree.map(pick, chosen, other)
+
+
+def _final_mask(timestep: TimeStep) -> Array:
+    return timestep.action_mask if timestep.final_action_mask is None else timestep.final_action_mask

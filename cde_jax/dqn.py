@@ -1,0 +1,280 @@
+"""The DQN learner."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jax.typing import ArrayLike
+
+from cde_jax.actors import Actors, select
+from cde_jax.collector import Collector, Gathering
+from cde_jax.ensemble import each_member
+from cde_jax.expansion import Decision, Expansion, keep
+from cde_jax.member import ADAM, Member, chosen_values, update
+from cde_jax.network import QNetwork
+from cde_jax.options import TRACED, DqnOptions
+from cde_jax.policy import QPolicy
+from cde_jax.replay import Replay, Transition
+from cde_jax.roster import Roster
+from crl_jax.batching import repeat_and_sum
+from crl_jax.environment import EnvSpec
+from crl_jax.method import Context, Method, Model, merge_named, resolve_hyper
+from crl_jax.task import ActiveTask
+
+
+class DqnState(struct.PyTreeNode):
+    """One seed's whole state.
+
+    Attributes:
+        members: The Q-networks, stacked. Without an `Expansion` there is one.
+        rounds: Rounds since the start of the run.
+        credit: Transitions that are stored, and that no update has been made for yet.
+    """
+
+    key: Array
+    hyper: dict[str, Array]
+    members: Member
+    roster: Roster
+    decision: Decision
+    replay: Replay
+    actors: Actors
+    rounds: Array
+    credit: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Dqn:
+    """A `crl_jax.Learner`. Agents share the networks and the replay, and a step is one agent's transition.
+
+    What the driver counts as an update is a round: environments step until a seed has the transitions for
+    `updates_per_round` updates, and then every member makes them. A seed with enough waits for the others,
+    so each keeps its own count exactly.
+
+    Attributes:
+        plastic: Whether the activations learn. An `expansion` freezes those of old members.
+        in_turn: Update one seed and member after another, not under `vmap`. Only speed and rounding differ.
+    """
+
+    spec: EnvSpec
+    options: DqnOptions = field(default_factory=DqnOptions)
+    method: Method = field(default_factory=Method)
+    plastic: bool = False
+    expansion: Expansion | None = None
+    in_turn: bool = field(default_factory=lambda: jax.default_backend() == "cpu")
+
+    def __post_init__(self) -> None:
+        if self.options.replay_capacity < (rows := self.options.environments * (self.spec.agents or 1)):
+            raise ValueError(f"one step can give {rows} transitions; raise replay_capacity to at least that")
+
+    @cached_property
+    def network(self) -> QNetwork:
+        return QNetwork(self.options.hidden_sizes, self.spec.action_count, self.options.activation)
+
+    @cached_property
+    def _collector(self) -> Collector:
+        return Collector(
+            self.spec, self.options, self.network, self.expansion.rank_by if self.expansion else None
+        )
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.options.updates_per_round * self.options.transitions_per_update
+
+    @property
+    def steps_per_chunk(self) -> int:
+        return 500 * self.options.transitions_per_update
+
+    @property
+    def hyper(self) -> dict[str, float]:
+        threshold = {"threshold": self.expansion.threshold} if self.expansion else {}
+        return merge_named(
+            {name: getattr(self.options, name) for name in TRACED}, threshold, self.method.hyper
+        )
+
+    def init(self, key: Array, task: ActiveTask, hyper: Mapping[str, ArrayLike] | None = None) -> DqnState:
+        """No environment is started before `begin_task`."""
+        key, member_key = jax.random.split(key)
+        slots, window = (self.expansion.slots, self.expansion.score_episodes) if self.expansion else (1, 1)
+        roster = Roster.of_one(slots, window, self.options.environments)
+        first = self._fresh_member(member_key, task)
+        members = jax.tree.map(lambda x: jnp.zeros((slots, *x.shape), x.dtype).at[0].set(x), first)
+        return DqnState(
+            key=key,
+            hyper=resolve_hyper(self.hyper, hyper),
+            members=members,
+            roster=roster,
+            decision=Decision.keeping(roster, roster.present),
+            replay=Replay.empty(self._collector.row_shapes(task), self.options.replay_capacity),
+            actors=jax.tree.map(jnp.zeros_like, self._collector.actor_shapes(task)),
+            rounds=jnp.int32(0),
+            credit=jnp.int32(0),
+        )
+
+    def begin_task(self, state: DqnState, task: ActiveTask) -> DqnState:
+        if self.expansion:
+            key, member_key = jax.random.split(state.key)
+            before = state.roster, state.members
+            grown = self.expansion.grow(*before, self._fresh_member(member_key, task), task.position)
+            roster, members = select(state.rounds > 0, grown, before)
+            state = state.replace(key=key, roster=roster, members=members)
+        return self.begin_stage(self._at_boundary(self.method.begin_task, state, task), task)
+
+    def begin_stage(self, state: DqnState, task: ActiveTask) -> DqnState:
+        return self.restart_episodes(state.replace(roster=state.roster.new_stage()), task)
+
+    def restart_episodes(self, state: DqnState, task: ActiveTask) -> DqnState:
+        key, env_key = jax.random.split(state.key)
+        task.close(state.actors.env_state)
+        actors = self._collector.start(env_key, task, self._allowed(state, task))
+        roster = state.roster.rotate(jnp.ones(self.options.environments, bool))
+        return state.replace(key=key, actors=actors, roster=roster)
+
+    def end_task(self, state: DqnState, task: ActiveTask) -> DqnState:
+        """Decide which members stay, run the method's hook on those, and empty the replay."""
+        if self.expansion:
+            decision = self.expansion.decide(state.roster, state.hyper["threshold"])
+            roster, members = keep(decision.kept, state.roster, state.members)
+            state = state.replace(decision=decision, roster=roster, members=members)
+        state = self._at_boundary(self.method.end_task, state, task)
+        return state.replace(replay=state.replay.cleared(), credit=jnp.int32(0))
+
+    def task_log(self, state: DqnState) -> dict[str, Array]:
+        return state.decision.log() if self.expansion else {}
+
+    def policy(self, state: DqnState, task: ActiveTask) -> QPolicy:
+        """The member with the best training score. If any member has diverged, its weights are NaN too."""
+        params = state.members.model.params
+        finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
+        best = jax.tree.map(lambda x: jnp.where(finite, x[state.roster.ranking[0]], jnp.nan), params)
+        return QPolicy(self.network, best, self._allowed(state, task), self._epsilon(state))
+
+    def train_chunk(
+        self, state: DqnState, task: ActiveTask, updates: ArrayLike
+    ) -> tuple[DqnState, dict[str, Array]]:
+        """Run `updates` rounds. The episode means are NaN if none ended."""
+        state, (losses, (counts, sums)) = repeat_and_sum(
+            lambda state: self._round(state, task), state, updates
+        )
+        log = {name: total / updates for name, total in losses.items()} | counts
+        log |= {f"episode_{name}": total / counts["episodes"] for name, total in sums.items()}
+        log["epsilon"] = self._epsilon(state)
+        if self.expansion:
+            log |= {"anchors": state.roster.count, "best_anchor": state.roster.ranking[0]}
+        return state, merge_named(log, self.method.log(self._leader(state).method))
+
+    def _round(self, state: DqnState, task: ActiveTask) -> tuple[DqnState, Any]:
+        key, collect_key, sample_key, hook_key = jax.random.split(state.key, 4)
+        gathered, tally = self._collector.collect(
+            collect_key,
+            task,
+            Gathering(state.actors, state.roster, state.replay, state.credit),
+            self.steps_per_update,
+            params=state.members.model.params,
+            epsilon=self._epsilon(state),
+            allowed=self._allowed(state, task),
+            discount=state.hyper["discount"],
+        )
+        state = state.replace(**gathered._asdict())
+        slots, present = len(state.roster.born), state.roster.present
+        batches = state.replay.sample(
+            sample_key, (slots, self.options.updates_per_round, self.options.batch_size)
+        )
+        learn = jax.custom_batching.sequential_vmap(self._learn) if self.in_turn else self._learn
+        inputs = batches, jax.random.split(hook_key, slots)
+        members, logs = learn(state.members, inputs, present, task, state.hyper, self._epsilon(state))
+        state = state.replace(
+            key=key, members=members, rounds=state.rounds + 1, credit=state.credit - self.steps_per_update
+        )
+        return state, ({name: values.sum() / present.sum() for name, values in logs.items()}, tally)
+
+    def _learn(
+        self, members: Member, inputs: Any, present: Array, task: ActiveTask, hyper: Any, epsilon: Array
+    ) -> tuple[Member, dict[str, Array]]:
+        """Each member makes a round's updates, on minibatches of its own."""
+
+        def of_member(member: Member, given: tuple[Transition, Array]) -> tuple[Member, dict[str, Array]]:
+            batches, key = given
+
+            def draw(key: Array, count: int) -> Transition:
+                places = jax.random.randint(key, (count,), 0, batches.action.size)
+                return jax.tree.map(lambda x: x.reshape(batches.action.size, *x.shape[2:])[places], batches)
+
+            def once(member: Member, step: tuple[Transition, Array]) -> tuple[Member, dict[str, Array]]:
+                context = self._context(step[1], member, task, hyper, epsilon, draw)
+                return update(member, self._collector.unpack(step[0]), self.network, self.method, context)
+
+            keys = jax.random.split(key, self.options.updates_per_round)
+            member, logs = jax.lax.scan(once, member, (batches, keys))
+            return member, jax.tree.map(jnp.mean, logs)
+
+        return each_member(of_member, members, inputs, present, self.in_turn)
+
+    def _at_boundary(
+        self, hook: Callable[[Any, Model, Context], tuple[Any, Model]], state: DqnState, task: ActiveTask
+    ) -> DqnState:
+        def draw(key: Array, count: int) -> Transition:
+            return state.replay.sample(key, (count,))
+
+        def of_member(member: Member, key: Array) -> tuple[Member, tuple[()]]:
+            context = self._context(key, member, task, state.hyper, self._epsilon(state), draw)
+            method, model = hook(member.method, member.model, context)
+            return member._replace(method=method, model=model), ()
+
+        key, hook_key = jax.random.split(state.key)
+        keys = jax.random.split(hook_key, len(state.roster.born))
+        members, _ = each_member(of_member, state.members, keys, state.roster.present, in_turn=True)
+        return state.replace(key=key, members=members)
+
+    def _context(
+        self,
+        key: Array,
+        member: Member,
+        task: ActiveTask,
+        hyper: Mapping[str, Array],
+        epsilon: Array,
+        draw: Callable[[Array, int], Transition],
+    ) -> Context:
+        def log_likelihood(params: Any, sample: Transition) -> Array:
+            """The squared loss models a return as N(Q, 1), whose Fisher information is always (∇Q)²."""
+            return chosen_values(self.network, params, jax.tree.map(lambda x: x[None], sample))[0]
+
+        allowed = self.method.choose_actions(member.method, task.action_mask)
+        policy = QPolicy(self.network, member.model.params, allowed, epsilon)
+        return Context(
+            key,
+            task,
+            hyper,
+            policy,
+            self._fresh_model,
+            lambda *given: self._collector.unpack(draw(*given)),
+            log_likelihood,
+        )
+
+    def _epsilon(self, state: DqnState) -> Array:
+        steps = state.rounds * jnp.float32(self.steps_per_update)
+        return jnp.exp(-steps * jnp.log1p(state.hyper["exploration_decay"]))
+
+    def _leader(self, state: DqnState) -> Member:
+        return jax.tree.map(lambda x: x[state.roster.ranking[0]], state.members)
+
+    def _allowed(self, state: DqnState, task: ActiveTask) -> Array:
+        return self.method.choose_actions(self._leader(state).method, task.action_mask)
+
+    def _fresh_model(self, key: Array) -> Model:
+        params = self.network.init(key, jnp.zeros((1, *self.spec.observation_shape)))["params"]
+        return Model(params, ADAM.init(params))
+
+    def _fresh_member(self, key: Array, task: ActiveTask) -> Member:
+        model_key, method_key = jax.random.split(key)
+        model, row = (
+            self._fresh_model(model_key),
+            jax.eval_shape(self._collector.unpack, self._collector.row_shapes(task)),
+        )
+        return Member(
+            model, model.params, self.method.init(method_key, model.params, row), jnp.bool(self.plastic)
+        )

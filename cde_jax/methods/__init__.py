@@ -1,0 +1,5 @@
+"""The DQN methods, by name."""
+
+from cde_jax.methods import cde, dqn
+
+METHODS = {"cde": cde.RECIPE, **dqn.RECIPES}

@@ -1,0 +1,60 @@
+"""CDE: an ensemble of Q-networks that gains a plastic anchor per task, and keeps it if it does better."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from cde_jax.dqn import Dqn
+from cde_jax.expansion import OUTCOMES, Expansion
+from cde_jax.methods import dqn
+from cde_jax.options import DqnOptions
+from crl_jax.options import AnySpelling, Count
+from crl_jax.recipe import Recipe
+from crl_jax.task import Task
+
+
+def _some_weight(omega: tuple[float, ...]) -> tuple[float, ...]:
+    if not any(omega):
+        raise ValueError("should have a weight above 0")
+    return omega
+
+
+class CdeOptions(dqn.EwcOptions):
+    most_anchors: Annotated[Count, Field(ge=1, le=64)] = 2
+    threshold: Annotated[float, Field(ge=-1e6, le=1e6)] = 1.0
+    omega: Annotated[
+        tuple[Annotated[float, Field(ge=0, le=1e6)], ...], Field(max_length=64), AfterValidator(_some_weight)
+    ] = (1.0,)
+    children: Annotated[Literal["one", "each"], AnySpelling] = "one"
+    score_episodes: Annotated[Count, Field(ge=1, le=10_000)] = 10
+    rank_by: Annotated[Literal["score", "return", "completion"], AnySpelling] = "score"
+
+
+def _build(options: CdeOptions, learner_options: DqnOptions, tasks: Sequence[Task]) -> Dqn:
+    if options.children == "each" and (options.threshold, options.omega) != (1.0, (1.0,)):
+        raise ValueError("with children=each, threshold and omega would have no effect; leave them out")
+    rules = options.model_dump(exclude=set(dqn.EwcOptions.model_fields))
+    return dqn.build(options, learner_options, tasks, plastic=True, expansion=Expansion(**rules))
+
+
+def _narrate(log: Mapping[str, float]) -> str:
+    slots = [
+        name.removesuffix("_task") for name, task in log.items() if "_task" in name and not math.isnan(task)
+    ]
+    anchors = [
+        f"task {log[f'{slot}_task']:.0f}'s anchor {log[f'{slot}_score']:.3f}"
+        + " (dropped)" * (not log[f"{slot}_kept"])
+        for slot in slots
+    ]
+    return f"{OUTCOMES[int(log['decision'])]}. Scores: {', '.join(anchors)}"
+
+
+RECIPE = Recipe(
+    "A growing, pruned ensemble of Q-networks, with EWC and rational activations",
+    CdeOptions,
+    DqnOptions,
+    _build,
+    narrate=_narrate,
+)

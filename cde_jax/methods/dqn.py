@@ -1,0 +1,46 @@
+"""DQN, with or without EWC and with or without trainable activations (PAU)."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from cde_jax.dqn import Dqn
+from cde_jax.options import DqnOptions
+from crl_jax.ewc import ewc
+from crl_jax.method import Method
+from crl_jax.options import Count, Options
+from crl_jax.recipe import Recipe
+from crl_jax.task import Task
+
+
+class EwcOptions(Options):
+    ewc_lambda: Annotated[float, Field(ge=0, le=1e12)] = 0.01
+    fisher_samples: Annotated[Count, Field(ge=1, le=100_000)] = 1024
+
+
+def build(options: Options, learner_options: DqnOptions, tasks: Sequence[Task], **fields: Any) -> Dqn:
+    """With EWC if `options` are for it. `fields` are those of `Dqn`."""
+    if fields.get("plastic") and learner_options.activation == "relu":
+        raise ValueError("this method trains its activations, and ReLU has nothing to train; use rational")
+    method = ewc(options.ewc_lambda, options.fisher_samples) if isinstance(options, EwcOptions) else Method()
+    spec, round_steps = (
+        tasks[0].env.spec,
+        learner_options.updates_per_round * learner_options.transitions_per_update,
+    )
+    # Replay is emptied after each task, so any more room than this would never be used.
+    stages = max(sum(stage.steps + round_steps for stage in task.training_stages) for task in tasks)
+    usable = stages + learner_options.environments * (spec.agents or 1)
+    capacity = {"replay_capacity": min(learner_options.replay_capacity, usable)}
+    return Dqn(spec, learner_options.model_copy(update=capacity), method, **fields)
+
+
+_with_pau = partial(build, plastic=True)
+
+RECIPES = {
+    "dqn": Recipe("One Q-network through the whole sequence", Options, DqnOptions, build),
+    "dqn-ewc": Recipe("DQN with elastic weight consolidation", EwcOptions, DqnOptions, build),
+    "dqn-pau": Recipe("DQN with trainable rational activations", Options, DqnOptions, _with_pau),
+    "dqn-pau-ewc": Recipe("DQN with both", EwcOptions, DqnOptions, _with_pau),
+}

@@ -1,0 +1,65 @@
+"""The Q-network."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from cde_jax.options import Activation
+from cde_jax.rational import RELU_DENOMINATOR, RELU_NUMERATOR, rational
+
+_ACTIVATION = "activation"
+
+
+class Rational(nn.Module):
+    """One set of coefficients for a whole layer."""
+
+    safe: bool
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        numerator = self.param("numerator", lambda _: jnp.array(RELU_NUMERATOR))
+        denominator = self.param("denominator", lambda _: jnp.array(RELU_DENOMINATOR))
+        return rational(x, numerator, denominator, self.safe)
+
+
+class QNetwork(nn.Module):
+    """A perceptron on a batch of observations, with the authors' initial weights."""
+
+    hidden_sizes: tuple[int, ...]
+    action_count: int
+    activation: Activation
+
+    @nn.compact
+    def __call__(self, observations: Array) -> Array:
+        x = observations.reshape(len(observations), -1).astype(jnp.float32)
+        for index, size in enumerate(self.hidden_sizes):
+            x = _dense(x, size, f"hidden{index}")
+            if self.activation == "relu":
+                x = nn.relu(x)
+            else:
+                x = Rational(self.activation == "rational", name=f"{_ACTIVATION}{index}")(x)
+        return _dense(x, self.action_count, "output")
+
+    @nn.nowrap
+    def values(self, params: Any, observations: Array) -> Array:
+        return jnp.asarray(self.apply({"params": params}, observations))
+
+
+def _dense(x: Array, size: int, name: str) -> Array:
+    bound = x.shape[-1] ** -0.5
+
+    def bias(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return nn.Dense(size, kernel_init=nn.initializers.xavier_uniform(), bias_init=bias, name=name)(x)
+
+
+def hold_activations(updates: dict[str, Any], plastic: Array) -> dict[str, Any]:
+    """Unless `plastic`, drop the activations' updates. Zeroing gradients would leave Adam's momentum."""
+    return {
+        name: jax.tree.map(lambda x: jnp.where(plastic, x, 0), part) if name.startswith(_ACTIVATION) else part
+        for name, part in updates.items()
+    }
