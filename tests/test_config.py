@@ -176,17 +176,20 @@ def test_any_override_gives_a_runnable_configuration_or_a_short_error(key, value
 
 
 @given(
-    st.lists(st.integers(1, 400_000), min_size=1, max_size=4),
+    st.lists(st.lists(st.integers(1, 200_000), min_size=1, max_size=3), min_size=1, max_size=4),
     st.integers(2000, 150_000),
     st.integers(1, 300_000),
 )
 def test_a_schedule_spends_each_budget_and_resumes_anywhere(budgets, per_update, interval):
-    schedule = Schedule(budgets, per_update, interval)
+    schedule = Schedule(budgets, per_update, interval, 100_000)
     chunks = list(schedule.chunks())
-    for task, budget in enumerate(budgets):
+    for task, stages in enumerate(budgets):
         own = [chunk for chunk in chunks if chunk.task == task]
         spent = sum(chunk.updates for chunk in own) * per_update
-        assert budget <= spent < budget + per_update
+        for stage, budget in enumerate(stages):
+            within = [chunk for chunk in own if chunk.stage == stage]
+            assert budget <= sum(chunk.updates for chunk in within) * per_update < budget + per_update
+            assert [chunk.begins_stage for chunk in within] == [True] + [False] * (len(within) - 1)
         assert [chunk.begins_task for chunk in own] == [chunk.ends_task for chunk in reversed(own)]
         assert [chunk.begins_task for chunk in own] == [True] + [False] * (len(own) - 1)
         due = {

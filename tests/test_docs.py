@@ -5,7 +5,8 @@ from aacl_jax import ImpalaOptions
 from aacl_jax.methods.aacl import AaclOptions
 from crl_envs import MiniGridOptions
 from crl_lab import METHODS, load_config
-from crl_lab.presets import PRESETS, SCALES
+from crl_lab.presets import PRESETS
+from crl_lab.scales import SCALES
 
 ROOT = Path(__file__).parents[1]
 

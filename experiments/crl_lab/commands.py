@@ -13,8 +13,9 @@ import jax
 from crl_jax.metrics import Averaging
 from crl_lab.catalogue import ENVIRONMENTS, METHODS
 from crl_lab.errors import CrlError
-from crl_lab.presets import PRESETS, SCALES
+from crl_lab.presets import PRESETS
 from crl_lab.resolve import load_config
+from crl_lab.scales import SCALES
 from crl_lab.validation import choose
 from crl_lab.yaml_input import parse_yaml
 

@@ -7,7 +7,7 @@ from pydantic import Field
 from crl_jax.learner import Learner
 from crl_jax.options import AnySpelling, Count, Options
 from crl_jax.task import Task
-from crl_lab.catalogue import ENVIRONMENTS, METHODS
+from crl_lab.catalogue import METHODS
 from crl_lab.errors import CrlError
 
 Steps = Annotated[Count, Field(ge=1, le=2_000_000_000)]
@@ -15,18 +15,28 @@ Text = Annotated[str, Field(min_length=1, max_length=200)]
 MAX_EPISODES = 10_000
 
 
-class TaskConfig(Options):
-    """`steps` and `env` override the run's own for this task."""
-
-    actions: tuple[Annotated[str, AnySpelling], ...]
-    name: Text | None = None
+class StageConfig(Options):
     steps: Steps | None = None
     env: dict[str, Any] | None = None
+
+
+class EvaluatedTaskConfig(Options):
+    """`env` overrides the run's own for this task. Without `actions`, it has all the environment's."""
+
+    actions: tuple[Annotated[str, AnySpelling], ...] | None = None
+    name: Text | None = None
+    env: dict[str, Any] | None = None
+
+
+class TaskConfig(EvaluatedTaskConfig):
+    steps: Steps | None = None
+    stages: Annotated[tuple[StageConfig, ...], Field(min_length=1, max_length=1000)] | None = None
 
 
 class EvaluationConfig(Options):
     interval: Steps
     episodes: Annotated[Count, Field(ge=1, le=MAX_EPISODES)]
+    tasks: Annotated[tuple[EvaluatedTaskConfig, ...], Field(max_length=100)] = ()
 
 
 class Config(Options):
@@ -44,7 +54,8 @@ class Config(Options):
     env: dict[str, Any]
     learner: dict[str, Any] = Field(default_factory=dict)
     evaluation: EvaluationConfig
-    steps_per_task: Steps
+    steps_per_task: Steps | None = None
+    steps_per_stage: Steps | None = None
     tasks: Annotated[tuple[TaskConfig, ...], Field(max_length=1000)]
 
     @property
@@ -55,26 +66,21 @@ class Config(Options):
         return self.model_dump(mode="json", exclude_none=True)
 
     def build_tasks(self) -> list[Task]:
-        tasks = []
-        for index, task in enumerate(self.tasks):
-            env, params = ENVIRONMENTS[self.env["name"]](**options_of(self.env) | (task.env or {})).build()
-            name = task.name or f"{len(task.actions)} action{'s' * (len(task.actions) != 1)}"
-            try:
-                tasks.append(Task(name, env, params, task.actions, task.steps or self.steps_per_task))
-            except ValueError as error:
-                raise CrlError(f"tasks.{index}.actions: {error}") from error
-            if env.spec != tasks[0].env.spec:
-                raise CrlError(
-                    f"tasks.{index}.env: one network cannot take observations of both "
-                    f"{tasks[0].env.spec.observation_shape} and {env.spec.observation_shape}. "
-                    "Set that option once, under the top-level env."
-                )
-        return tasks
+        """The tasks to train on."""
+        from crl_lab.sequence import build_sequence
+
+        return build_sequence(self).curriculum
 
     def build_learner(self) -> Learner:
-        recipe = METHODS[self.method["name"]]
-        options = recipe.options(**options_of(self.method))
-        return recipe.build(options, recipe.learner_options(**self.learner), self.build_tasks())
+        recipe, tasks = METHODS[self.method["name"]], self.build_tasks()
+        options, learner_options = (
+            recipe.options(**options_of(self.method)),
+            recipe.learner_options(**self.learner),
+        )
+        try:
+            return recipe.build(options, learner_options, tasks)
+        except ValueError as error:
+            raise CrlError(f"{self.method['name']}: {error}") from error
 
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """Each dotted key whose value differs, with this value and the other. The name is only a label."""
@@ -88,7 +94,7 @@ def options_of(section: dict[str, Any]) -> dict[str, Any]:
 
 
 def _flatten(value: Any, path: str = "") -> dict[str, Any]:
-    if path == "tasks":
+    if isinstance(value, list) and path.endswith(("tasks", "stages")):
         value = dict(enumerate(value))
     if not isinstance(value, dict):
         return {path: value}

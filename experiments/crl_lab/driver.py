@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,20 @@ from typing import Any
 import jax
 import numpy as np
 
+from crl_lab.catalogue import METHODS
 from crl_lab.checkpoints import Checkpoint, Checkpoints
 from crl_lab.config import Config
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Experiment
-from crl_lab.logs import EMPTY_LOGS, Logs
+from crl_lab.hosting import hosting
+from crl_lab.logs import EMPTY_LOGS, Logs, write_references
 from crl_lab.memory import check_memory, explaining_exhaustion
 from crl_lab.progress import TrainingProgress
 from crl_lab.provenance import describe_machine, describe_run
 from crl_lab.resolve import Source, load_config
 from crl_lab.results import Results, read_evaluations
 from crl_lab.run_directory import RunDirectory, write_json
+from crl_lab.schedule import Chunk
 
 UNTRAINED = -1
 
@@ -52,7 +56,10 @@ def train(
     run = RunDirectory(default_directory(config) if out is None else Path(out))
     experiment = Experiment(config)
     check_memory(experiment)
-    with run.claim(config), explaining_exhaustion():
+    with hosting(), ExitStack() as stack:
+        experiment.check_hosts()
+        stack.enter_context(run.claim(config))
+        stack.enter_context(explaining_exhaustion())
         start = _load_or_initialise(run, experiment)
         logs = Logs(run, config.seed_list, start.step, start.logs)
         last_step = experiment.schedule.boundaries[-1]
@@ -70,6 +77,11 @@ def train(
                     _run_chunks(
                         experiment, start, Checkpoints(run.checkpoints), logs, display, checkpoint_seconds
                     )
+            if experiment.sequence.references(0) and not run.references.exists():
+                display.say("Playing the reference policies on the same episodes.")
+                write_references(
+                    run, config.seed_list, experiment.evaluate_references(config.evaluation.episodes)
+                )
         results = read_evaluations(run)
         if not run.summary.exists():
             write_json(run.summary, results.summary())
@@ -135,18 +147,32 @@ def _run_chunks(
                     f"warning: seed {seed} has diverged: its weights are not finite at step {step:,}."
                 )
 
+    def log_task_end(chunk: Chunk) -> None:
+        log = jax.device_get(experiment.task_log(state))
+        logs.training(chunk.step, chunk.task, log)
+        for row, seed in enumerate(config.seed_list):
+            if text := METHODS[config.method["name"]].narrate(
+                {name: float(x[row]) for name, x in log.items()}
+            ):
+                display.say(f"Seed {seed}, after task {chunk.task}: {text}")
+
     checkpoints.prune(keep=boundaries)
     if start.step == 0:
         evaluate(0, UNTRAINED)
     saved_at = time.monotonic()
-    for chunk in experiment.schedule.chunks(start.step):
-        task = experiment.active_tasks[chunk.task]
+    for count, chunk in enumerate(experiment.schedule.chunks(start.step)):
+        task = experiment.stages[chunk.task][chunk.stage]
         if chunk.begins_task:
             state = experiment.begin_task(state, task)
+        elif chunk.begins_stage:
+            state = experiment.begin_stage(state, task)
+        elif count == 0 and task.hosted:  # The episodes that were in progress ended with their process.
+            state = experiment.restart_episodes(state, task)
         state, metrics = experiment.train_chunk(state, task, chunk.updates)
+        logs.training(chunk.step, chunk.task, jax.device_get(metrics))
         if chunk.ends_task:
             state = experiment.end_task(state, task)
-        logs.training(chunk.step, chunk.task, jax.device_get(metrics))
+            log_task_end(chunk)
         if chunk.evaluates:
             evaluate(chunk.step, chunk.task)
         if chunk.ends_task or time.monotonic() - saved_at >= checkpoint_seconds:

@@ -1,5 +1,6 @@
 """A configuration as compiled functions of all its seeds at once."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -7,39 +8,56 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from crl_jax.evaluation import evaluate
-from crl_jax.task import ActiveTask, activate
+from crl_jax.evaluation import IdlePolicy, evaluate
+from crl_jax.task import ActiveTask, Task, activate
 from crl_lab.config import Config
 from crl_lab.schedule import Schedule
+from crl_lab.sequence import build_sequence
 
 _TRAINING, _EVALUATION = range(2)
 
+# Each metric's mean over episodes, per seed.
+Means = dict[str, np.ndarray]
+
 
 class Experiment:
-    """Every state has a leading seed axis. The three training functions consume the state that they get."""
+    """Every state has a leading seed axis. The training functions consume the state that they get.
+
+    `tasks` are all that are evaluated, and `stages` has those of each task that is also trained on.
+    """
 
     def __init__(self, config: Config) -> None:
-        self.config = config
-        self.tasks = config.build_tasks()
+        self.config, self.sequence = config, build_sequence(config)
+        self.tasks = self.sequence.tasks
         self.active_tasks = activate(self.tasks)
         self.identities = [int(task.identity) for task in self.active_tasks]
+        self.stages = [
+            [active.with_params(stage.params) for stage in task.training_stages]
+            for task, active in zip(self.sequence.curriculum, self.active_tasks, strict=False)
+        ]
         self.learner = learner = config.build_learner()
-        budgets = [task.steps for task in self.tasks]
-        self.schedule = Schedule(budgets, learner.steps_per_update, config.evaluation.interval)
+        budgets = [[stage.steps for stage in task.training_stages] for task in self.sequence.curriculum]
+        self.schedule = Schedule(
+            budgets, learner.steps_per_update, config.evaluation.interval, learner.steps_per_chunk
+        )
 
         def init(seed: Array, task: ActiveTask) -> Any:
             return learner.init(_key(seed, _TRAINING), task)
 
         def play(state: Any, seed: Array, task: ActiveTask, episodes: int) -> dict[str, Array]:
-            key = jax.random.fold_in(_key(seed, _EVALUATION), task.identity)
-            return evaluate(learner.policy(state, task), task, key, episodes)
+            policy = IdlePolicy() if state is None else learner.policy(state, task)
+            return evaluate(policy, task, evaluation_key(seed, task), episodes)
+
+        def per_seed(function: Any, shared_arguments: int = 1) -> Any:
+            return jax.jit(jax.vmap(function, (0, *[None] * shared_arguments)), donate_argnums=0)
 
         self._seeds = jnp.array(config.seed_list, jnp.int32)
         self._init = jax.jit(jax.vmap(init, (0, None)))
         self._play = jax.jit(jax.vmap(play, (0, 0, None, None)), static_argnums=3)
-        self.begin_task = jax.jit(jax.vmap(learner.begin_task, (0, None)), donate_argnums=0)
-        self.train_chunk = jax.jit(jax.vmap(learner.train_chunk, (0, None, None)), donate_argnums=0)
-        self.end_task = jax.jit(jax.vmap(learner.end_task, (0, None)), donate_argnums=0)
+        self.begin_task, self.begin_stage = per_seed(learner.begin_task), per_seed(learner.begin_stage)
+        self.restart_episodes = per_seed(learner.restart_episodes)
+        self.train_chunk, self.end_task = per_seed(learner.train_chunk, 2), per_seed(learner.end_task)
+        self.task_log = jax.jit(jax.vmap(learner.task_log))
 
     def compile(self) -> None:
         """Compile now what first calls would compile."""
@@ -54,21 +72,53 @@ class Experiment:
         for function, arguments in calls:
             function.lower(*arguments).compile()
 
+    def check_hosts(self) -> None:
+        """Start every hosted environment once, so that one that cannot start fails now and not hours in."""
+        start = jax.jit(lambda task: task.close(task.reset(jax.random.PRNGKey(0)[None])[0]) or task.position)
+        for task in [*(stage for stages in self.stages for stage in stages), *self.active_tasks]:
+            if task.hosted:
+                start(task).block_until_ready()
+
     def init(self) -> Any:
-        return self._init(self._seeds, self.active_tasks[0])
+        return self._init(self._seeds, self.stages[0][0])
 
     def state_shapes(self) -> Any:
-        return self._init.eval_shape(self._seeds, self.active_tasks[0])
+        return self._init.eval_shape(self._seeds, self.stages[0][0])
 
-    def evaluate(self, state: Any, episodes: int) -> list[dict[str, np.ndarray]]:
-        """For each task, each metric's mean per seed. A seed meets the same episodes at every evaluation."""
+    def evaluate(self, state: Any, episodes: int, positions: Iterable[int] | None = None) -> list[Means]:
+        """On the tasks at `positions`, by default all. A seed meets the same episodes at every evaluation."""
+        identities = self._identities_at(positions)
+        played = {i: self.play(state, self.active_tasks[i], episodes) for i in dict.fromkeys(identities)}
+        return [played[identity] for identity in identities]
+
+    def evaluate_references(
+        self, episodes: int, positions: Iterable[int] | None = None
+    ) -> list[dict[str, Means]]:
+        """Likewise for each reference policy, on the very episodes that each seed meets."""
+        identities = self._identities_at(positions)
         played = {
-            identity: self._play(state, self._seeds, self.active_tasks[identity], episodes)
-            for identity in sorted(set(self.identities))
+            i: self.play_references(self.sequence.references(i), self.active_tasks[i], episodes)
+            for i in dict.fromkeys(identities)
         }
-        means = jax.tree.map(lambda values: np.asarray(values, np.float64).mean(axis=1), played)
-        return [means[identity] for identity in self.identities]
+        return [played[identity] for identity in identities]
+
+    def play(self, state: Any, task: ActiveTask, episodes: int) -> Means:
+        results = jax.device_get(self._play(state, self._seeds, task, episodes))
+        return {name: values.astype(np.float64).mean(axis=1) for name, values in results.items()}
+
+    def play_references(self, driven: dict[str, Task], task: ActiveTask, episodes: int) -> dict[str, Means]:
+        return {
+            name: self.play(None, task.replace(env=other.env).with_params(other.params), episodes)
+            for name, other in driven.items()
+        }
+
+    def _identities_at(self, positions: Iterable[int] | None) -> list[int]:
+        return self.identities if positions is None else [self.identities[position] for position in positions]
 
 
-def _key(seed: Array, purpose: int) -> Array:
+def evaluation_key(seed: Array | int, task: ActiveTask) -> Array:
+    return jax.random.fold_in(_key(seed, _EVALUATION), task.identity)
+
+
+def _key(seed: Array | int, purpose: int) -> Array:
     return jax.random.fold_in(jax.random.PRNGKey(seed), purpose)

@@ -12,11 +12,31 @@ import numpy as np
 from tensorboardX import SummaryWriter
 
 from crl_lab.errors import CrlError
-from crl_lab.run_directory import RunDirectory
+from crl_lab.run_directory import RunDirectory, replace_file
 
 EVALUATION_COLUMNS = ("seed", "step", "train_task", "eval_task", "metric", "value")
 TRAINING_COLUMNS = ("seed", "step", "train_task", "metric", "value")
+REFERENCE_COLUMNS = ("seed", "policy", "eval_task", "metric", "value")
 EMPTY_LOGS = {"evaluations": (0, 0), "training": (0, 0)}
+
+
+def write_references(
+    run: RunDirectory, seeds: Sequence[int], results: Sequence[Mapping[str, Mapping[str, np.ndarray]]]
+) -> None:
+    rows = [
+        (seed, policy, eval_task, metric, f"{values[row]:.9g}")
+        for row, seed in enumerate(seeds)
+        for eval_task, policies in enumerate(results)
+        for policy, metrics in policies.items()
+        for metric, values in metrics.items()
+    ]
+    replace_file(run.references, _csv_text([REFERENCE_COLUMNS, *rows]))
+
+
+def _csv_text(rows: Iterable[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
 
 
 class _CsvLog:
@@ -39,9 +59,7 @@ class _CsvLog:
             self.append([self.columns])
 
     def append(self, rows: Iterable[Sequence[Any]]) -> None:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(rows)
-        data = text.getvalue().encode()
+        data = _csv_text(rows).encode()
         with self.path.open("ab") as file:
             file.write(data)
         self.length, self.crc = self.length + len(data), zlib.crc32(data, self.crc)

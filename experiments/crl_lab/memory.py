@@ -10,7 +10,7 @@ import psutil
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Experiment
 
-_FIX = "Lower --seeds or learner.batch_size; train the other seeds apart, with --first-seed."
+_FIX = "Lower learner.batch_size, the replay's size or --seeds; train other seeds apart, with --first-seed."
 
 
 def check_memory(experiment: Experiment) -> None:

@@ -1,19 +1,33 @@
-"""The named task sequences, and what each scale means for each environment."""
+"""The named task sequences."""
 
+from itertools import permutations
 from typing import Any, NamedTuple
 
 from crl_envs.minigrid import ACTIONS
+from crl_lab import curricula
 
 
 class Preset(NamedTuple):
+    """With `stages`, the stages share the steps that this many would get at the run's scale."""
+
     help: str
     env: str
     method: str
     tasks: list[dict[str, Any]]
+    stages: int | None = None
 
 
 def _minigrid(help: str, *sizes: int) -> Preset:
     return Preset(help, "minigrid", "aacl", [{"actions": list(ACTIONS[:size])} for size in sizes])
+
+
+def _flatland(help: str, tasks: curricula.Tasks) -> Preset:
+    return Preset(help, "flatland", "cde", tasks, stages=12)
+
+
+def _skills(order: str) -> Preset:
+    tasks = [curricula.SKILLS[letter] for letter in order]
+    return _flatland("{}, {}, then {}, in four stages each".format(*(task["name"] for task in tasks)), tasks)
 
 
 PRESETS = {
@@ -23,32 +37,11 @@ PRESETS = {
     "minigrid-contraction-expansion": _minigrid("5, 3, then 7 actions", 5, 3, 7),
     "minigrid-5-tasks": _minigrid("3, 5, 7, 5, then 3 actions", 3, 5, 7, 5, 3),
     "minigrid-20-tasks": _minigrid("minigrid-5-tasks four times over", *(3, 5, 7, 5, 3) * 4),
-}
-
-SCALES = {
-    "smoke": "Trains for seconds, to check a set-up",
-    "cpu": "Learns in minutes on two cores (the default)",
-    "paper": "The paper's networks and budgets",
-}
-
-# Entries under "method" apply to the methods that have such an option.
-SCALE_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
-    "minigrid": {
-        "smoke": {
-            "steps_per_task": 1600,
-            "evaluation": {"interval": 800, "episodes": 4},
-            "learner": {"batch_size": 8, "channels": [8], "hidden_size": 16},
-            "method": {"embedding_size": 16, "exploration_steps": 200, "ssl_epochs": 2},
-        },
-        "cpu": {
-            "steps_per_task": 320_000,
-            "evaluation": {"interval": 32_000, "episodes": 50},
-            "learner": {"batch_size": 32, "channels": [16, 32, 32], "learning_rate": 1e-3},
-            "method": {"ssl_epochs": 10},
-        },
-        "paper": {
-            "steps_per_task": 3_000_000,
-            "evaluation": {"interval": 100_000, "episodes": 10},
-        },
-    }
+    "flatland-none": _flatland("No curriculum: sparse 64×64 maps with 14 trains", curricula.NONE),
+    "flatland-naive": _flatland("Sparse maps that grow from 1 train to 14", curricula.NAIVE),
+    "flatland-custom": _skills("pmd"),
+    "flatland-rehearsal": _flatland(
+        "flatland-custom, with three returns to earlier skills", curricula.REHEARSAL
+    ),
+    **{f"flatland-{''.join(order)}": _skills("".join(order)) for order in permutations("pmd")},
 }

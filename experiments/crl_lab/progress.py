@@ -41,7 +41,8 @@ class TrainingProgress:
 
     def advance(self, chunk: Chunk) -> None:
         now = time.monotonic()
-        status = f"task {chunk.task} of 0-{self._tasks - 1}  step {chunk.step:,}"
+        stage = f"  stage {chunk.stage}" * (chunk.stage > 0)
+        status = f"task {chunk.task} of 0-{self._tasks - 1}{stage}  step {chunk.step:,}"
         if self._first is None:
             self._first = (now, chunk.step)
         else:

@@ -15,7 +15,17 @@ from crl_lab.config import Config
 from crl_lab.experiment import Experiment
 from crl_lab.resolve import changes_from_preset
 
-_PACKAGES = ("crl-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_PACKAGES = (
+    "crl-jax",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "numpy",
+    "flatland-rl",
+    "flatland-baselines",
+)
 
 
 def describe_config(config: Config) -> dict[str, Any]:
@@ -32,20 +42,28 @@ def describe_config(config: Config) -> dict[str, Any]:
 
 def describe_run(experiment: Experiment) -> dict[str, Any]:
     """Enough to report on the run without building its learner."""
-    config, boundaries = experiment.config, experiment.schedule.boundaries
+    config, sequence = experiment.config, experiment.sequence
+    tasks = [
+        {
+            "name": task.name,
+            "actions": list(task.actions),
+            "env": {"name": config.env["name"], **options.model_dump(mode="json")},
+            "identity": identity,
+        }
+        for task, options, identity in zip(
+            sequence.tasks, sequence.options, experiment.identities, strict=True
+        )
+    ]
     return {
         **describe_config(config),
         "tasks": [
-            {
-                "name": task.name,
-                "actions": list(task.actions),
-                "env": config.env | (config.tasks[index].env or {}),
-                "identity": experiment.identities[index],
-                "budget": task.steps,
-                "last_step": boundaries[index + 1],
-            }
-            for index, task in enumerate(experiment.tasks)
+            tasks[index]
+            | {"budget": task.steps, "last_step": experiment.schedule.boundaries[index + 1]}
+            | config.tasks[index].model_dump(mode="json", include={"stages"}, exclude_none=True)
+            for index, task in enumerate(sequence.curriculum)
         ],
+        "evaluated_only": tasks[sequence.trained :],
+        "headline": {"task": sequence.headline, "metrics": list(sequence.options[0].headline_metrics)},
         "config": config.to_dict(),
         **describe_machine(),
         "resumed": [],

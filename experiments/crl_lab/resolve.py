@@ -9,7 +9,8 @@ from crl_jax.names import unknown_name
 from crl_lab.catalogue import ENVIRONMENTS, METHODS
 from crl_lab.config import Config
 from crl_lab.errors import CrlError
-from crl_lab.presets import PRESETS, SCALE_SETTINGS, SCALES
+from crl_lab.presets import PRESETS
+from crl_lab.scales import LEARNERS, SCALE_SETTINGS, SCALES
 from crl_lab.validation import choose, validate
 from crl_lab.yaml_input import MAX_DEPTH, canonical_key, read_yaml
 
@@ -53,7 +54,9 @@ def load_config(
 
 def changes_from_preset(config: Config) -> dict[str, Any]:
     """What a reader must be told beside the preset, the method and the scale."""
-    standard = {"preset": config.preset} if config.preset else {"tasks": config.to_dict()["tasks"]}
+    given = config.to_dict()
+    own_tasks = {"tasks": given["tasks"], "evaluation": {"tasks": given["evaluation"]["tasks"]}}
+    standard = {"preset": config.preset} if config.preset else own_tasks
     reference = load_config(
         standard | {"env": config.env["name"]},
         method=config.method["name"],
@@ -61,9 +64,14 @@ def changes_from_preset(config: Config) -> dict[str, Any]:
         seeds=config.seeds,
         first_seed=config.first_seed,
     )
-    changed = {key: value for key, (value, _) in config.differences(reference).items()}
-    changes = {key: value for key, value in changed.items() if not key.startswith("tasks.")}
-    return changes if changes == changed else changes | {"tasks": "custom"}
+    changes = {}
+    for key, (value, _) in config.differences(reference).items():
+        section, is_task, _ = key.partition("tasks.")
+        if is_task:
+            changes[f"{section}tasks"] = "custom"
+        elif value is not None:
+            changes[key] = value
+    return changes
 
 
 def _refuse_relabelling(config: Config, original: Config) -> None:
@@ -165,8 +173,39 @@ def _with_scale(settings: dict[str, Any]) -> dict[str, Any]:
     env = settings["env"]["name"] = choose("environment", settings["env"].get("name"), ENVIRONMENTS)
     method = settings["method"]["name"] = choose("method", settings["method"].get("name"), METHODS)
     scale = settings["scale"] = choose("scale", settings.get("scale", "cpu"), SCALES)
-    defaults = SCALE_SETTINGS[env][scale]
-    accepted = METHODS[method].options.model_fields
-    method_defaults = {key: value for key, value in defaults.get("method", {}).items() if key in accepted}
-    sections = {name: defaults.get(name, {}) | settings[name] for name in ("env", "learner", "evaluation")}
-    return defaults | settings | sections | {"method": method_defaults | settings["method"]}
+    _refuse_other_learner(method, env)
+    defaults = _unshare(SCALE_SETTINGS[env][scale])
+    steps, recipe = defaults.pop("steps"), METHODS[method]
+    for section, options in (("method", recipe.options), ("learner", recipe.learner_options)):
+        defaults[section] = {k: v for k, v in defaults.get(section, {}).items() if k in options.model_fields}
+    sections = {
+        name: defaults.get(name, {}) | settings[name] for name in ("method", "env", "learner", "evaluation")
+    }
+    return _budgets(settings, steps) | settings | sections
+
+
+def _refuse_other_learner(method: str, env: str) -> None:
+    learner = METHODS[method].learner_options
+    if learner is not LEARNERS[env] and learner in LEARNERS.values():
+        fitting = [name for name, recipe in METHODS.items() if recipe.learner_options is LEARNERS[env]]
+        raise CrlError(f"method {method} does not run on {env}. Choose from: {', '.join(fitting)}")
+
+
+def _budgets(settings: dict[str, Any], steps: int) -> dict[str, int]:
+    """The default steps for tasks and for stages, of which a sequence may have no use for one."""
+    tasks = settings.get("tasks")
+    if not (isinstance(tasks, list) and tasks and all(isinstance(task, dict) for task in tasks)):
+        return {}  # Validation says what is wrong.
+    staged = [task.get("stages") is not None for task in tasks]
+    budgets = {"steps_per_task": steps} if not all(staged) else {}
+    if any(staged):
+        preset = PRESETS.get(settings.get("preset") or "")
+        if preset and preset.stages:
+            steps = steps * preset.stages // sum(len(task["stages"]) for task in preset.tasks)
+        budgets["steps_per_stage"] = steps
+    for key in ("steps_per_task", "steps_per_stage"):
+        if key in settings and key not in budgets:
+            raise CrlError(f"{key} would have no effect on these tasks; set {next(iter(budgets))} instead")
+        if key in settings and settings[key] is None:
+            raise CrlError(f"{key} is empty; give it a value")
+    return budgets

@@ -1,11 +1,14 @@
 """A finished run's evaluations, and the metrics that follow from them."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -22,13 +25,34 @@ class Results:
         paths: The run's directory, or several if its seeds were trained apart.
         record: The contents of run.json.
         steps: The step of each evaluation.
-        returns: Mean greedy returns, by seed, evaluation and task. NaN once a seed has diverged.
+        values: Each metric's mean over greedy episodes, by seed, evaluation and task. NaN after divergence.
+        references: Each reference policy's metrics on the same episodes, by seed and task.
     """
 
     paths: tuple[Path, ...]
     record: dict[str, Any]
     steps: np.ndarray
-    returns: np.ndarray
+    values: dict[str, np.ndarray]
+    references: dict[str, dict[str, np.ndarray]]
+
+    @property
+    def returns(self) -> np.ndarray:
+        return self.values["return"]
+
+    @property
+    def tasks(self) -> list[dict[str, Any]]:
+        """Those that were trained on, then those that were only evaluated."""
+        return _all_tasks(self.record)
+
+    @property
+    def headline_metrics(self) -> list[str]:
+        """What the environment is judged by besides the return, such as Flatland's completion."""
+        return self.record.get("headline", {}).get("metrics", [])
+
+    @property
+    def measure(self) -> str:
+        """The metric that curves and matrices show."""
+        return [*self.headline_metrics, "return"][0]
 
     @property
     def path(self) -> Path:
@@ -57,15 +81,41 @@ class Results:
 
     @property
     def matrix(self) -> np.ndarray:
-        """Returns by seed, boundary and task. Boundary 0 is before training, and i + 1 after task i."""
-        return self.returns[:, np.searchsorted(self.steps, self.boundaries)]
+        """`measure` by seed, boundary and task. Boundary 0 is before training, and i + 1 after task i."""
+        return self.values[self.measure][:, np.searchsorted(self.steps, self.boundaries)]
 
     def metrics(self, averaging: Averaging = "pairs") -> dict[str, np.ndarray]:
         """Each metric's value per seed, NaN for a seed that diverged."""
-        peaks = np.abs(self.returns).max(axis=1)
-        per_seed = [continual_metrics(*seed, averaging) for seed in zip(self.matrix, peaks, strict=True)]
+        returns = self.returns[..., : len(self.record["tasks"])]
+        tables, peaks = returns[:, np.searchsorted(self.steps, self.boundaries)], np.abs(returns).max(axis=1)
+        per_seed = [continual_metrics(*seed, averaging) for seed in zip(tables, peaks, strict=True)]
+        metrics = self._headline({name: values[:, -1] for name, values in self.values.items()})
+        metrics |= {name: np.array([found[name] for found in per_seed]) for name in per_seed[0]}
+        return {name: np.where(self.healthy, values, np.nan) for name, values in metrics.items()}
+
+    def reference_metrics(self) -> dict[str, dict[str, np.ndarray]]:
+        """For each reference policy, those of `metrics` that need no training."""
+        trained = len(self.record["tasks"])
         return {
-            name: np.where(self.healthy, [found[name] for found in per_seed], np.nan) for name in per_seed[0]
+            policy: self._headline(values) | {"continual_return": values["return"][:, :trained].mean(axis=1)}
+            for policy, values in self.references.items()
+        }
+
+    def joined(self, other: "Results") -> "Results":
+        """With the seeds of a run that differs in nothing else."""
+        values, references = jax.tree.map(
+            lambda *parts: np.concatenate(parts),
+            (self.values, self.references),
+            (other.values, other.references),
+        )
+        record = self.record | {"seeds": self.seeds + other.seeds}
+        return Results(
+            self.paths + other.paths, record, self.steps, values, {k: references[k] for k in self.references}
+        )
+
+    def _headline(self, by_seed_and_task: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {
+            name: by_seed_and_task[name][:, self.record["headline"]["task"]] for name in self.headline_metrics
         }
 
     def summary(self) -> dict[str, Any]:
@@ -76,6 +126,10 @@ class Results:
             "averaging": "pairs",
             "diverged_seeds": self.diverged_seeds,
             "metrics": {name: json_numbers(values) for name, values in self.metrics().items()},
+            "references": {
+                policy: {name: json_numbers(values) for name, values in metrics.items()}
+                for policy, metrics in self.reference_metrics().items()
+            },
         }
 
 
@@ -92,8 +146,11 @@ def load_results(path: str | PathLike[str]) -> Results:
         raise CrlError(f"{run.path} has not finished. Resume it with: {run.resume_command}")
     results = read_evaluations(run)
     try:
-        saved = json.loads(run.summary.read_bytes())["metrics"]["continual_return"]
-        agrees = np.allclose(np.array(saved, float), results.metrics()["continual_return"], equal_nan=True)
+        saved, found = json.loads(run.summary.read_bytes())["metrics"], results.metrics()
+        agrees = all(
+            np.allclose(np.array(saved[name], float), found[name], equal_nan=True)
+            for name in ("continual_return", *results.headline_metrics)
+        )
     except (OSError, ValueError, LookupError, TypeError):
         agrees = False
     if not agrees:
@@ -105,19 +162,39 @@ def load_results(path: str | PathLike[str]) -> Results:
 
 def read_evaluations(run: RunDirectory) -> Results:
     record = run.read_record()
-    try:
-        table = pd.read_csv(
-            run.evaluations, dtype={"seed": int, "step": int, "eval_task": int, "value": float}
-        )
-        returns = table[table["metric"] == "return"].set_index(["seed", "step", "eval_task"])["value"]
-        steps = np.unique(returns.index.get_level_values("step"))
-        axes = [record["seeds"], steps, range(len(record["tasks"]))]
-        values = returns.loc[pd.MultiIndex.from_product(axes)].to_numpy()
-        results = Results((run.path,), record, steps, values.reshape([len(axis) for axis in axes]))
-        if not np.isin(results.boundaries, steps).all():
+    seeds, tasks = record["seeds"], range(len(_all_tasks(record)))
+    with _reading(run.evaluations) as table:
+        steps = np.unique(table["step"])
+        values = _by_metric(table, seed=seeds, step=steps, eval_task=tasks)
+        results = Results((run.path,), record, steps, values, {})
+        if (
+            not np.isin(results.boundaries, steps).all()
+            or {"return", *results.headline_metrics} - values.keys()
+        ):
             raise ValueError("a task boundary has no evaluation")
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        raise CrlError(
-            f"{run.evaluations} has missing, repeated or unreadable rows. Restore it from a copy."
-        ) from error
+    if run.references.exists():
+        with _reading(run.references) as table:
+            for policy, rows in table.groupby("policy", sort=False):
+                results.references[policy] = _by_metric(rows, seed=seeds, eval_task=tasks)
+            results.reference_metrics()
     return results
+
+
+def _all_tasks(record: dict[str, Any]) -> list[dict[str, Any]]:
+    return record["tasks"] + record.get("evaluated_only", [])
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[pd.DataFrame]:
+    try:
+        yield pd.read_csv(path, dtype={"seed": int, "step": int, "eval_task": int, "value": float})
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise CrlError(f"{path} has missing, repeated or unreadable rows. Restore it from a copy.") from error
+
+
+def _by_metric(table: pd.DataFrame, **axes: Any) -> dict[str, np.ndarray]:
+    index, shape = pd.MultiIndex.from_product(axes.values()), [len(axis) for axis in axes.values()]
+    return {
+        metric: rows.set_index(list(axes))["value"].loc[index].to_numpy().reshape(shape)
+        for metric, rows in table.groupby("metric", sort=False)
+    }

@@ -47,6 +47,10 @@ class RunDirectory:
         return self.path / "evaluations.csv"
 
     @property
+    def references(self) -> Path:
+        return self.path / "references.csv"
+
+    @property
     def training(self) -> Path:
         return self.path / "training.csv"
 
@@ -96,7 +100,7 @@ class RunDirectory:
 
     def write_config(self, config: Config) -> None:
         text = yaml.safe_dump(config.to_dict(), sort_keys=False, default_flow_style=None, allow_unicode=True)
-        _replace(self.config, text)
+        replace_file(self.config, text)
 
     @contextmanager
     def claim(self, config: Config) -> Iterator[None]:
@@ -140,12 +144,12 @@ def _listing(differences: dict[str, tuple[Any, Any]]) -> str:
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    _replace(
+    replace_file(
         path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n"
     )
 
 
-def _replace(path: Path, text: str) -> None:
+def replace_file(path: Path, text: str) -> None:
     """A kill leaves either the old file or the whole new one."""
     partial = path.with_name(path.name + _PARTIAL)
     with partial.open("w", encoding="utf-8", newline="\n") as file:

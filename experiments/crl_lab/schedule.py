@@ -1,50 +1,63 @@
 """Where training stops to log, evaluate or change task. Steps count per seed, from the start of the run."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
-
-# Short enough that the progress bar moves and that Ctrl-C is heard.
-MOST_STEPS_PER_CHUNK = 110_000
 
 
 class Chunk(NamedTuple):
     """One call of `train_chunk`, which ends at `step`."""
 
     task: int
+    stage: int
     updates: int
     step: int
-    begins_task: bool
+    begins_stage: bool
     ends_task: bool
     evaluates: bool
+
+    @property
+    def begins_task(self) -> bool:
+        return self.begins_stage and self.stage == 0
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Budgets and evaluation points are rounded up to whole updates. Intervals restart with each task."""
+    """`budgets` has the steps of each task's stages.
 
-    budgets: Sequence[int]
+    They and the evaluation points are rounded up to whole updates. Intervals restart with each task.
+    """
+
+    budgets: Sequence[Sequence[int]]
     steps_per_update: int
     interval: int
+    steps_per_chunk: int
 
     @property
     def boundaries(self) -> list[int]:
         """Step 0, and the last step of each task."""
-        return [0, *accumulate(self._updates(budget) * self.steps_per_update for budget in self.budgets)]
+        return [
+            0,
+            *accumulate(sum(map(self._updates, stages)) * self.steps_per_update for stages in self.budgets),
+        ]
 
     def chunks(self, after_step: int = 0) -> Iterator[Chunk]:
         """The chunks that remain. Starting from a chunk's `step` gives exactly the ones after it."""
-        longest = max(1, MOST_STEPS_PER_CHUNK // self.steps_per_update)
-        for task, (start, budget) in enumerate(zip(self.boundaries, self.budgets, strict=False)):
-            total = self._updates(budget)
-            done = max(0, after_step - start) // self.steps_per_update
+        longest = max(1, self.steps_per_chunk // self.steps_per_update)
+        for task, (start, stages) in enumerate(zip(self.boundaries, self.budgets, strict=False)):
+            edges = [0, *accumulate(map(self._updates, stages))]
+            done, total = max(0, after_step - start) // self.steps_per_update, edges[-1]
             while done < total:
+                stage = bisect_right(edges, done) - 1
                 intervals_done = done * self.steps_per_update // self.interval
                 evaluation = min(total, self._updates((intervals_done + 1) * self.interval))
-                stop = min(evaluation, done + longest)
+                stop = min(evaluation, done + longest, edges[stage + 1])
                 step = start + stop * self.steps_per_update
-                yield Chunk(task, stop - done, step, done == 0, stop == total, stop == evaluation)
+                yield Chunk(
+                    task, stage, stop - done, step, done == edges[stage], stop == total, stop == evaluation
+                )
                 done = stop
 
     def _updates(self, steps: int) -> int:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from crl_jax.names import canonical, unknown_name
 from crl_jax.options import Options
 from crl_lab.catalogue import ENVIRONMENTS, METHODS
-from crl_lab.config import Config, EvaluationConfig, TaskConfig, options_of
+from crl_lab.config import Config, EvaluatedTaskConfig, EvaluationConfig, StageConfig, TaskConfig, options_of
 from crl_lab.errors import CrlError
 
 OptionsT = TypeVar("OptionsT", bound=Options)
@@ -23,6 +23,7 @@ _EXPECTED = {
     "float_parsing": "should be a number, such as 0.0004 or 4e-4",
     "bool_parsing": "should be true or false",
 }
+_EXAMPLE_PLACES = {"tasks": "tasks.0", "stages": "tasks.0.stages.0", "map": "env.map"}
 
 
 def choose(kind: str, name: Any, known: Mapping[str, Any]) -> str:
@@ -44,7 +45,11 @@ def validate(settings: dict[str, Any]) -> Config:
         "env": env_options,
         "evaluation": EvaluationConfig,
         "tasks": TaskConfig,
+        "stages": StageConfig,
     }
+    for name, field in env_options.model_fields.items():
+        if isinstance(field.default, Options):
+            sections[name] = type(field.default)
 
     def check(options: type[OptionsT], values: dict[str, Any], *path: str | int) -> OptionsT:
         try:
@@ -62,12 +67,35 @@ def validate(settings: dict[str, Any]) -> Config:
     for section in ("method", "env"):
         options = check(sections[section], options_of(resolved[section]), section)
         resolved[section] = {"name": resolved[section]["name"], **options.model_dump(mode="json")}
-    for index, task in enumerate(resolved["tasks"]):
-        if "env" in task:
-            options = check(env_options, options_of(resolved["env"]) | task["env"], "tasks", index, "env")
-            task["env"] = options.model_dump(mode="json", include=set(task["env"]))
+
+    def check_env(holder: dict[str, Any], above: dict[str, Any], *path: str | int) -> list[set[str]]:
+        """Respell a task's or a stage's overrides. Gives, for each stage, the keys that are overridden."""
+        own = holder.get("env", {})
+        if own:
+            options = check(env_options, options_of(resolved["env"]) | above | own, *path, "env")
+            holder["env"] = {
+                key: value for key, value in options.model_dump(mode="json").items() if key in own
+            }
+        below = enumerate(holder.get("stages", ()))
+        return [keys for i, stage in below for keys in check_env(stage, own, *path, "stages", i)] or [
+            {*above, *own}
+        ]
+
+    overridden = []
+    for *path, tasks in (
+        ("tasks", resolved["tasks"]),
+        ("evaluation", "tasks", resolved["evaluation"]["tasks"]),
+    ):
+        overridden += [keys for index, task in enumerate(tasks) for keys in check_env(task, {}, *path, index)]
+    usual = env_options.model_construct().model_dump(mode="json")
+    for key in sorted(set.intersection(*overridden)):
+        if resolved["env"][key] != usual.get(key) and isinstance(usual.get(key), dict):
+            raise CrlError(
+                f"env.{key} would have no effect, because every task has its own. "
+                f"Change those, as in tasks.0{'.stages.0' * ('stages' in resolved['tasks'][0])}.env.{key}."
+            )
     config = Config.model_validate(resolved)
-    config.build_tasks()
+    config.build_learner()
     return config
 
 
@@ -79,6 +107,8 @@ def _explain(
         return _unknown_key(path, sections)
     if error["type"] == "missing":
         return f"{key} is missing; add it" + (", or name a preset" if len(path) == 1 else "")
+    if error["type"] == "value_error":
+        return f"{key}: {error['ctx']['error']}"
     if error["input"] is None:
         return f"{key} is empty; give it a value"
     expected = _EXPECTED.get(error["type"], error["msg"].removeprefix("Input "))
@@ -88,11 +118,12 @@ def _explain(
 def _unknown_key(path: tuple[str | int, ...], sections: dict[str, type[Options]]) -> str:
     *parents, key = map(str, path)
     section = next((part for part in reversed(parents) if part in sections), "")
-    siblings = list(sections[section].model_fields)
+    options = EvaluatedTaskConfig if parents[:-1] == ["evaluation", "tasks"] else sections[section]
+    siblings = list(options.model_fields)
     places = {
-        field: f"{name}.{field}".replace("tasks.", "tasks.0.").lstrip(".")
-        for name, options in sections.items()
-        for field in options.model_fields
+        field: f"{_EXAMPLE_PLACES.get(name, name)}.{field}".lstrip(".")
+        for name, known in reversed(sections.items())
+        for field in known.model_fields
     } | {field: ".".join([*parents, field]) for field in siblings}
     nearest = difflib.get_close_matches(key[:80], places, n=1)
     hint = f" Did you mean {places[nearest[0]]!r}?" if nearest else ""

@@ -3,12 +3,10 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from crl_lab.errors import CrlError
 from crl_lab.results import Results, load_results
@@ -42,13 +40,23 @@ class Comparison:
     def distinct_tasks(self) -> dict[int, str]:
         """A label for each task, by position. Repeats are left out: their evaluations are the same."""
         positions = defaultdict(list)
-        tasks = self.runs[0].record["tasks"]
+        tasks = self.runs[0].tasks
         for position, task in enumerate(tasks):
             positions[task["identity"]].append(str(position))
         return {
             first: f"{', '.join(found[:3] + ['...'] * (len(found) > 3))}: {tasks[first]['name']}"
             for first, found in positions.items()
         }
+
+    @property
+    def reference_run(self) -> Results:
+        """The run whose reference policies stand for all: the one that played the most episodes."""
+        return max(
+            self.runs,
+            key=lambda run: (
+                bool(run.references) and len(run.seeds) * run.record["config"]["evaluation"]["episodes"]
+            ),
+        )
 
     @property
     def stage_labels(self) -> list[str]:
@@ -78,8 +86,8 @@ def compare(paths: Iterable[str | PathLike[str]]) -> list[Comparison]:
     groups = defaultdict(list)
     for run in map(load_results, folders.values()):
         # The last step is left out, because it depends on the learner's batch.
-        tasks = json.dumps([task | {"last_step": None} for task in run.record["tasks"]], sort_keys=True)
-        groups[run.record["name"], run.record["scale"], tasks].append(run)
+        tasks = json.dumps([task | {"last_step": None} for task in run.tasks], sort_keys=True)
+        groups[run.record["name"], run.record["scale"], tasks, str(run.record.get("headline"))].append(run)
     titles = Counter(key[:2] for key in groups)
     return [Comparison(_join_seeds(runs), titles[key[:2]] > 1) for key, runs in groups.items()]
 
@@ -99,12 +107,7 @@ def _join_seeds(runs: Sequence[Results]) -> list[Results]:
     for run in runs:
         for index, other in enumerate(joined):
             if setting(other) == setting(run) and set(other.seeds).isdisjoint(run.seeds):
-                joined[index] = replace(
-                    other,
-                    paths=other.paths + run.paths,
-                    record=other.record | {"seeds": other.seeds + run.seeds},
-                    returns=np.concatenate([other.returns, run.returns]),
-                )
+                joined[index] = other.joined(run)
                 break
         else:
             joined.append(run)

@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+from itertools import cycle
 from typing import Any
 
 import matplotlib as mpl
@@ -12,6 +13,7 @@ from matplotlib.ticker import EngFormatter
 
 from crl_lab.report.comparison import Comparison
 from crl_lab.report.statistics import estimate
+from crl_lab.report.tables import reference_label
 
 # Without parse_math, a dollar sign in a task's name is only a dollar sign.
 _STYLE: dict[Any, Any] = {
@@ -22,15 +24,17 @@ _STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,
 }
 _TRAINING_SHADE = "0.9"
+_REFERENCE_DASHES = (":", "--", "-.")
 
 
 @mpl.rc_context(_STYLE)
 def curves(comparison: Comparison) -> Figure:
-    """Every run's mean return on each task over the whole sequence, unsmoothed.
+    """Every run's mean return, or completion, on each task over the whole sequence, unsmoothed.
 
     The bands are standard errors: with a few seeds, confidence intervals would cover the panels.
     """
     tasks, first = comparison.distinct_tasks, comparison.runs[0]
+    measure, references = first.measure, comparison.reference_run.references
     columns = min(3, len(tasks))
     rows = -(-len(tasks) // columns)
     labels = [
@@ -41,7 +45,7 @@ def curves(comparison: Comparison) -> Figure:
     ]
     figure = Figure(figsize=(10, 0.9 + 2.4 * rows + 0.1 * len(labels)), layout="constrained")
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
-    estimates = [estimate(run.returns[run.healthy]) for run in comparison.runs]
+    estimates = [estimate(run.values[measure][run.healthy]) for run in comparison.runs]
     for panel, (task, title) in zip(panels, tasks.items(), strict=False):
         for position, trained in enumerate(first.record["tasks"]):
             if trained["identity"] == task:
@@ -51,6 +55,8 @@ def curves(comparison: Comparison) -> Figure:
             panel.plot(run.steps, mean[:, task], color=colour, linestyle=dashes, linewidth=1.3)
             band = (mean - error)[:, task], (mean + error)[:, task]
             panel.fill_between(run.steps, *band, color=colour, alpha=0.18, linewidth=0)
+        for values, dashes in zip(references.values(), cycle(_REFERENCE_DASHES)):
+            panel.axhline(values[measure][:, task].mean(), color="0.3", linestyle=dashes, linewidth=0.9)
         panel.set(
             title=textwrap.fill(f"Task {title}", 45), xlabel="Training steps", xlim=(0, first.boundaries[-1])
         )
@@ -58,12 +64,15 @@ def curves(comparison: Comparison) -> Figure:
     for panel in panels[len(tasks) :]:
         panel.remove()
     for panel in panels[::columns]:
-        panel.set_ylabel("Greedy return")
-    seen = np.concatenate([[0.0], *(run.returns[run.healthy].ravel() for run in comparison.runs)])
+        panel.set_ylabel(f"Greedy {measure}")
+    shown = [run.values[measure][run.healthy] for run in comparison.runs]
+    shown += [values[measure] for values in references.values()]
+    seen = np.concatenate([[0.0], *(values.ravel() for values in shown)])
     margin = 0.05 * (np.ptp(seen) or 1.0)
     panels[0].set_ylim(seen.min() - margin, seen.max() + margin)
 
-    handles, labels = [*panels[0].lines, Patch(color=_TRAINING_SHADE)], [*labels, "training on this task"]
+    handles = [*panels[0].lines, Patch(color=_TRAINING_SHADE)]
+    labels += [*map(reference_label, references), "training on this task"]
     if any(run.healthy.sum() > 1 for run in comparison.runs):
         handles.append(Patch(color="C0", alpha=0.18, linewidth=0))
         labels.append("± 1 standard error over seeds")
@@ -76,7 +85,7 @@ def curves(comparison: Comparison) -> Figure:
 
 @mpl.rc_context(_STYLE)
 def matrices(comparison: Comparison) -> Figure:
-    """Every run's train × evaluation matrix of mean returns, on one colour scale."""
+    """Every run's train × evaluation matrix of means, on one colour scale."""
     tasks, stages = comparison.distinct_tasks, comparison.stage_labels
     means = np.array([estimate(run.matrix[run.healthy]).mean[:, list(tasks)] for run in comparison.runs])
     seen = np.append(means[np.isfinite(means)], 0.0)
@@ -102,7 +111,7 @@ def matrices(comparison: Comparison) -> Figure:
         panel.remove()
     for panel in panels[::columns]:
         panel.set_ylabel("After training on")
-    figure.suptitle(textwrap.fill(f"{comparison.title}: mean return", 45 * columns))
+    figure.suptitle(textwrap.fill(f"{comparison.title}: mean {comparison.runs[0].measure}", 45 * columns))
     return figure
 
 

@@ -18,8 +18,8 @@ PAGE = "report.html"
 # The digests of the last report's files: the only ones that the next may replace.
 _MANIFEST = ".crl-report"
 _FIGURES = {
-    "curves": (figures.curves, "Return on each task against training steps"),
-    "matrix": (figures.matrices, "Mean return on each task after training on each task"),
+    "curves": (figures.curves, "Performance on each task against training steps"),
+    "matrix": (figures.matrices, "Mean performance on each task after training on each task"),
 }
 
 

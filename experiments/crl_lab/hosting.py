@@ -1,0 +1,17 @@
+"""The lifetime of hosted simulators, and their failures as short errors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from crl_envs import HostError, host_session
+from crl_lab.errors import CrlError
+
+
+@contextmanager
+def hosting() -> Iterator[None]:
+    """No simulator or worker that starts inside outlives this."""
+    try:
+        with host_session():
+            yield
+    except HostError as error:
+        raise CrlError(str(error)) from None
