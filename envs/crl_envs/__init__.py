@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from crl_envs.flatland.files import load_scenario
     from crl_envs.flatland.options import FlatlandOptions
+    from crl_envs.flatland.stored import ScenarioFileError
     from crl_envs.host.bridge import host_session
     from crl_envs.host.simulator import HostError
     from crl_envs.minigrid import EmptyRoom, MiniGridOptions, RoomParams
@@ -17,7 +19,9 @@ __all__ = [
     "HostError",
     "MiniGridOptions",
     "RoomParams",
+    "ScenarioFileError",
     "host_session",
+    "load_scenario",
 ]
 
 # Imported on first use, so that the bridge's workers do not each load JAX.
@@ -28,7 +32,9 @@ _MODULES = {
     "HostError": "host.simulator",
     "MiniGridOptions": "minigrid",
     "RoomParams": "minigrid",
+    "ScenarioFileError": "flatland.stored",
     "host_session": "host.bridge",
+    "load_scenario": "flatland.files",
 }
 
 

@@ -94,14 +94,7 @@ class EmptyRoom:
     def step(
         self, key: Array, state: RoomState, action: Array, params: RoomParams
     ) -> tuple[RoomState, TimeStep]:
-        turn, ahead, right = jnp.array(list(_MOVES.values()))[action]
-        x, y = state.pose.offset(ahead, right)
-        blocked = _is_wall(x, y, params)
-        pose = Pose(
-            jnp.where(blocked, state.pose.x, x),
-            jnp.where(blocked, state.pose.y, y),
-            (state.pose.heading + turn) % 4,
-        )
+        pose = move(state.pose, action, params)
         moved = RoomState(pose, state.time + 1, (3 * state.history + _view(pose, params)) % 3**self.frames)
 
         time_limit = 4 * params.size**2
@@ -120,6 +113,13 @@ class EmptyRoom:
         # One look-up per cell is several times faster than shifting channels of bytes.
         stacks = np.array(list(itertools.product(_CODES, repeat=self.frames)), np.uint8)
         return jnp.take(stacks.reshape(len(stacks), -1), state.history, axis=0, mode="clip")
+
+
+def move(pose: Pose, action: Array | np.ndarray, params: RoomParams) -> Pose:
+    turn, ahead, right = jnp.array(list(_MOVES.values()))[action]
+    x, y = pose.offset(ahead, right)
+    blocked = _is_wall(x, y, params)
+    return Pose(jnp.where(blocked, pose.x, x), jnp.where(blocked, pose.y, y), (pose.heading + turn) % 4)
 
 
 def _is_wall(x: Array, y: Array, params: RoomParams) -> Array:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from crl_lab.config import Config
     from crl_lab.driver import train
     from crl_lab.errors import CrlError
+    from crl_lab.render.gif import render_gif
     from crl_lab.report.files import write_report
     from crl_lab.resolve import load_config
     from crl_lab.restore import load_policy, load_run
@@ -21,6 +22,7 @@ __all__ = [
     "load_policy",
     "load_results",
     "load_run",
+    "render_gif",
     "train",
     "write_report",
 ]
@@ -34,6 +36,7 @@ _MODULES = {
     "load_policy": "restore",
     "load_results": "results",
     "load_run": "restore",
+    "render_gif": "render.gif",
     "train": "driver",
     "write_report": "report.files",
 }

@@ -47,18 +47,36 @@ def _parser() -> argparse.ArgumentParser:
         help="the time between checkpoints within a task (default: 30)",
     )
 
-    add = command(
-        "eval", "evaluate_run", "Restore a run's policies and evaluate them greedily on every task."
-    )
-    add("path", metavar="RUN_DIR", type=Path, help="a directory that `crl train` wrote")
-    add("--episodes", metavar="N", type=int, help="episodes per seed and task (default: as in the run)")
+    def restoring(name: str, function: str, help: str) -> Callable[..., object]:
+        add = command(name, function, help)
+        add("path", metavar="RUN_DIR", type=Path, help="a directory that `crl train` wrote")
+        add(
+            "--after-task",
+            metavar="I",
+            type=int,
+            help="use the checkpoint from task I's end, counting from 0",
+        )
+        return add
+
+    add = restoring("eval", "evaluate_run", "Restore a run's policies and evaluate them greedily.")
+    several = {"nargs": "+", "action": "extend", "default": []}
+    add("--task", dest="tasks", metavar="I", type=int, **several, help="only these tasks (default: all)")
+    add("--scenario", dest="scenarios", metavar="FILE", **several, help="Flatland's .pkl or .mpk files")
     add(
-        "--after-task",
-        metavar="I",
+        "--episodes",
+        metavar="N",
         type=int,
-        help="use the checkpoint from the end of task I, counted from 0",
+        help="episodes per seed and task (default: as in the run, and at most 10 with --scenario)",
     )
+    add("--references", action="store_true", help="also play the reference policies on the same episodes")
     add("--json", dest="as_json", action="store_true", help="print JSON, with a value per seed")
+
+    add = restoring("render", "render_run", "Draw one greedy episode as a GIF.")
+    add("--task", metavar="I", type=int, help="the task to play (default: the last one listed)")
+    add("--scenario", metavar="FILE", help="play one of Flatland's .pkl or .mpk files instead")
+    add("--seed", metavar="S", type=int, help="whose policy and episodes (default: the first seed)")
+    add("--episode", metavar="K", type=int, default=0, help="which evaluation episode (default: 0)")
+    add("--out", metavar="FILE.gif", help="where to write (default: the run directory's name, with .gif)")
 
     add = command(
         "report", "report_runs", "Print finished runs' metrics; write tables, figures and an HTML page."
@@ -82,8 +100,8 @@ def _parser() -> argparse.ArgumentParser:
     add = command(
         "bench", "run_benchmark", "Measure speed and memory, beside a peer and this machine's limit."
     )
-    add("name", metavar="NAME", help="the benchmark: minigrid")
-    add("--method", metavar="M", default="ft", help="the method to time (default: ft)")
+    add("name", metavar="NAME", help="the benchmark: minigrid or flatland")
+    add("--method", metavar="M", help="the method to time (default: ft on MiniGrid, dqn on Flatland)")
     add("--scale", metavar="smoke|cpu|paper", default="paper", help="the network and batch (default: paper)")
     add(
         "--seconds", metavar="T", type=float, default=60.0, help="about how long to measure for (default: 60)"

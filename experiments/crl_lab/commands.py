@@ -47,18 +47,25 @@ def train_run(
     print_table(metrics_table(Comparison([results])))
 
 
-def evaluate_run(path: Path, episodes: int | None, after_task: int | None, as_json: bool) -> None:
+def evaluate_run(path: Path, after_task: int | None, as_json: bool, **choices: Any) -> None:
     from crl_lab.report.evaluation import describe_evaluation, evaluation_table
     from crl_lab.report.formats import print_table
     from crl_lab.restore import load_run
 
     _cache_compilations()
     run = load_run(path, after_task=after_task)
-    evaluation = describe_evaluation(run, episodes)
+    evaluation = describe_evaluation(run, **choices)
     if as_json:
         print(json.dumps(evaluation, indent=2, allow_nan=False))
     else:
         print_table(evaluation_table(evaluation))
+
+
+def render_run(**choices: Any) -> None:
+    from crl_lab.render.gif import render_gif
+
+    _cache_compilations()
+    print(f"GIF: {render_gif(**choices)}")
 
 
 def report_runs(paths: Sequence[Path], out: Path, averaging: Averaging) -> None:
@@ -72,13 +79,17 @@ def report_runs(paths: Sequence[Path], out: Path, averaging: Averaging) -> None:
     print(f"Report: {out / PAGE}")
 
 
-def run_benchmark(name: str, method: str, scale: str, seconds: float, as_json: bool) -> None:
-    from crl_lab.bench import minigrid
+def run_benchmark(name: str, method: str | None, scale: str, seconds: float, as_json: bool) -> None:
+    from crl_lab.bench import flatland, minigrid
 
-    benchmark = {"minigrid": minigrid}
+    benchmark = {"minigrid": minigrid, "flatland": flatland}
     module = benchmark[choose("benchmark", name, benchmark)]
     jax.config.update("jax_enable_compilation_cache", False)  # Or the compile time would be a cache's.
-    figures = module.measure(method, scale, seconds, say=lambda text: print(text, file=sys.stderr))
+    if not 0 < seconds <= 86_400:
+        raise CrlError(f"seconds is {seconds}: should be above 0 and at most a day")
+    figures = module.measure(
+        method or module.METHOD, scale, seconds, say=lambda text: print(text, file=sys.stderr)
+    )
     print(json.dumps(figures, indent=2, allow_nan=False) if as_json else module.describe(figures))
 
 

@@ -77,7 +77,7 @@ def train(
                     _run_chunks(
                         experiment, start, Checkpoints(run.checkpoints), logs, display, checkpoint_seconds
                     )
-            if experiment.sequence.references(0) and not run.references.exists():
+            if experiment.arena(0).references and not run.references.exists():
                 display.say("Playing the reference policies on the same episodes.")
                 write_references(
                     run, config.seed_list, experiment.evaluate_references(config.evaluation.episodes)

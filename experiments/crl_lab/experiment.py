@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from crl_jax.evaluation import IdlePolicy, evaluate
-from crl_jax.task import ActiveTask, Task, activate
+from crl_jax.task import ActiveTask, activate
+from crl_lab.arenas import Arena, task_arena
 from crl_lab.config import Config
 from crl_lab.schedule import Schedule
 from crl_lab.sequence import build_sequence
@@ -87,33 +88,25 @@ class Experiment:
 
     def evaluate(self, state: Any, episodes: int, positions: Iterable[int] | None = None) -> list[Means]:
         """On the tasks at `positions`, by default all. A seed meets the same episodes at every evaluation."""
-        identities = self._identities_at(positions)
+        identities = self.identities if positions is None else [self.identities[i] for i in positions]
         played = {i: self.play(state, self.active_tasks[i], episodes) for i in dict.fromkeys(identities)}
         return [played[identity] for identity in identities]
 
-    def evaluate_references(
-        self, episodes: int, positions: Iterable[int] | None = None
-    ) -> list[dict[str, Means]]:
+    def evaluate_references(self, episodes: int) -> list[dict[str, Means]]:
         """Likewise for each reference policy, on the very episodes that each seed meets."""
-        identities = self._identities_at(positions)
         played = {
-            i: self.play_references(self.sequence.references(i), self.active_tasks[i], episodes)
-            for i in dict.fromkeys(identities)
+            i: {name: self.play(None, task, episodes) for name, task in self.arena(i).references.items()}
+            for i in dict.fromkeys(self.identities)
         }
-        return [played[identity] for identity in identities]
+        return [played[identity] for identity in self.identities]
+
+    def arena(self, position: int) -> Arena:
+        return task_arena(self.sequence, self.active_tasks[position])
 
     def play(self, state: Any, task: ActiveTask, episodes: int) -> Means:
+        """Without a state, for a task that a reference policy drives."""
         results = jax.device_get(self._play(state, self._seeds, task, episodes))
         return {name: values.astype(np.float64).mean(axis=1) for name, values in results.items()}
-
-    def play_references(self, driven: dict[str, Task], task: ActiveTask, episodes: int) -> dict[str, Means]:
-        return {
-            name: self.play(None, task.replace(env=other.env).with_params(other.params), episodes)
-            for name, other in driven.items()
-        }
-
-    def _identities_at(self, positions: Iterable[int] | None) -> list[int]:
-        return self.identities if positions is None else [self.identities[position] for position in positions]
 
 
 def evaluation_key(seed: Array | int, task: ActiveTask) -> Array:

@@ -1,5 +1,6 @@
 """Opening a run's checkpoints, from its directory alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -10,10 +11,12 @@ import numpy as np
 
 from crl_jax.learner import Policy
 from crl_jax.task import ActiveTask
+from crl_lab.arenas import Arena, scenario_arena
 from crl_lab.checkpoints import Checkpoints
 from crl_lab.config import MAX_EPISODES, Config
 from crl_lab.errors import CrlError
-from crl_lab.experiment import Experiment
+from crl_lab.experiment import Experiment, Means
+from crl_lab.hosting import hosting
 from crl_lab.run_directory import RunDirectory
 
 
@@ -42,18 +45,37 @@ class RestoredRun:
         seeds = self.config.seed_list
         if seed is not None and seed not in seeds:
             raise CrlError(f"this run has no seed {seed}; choose from {seeds[0]} to {seeds[-1]}")
-        if task is None:
-            task = int(np.searchsorted(self.experiment.schedule.boundaries[1:], self.step))
-        _check_task(task, self.config)
+        task = self._last_trained if task is None else _check_task(task, len(self.tasks))
         state = jax.tree.map(lambda x: x[0 if seed is None else seeds.index(seed)], self.state)
         return self.experiment.learner.policy(state, self.tasks[task])
 
-    def evaluate(self, episodes: int | None = None) -> list[dict[str, np.ndarray]]:
+    def evaluate(self, episodes: int | None = None, tasks: Sequence[int] | None = None) -> list[Means]:
         """For each task, each metric's mean per seed. By default, on the run's own evaluation episodes."""
+        positions = None if tasks is None else [_check_task(task, len(self.tasks)) for task in tasks]
+        with hosting():
+            return self.experiment.evaluate(self.state, self._episodes(episodes), positions)
+
+    def arena(self, task: int) -> Arena:
+        return self.experiment.arena(_check_task(task, len(self.tasks)))
+
+    def scenario(self, path: str | PathLike[str]) -> Arena:
+        """One of Flatland's `.pkl` or `.mpk` files."""
+        return scenario_arena(self.experiment.sequence, self.tasks[self._last_trained], path)
+
+    def play(self, task: ActiveTask, episodes: int | None = None, *, driven: bool = False) -> Means:
+        """Each metric's mean per seed, on an arena's task or, if `driven`, on one of its references."""
+        with hosting():
+            return self.experiment.play(None if driven else self.state, task, self._episodes(episodes))
+
+    @property
+    def _last_trained(self) -> int:
+        return int(np.searchsorted(self.experiment.schedule.boundaries[1:], self.step))
+
+    def _episodes(self, episodes: int | None) -> int:
         episodes = self.config.evaluation.episodes if episodes is None else episodes
         if not 1 <= episodes <= MAX_EPISODES:
             raise CrlError(f"episodes is {episodes}: should be from 1 to {MAX_EPISODES}")
-        return self.experiment.evaluate(self.state, episodes)
+        return episodes
 
 
 def load_run(path: str | PathLike[str], *, after_task: int | None = None) -> RestoredRun:
@@ -63,7 +85,7 @@ def load_run(path: str | PathLike[str], *, after_task: int | None = None) -> Res
     checkpoints = Checkpoints(run.checkpoints)
     steps = checkpoints.steps()
     if after_task is not None:
-        _check_task(after_task, experiment.config)
+        _check_task(after_task, len(experiment.config.tasks))
         steps = [step for step in steps if step == experiment.schedule.boundaries[after_task + 1]]
     elif run.summary.exists() and experiment.schedule.boundaries[-1] not in steps:
         raise CrlError(
@@ -87,6 +109,7 @@ def load_policy(
     return load_run(path, after_task=after_task).policy(seed, task)
 
 
-def _check_task(task: int, config: Config) -> None:
-    if not 0 <= task < len(config.tasks):
-        raise CrlError(f"this run has no task {task}; choose from 0 to {len(config.tasks) - 1}")
+def _check_task(task: int, count: int) -> int:
+    if not 0 <= task < count:
+        raise CrlError(f"this run has no task {task}; choose from 0 to {count - 1}")
+    return task

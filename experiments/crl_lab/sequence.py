@@ -1,7 +1,7 @@
 """The tasks that a configuration describes: those to train on, and those only to evaluate."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from crl_envs import EnvOptions
@@ -29,12 +29,6 @@ class TaskSequence:
     @property
     def curriculum(self) -> list[Task]:
         return self.tasks[: self.trained]
-
-    def references(self, position: int) -> dict[str, Task]:
-        """That task, driven by each of its environment's reference policies."""
-        task = self.tasks[position]
-        driven = self.options[position].build_references(task.env.spec.agents or 1)
-        return {name: replace(task, env=env, params=params) for name, (env, params) in driven.items()}
 
 
 def build_sequence(config: Config) -> TaskSequence:

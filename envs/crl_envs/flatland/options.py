@@ -8,9 +8,9 @@ from pydantic import BeforeValidator, Field, model_serializer, model_validator
 from crl_envs.flatland.corridor import Corridor
 from crl_envs.flatland.hosted import HostedFlatland
 from crl_envs.flatland.observation import Layout
-from crl_envs.flatland.scenario import MAX_SIDE, MAX_TRAINS, Malfunctions, ScenarioSource
+from crl_envs.flatland.scenario import MAX_SIDE, MAX_TRAINS, Malfunctions, ScenarioSource, check_size
 from crl_envs.flatland.simulator import REFERENCES, FlatlandSetup
-from crl_envs.flatland.skills import Ladder, Lanes, Pathfinding
+from crl_envs.flatland.skills import LADDER_WIDTH, Ladder, Lanes, Pathfinding
 from crl_envs.flatland.sparse import Sparse
 from crl_envs.options import EnvOptions
 from crl_jax.environment import Environment
@@ -95,9 +95,11 @@ class MapOptions(Options):
         return _KINDS[kind] | given | {"kind": kind}
 
     @model_validator(mode="after")
-    def _check_duration(self) -> Self:
+    def _check_together(self) -> Self:
         if self.malfunction_duration[0] > self.malfunction_duration[1]:
             raise ValueError("malfunction_duration should be [shortest, longest], in that order")
+        rows = self.size or self.height or self.lanes or self.trains
+        check_size(rows * (self.size or self.width or LADDER_WIDTH), self.trains)
         return self
 
     @model_serializer(mode="wrap")

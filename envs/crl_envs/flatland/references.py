@@ -6,6 +6,7 @@ import numpy as np
 
 from crl_envs.flatland.episode import Episode
 from crl_envs.flatland.rail import ACTIONS, STOP
+from crl_envs.host.simulator import HostError
 
 Driver = Callable[[], Mapping[int, int]]
 
@@ -35,7 +36,16 @@ def deadlock_avoidance(episode: Episode, _: np.random.Generator) -> Driver:
 
     baseline.DeadLockAvoidancePolicy._is_switch_cell.cache_clear()  # It would keep old episodes alive.
     policy, handles = baseline.DeadLockAvoidancePolicy(seed=0), episode.env.get_agent_handles()
-    return lambda: policy.act_many(handles, [episode.env] * len(handles))
+
+    def drive() -> Mapping[int, int]:
+        try:
+            return policy.act_many(handles, [episode.env] * len(handles))
+        except AssertionError:
+            raise HostError(
+                "flatland-baselines' deadlock avoidance finds no route for one of the trains, or loses it"
+            ) from None
+
+    return drive
 
 
 DRIVERS = {"random": random, "shortest-path": shortest_path, "deadlock-avoidance": deadlock_avoidance}

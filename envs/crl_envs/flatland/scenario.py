@@ -11,6 +11,8 @@ import numpy as np
 from crl_envs.flatland.rail import Cell, Rail
 
 MAX_SIDE, MAX_TRAINS = 1000, 5000
+# Flatland keeps a distance map of the whole grid for each train.
+MAX_CELLS_TIMES_TRAINS = 100_000_000
 
 
 class Malfunctions(NamedTuple):
@@ -59,6 +61,11 @@ class Scenario:
     def train_count(self) -> int:
         return len(self.trains)
 
+    @property
+    def trains_without_route(self) -> int:
+        rail = self.rail
+        return sum(math.isinf(rail.distances(t.target)[rail.place(t.start, t.heading)]) for t in self.trains)
+
     def draw(self, rng: np.random.Generator) -> "Scenario":
         return self
 
@@ -74,6 +81,14 @@ class ScenarioSource(Protocol):
 
 class NoScenarioError(ValueError):
     """The options allow no scenario."""
+
+
+def check_size(cells: int, trains: int) -> None:
+    if cells * trains > MAX_CELLS_TIMES_TRAINS:
+        raise ValueError(
+            f"{cells:,} cells × {trains:,} trains is over {MAX_CELLS_TIMES_TRAINS:,}. "
+            "Use fewer trains or a smaller map"
+        )
 
 
 def exact_speed(speed: float) -> Fraction:

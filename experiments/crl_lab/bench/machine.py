@@ -21,6 +21,10 @@ def resident_megabytes() -> float:
     return psutil.Process().memory_info().rss / 1e6
 
 
+def children_megabytes() -> float:
+    return sum(child.memory_info().rss for child in psutil.Process().children()) / 1e6
+
+
 def peak_megabytes() -> float:
     """The most that this process has held in host memory."""
     if sys.platform == "darwin":

@@ -8,41 +8,14 @@ from typing import Any
 
 from aacl_jax.options import ImpalaOptions
 from crl_lab.bench import machine
-from crl_lab.config import Config
-from crl_lab.errors import CrlError
-from crl_lab.experiment import Experiment
+from crl_lab.bench.training import Trainer
 from crl_lab.provenance import describe_machine
 from crl_lab.resolve import load_config
 
+METHOD = "ft"
 ROUNDS = 7
 MANY_SEEDS = 8
 _PEER_HINT = "not measured; in a clone, install it with: pip install '.[bench]'"
-
-
-class _Trainer:
-    """Trains on the seven-action task, in rounds of about `seconds`."""
-
-    def __init__(self, config: Config, seconds: float) -> None:
-        self.experiment = experiment = Experiment(config)
-        self.task = experiment.active_tasks[0]
-        self.compile_seconds = machine.seconds_of(experiment.compile)
-        self.state = experiment.begin_task(experiment.init(), self.task)
-        self._train(1)
-        one_update = self._train(1)
-        # Twice, because a single update on an accelerator is mostly the cost of the call.
-        self.updates = max(1, round(seconds / 4 / one_update))
-        self.updates = max(1, round(seconds * self.updates / self._train(self.updates)))
-
-    def steps_per_second(self) -> float:
-        steps = self.updates * self.experiment.learner.steps_per_update * self.experiment.config.seeds
-        return steps / self._train(self.updates)
-
-    def _train(self, updates: int) -> float:
-        def work() -> Any:
-            self.state, _ = self.experiment.train_chunk(self.state, self.task, updates)
-            return self.state
-
-        return machine.seconds_of(work)
 
 
 def model_flops_per_step(params: Any, side: int) -> int:
@@ -64,14 +37,12 @@ def model_flops_per_step(params: Any, side: int) -> int:
 
 def measure(method: str, scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
     """Rates are medians over rounds. A round times the matmul, 1 seed and 8, so noise hits all alike."""
-    if not 0 < seconds <= 86_400:
-        raise CrlError(f"seconds is {seconds}: should be above 0 and at most a day")
     overrides = {"steps_per_task": 2_000_000_000}
     config = load_config("minigrid-contraction", method=method, scale=scale, overrides=overrides)
     round_seconds = seconds / ROUNDS / 3
 
     say("Compiling for 1 seed, and watching memory")
-    one = _Trainer(config, round_seconds)
+    one = Trainer(config, round_seconds)
     memory = []
     for _ in range(ROUNDS):
         one.steps_per_second()
@@ -79,7 +50,7 @@ def measure(method: str, scale: str, seconds: float, say: Callable[[str], None])
     peak, device_peak = machine.peak_megabytes(), machine.peak_device_megabytes()
 
     say(f"Compiling for {MANY_SEEDS} seeds")
-    many = _Trainer(load_config(config, seeds=MANY_SEEDS), round_seconds)
+    many = Trainer(load_config(config, seeds=MANY_SEEDS), round_seconds)
     many_peak, many_device_peak = machine.peak_megabytes(), machine.peak_device_megabytes()
     matmul = machine.matmul_meter()
     say(f"Timing {ROUNDS} rounds")

@@ -1,32 +1,64 @@
 """What `crl eval` says of a restored run."""
 
+from collections.abc import Sequence
+from os import PathLike
 from typing import Any
 
 import numpy as np
 
+from crl_lab.arenas import Arena
+from crl_lab.errors import CrlError
+from crl_lab.experiment import Means
 from crl_lab.provenance import describe_config
 from crl_lab.report.comparison import method_label
 from crl_lab.report.statistics import INTERVAL, format_estimate
-from crl_lab.report.tables import Table
+from crl_lab.report.tables import Table, reference_label
 from crl_lab.restore import RestoredRun
 from crl_lab.results import json_numbers
 
+# A file is one map and one timetable, so only its malfunctions vary.
+SCENARIO_EPISODES = 10
 
-def describe_evaluation(run: RestoredRun, episodes: int | None) -> dict[str, Any]:
-    """Evaluate `run`. Each list of numbers has one value per seed."""
-    config, results = run.config, run.evaluate(episodes)
-    mean_return = np.mean([metrics["return"] for metrics in results], axis=0)
+
+def describe_evaluation(
+    run: RestoredRun,
+    episodes: int | None,
+    tasks: Sequence[int] = (),
+    scenarios: Sequence[str | PathLike[str]] = (),
+    references: bool = False,
+) -> dict[str, Any]:
+    """Evaluate `run`, by default on all its tasks. Each list of numbers has one value per seed."""
+    config, sequence = run.config, run.experiment.sequence
+    everything = not (tasks or scenarios)
+    positions = range(len(sequence.tasks)) if everything else tasks
+    arenas = [*map(run.arena, positions), *map(run.scenario, scenarios)]
+    if references and not arenas[0].references:
+        raise CrlError(f"{config.env['name']} has no reference policies. Leave out --references.")
+    if episodes is None:
+        episodes = config.evaluation.episodes
+        episodes = min(episodes, SCENARIO_EPISODES) if scenarios else episodes
+
+    results = run.evaluate(episodes, positions)
+    results += [run.play(arena.task, episodes) for arena in arenas[len(positions) :]]
+    entries = [
+        {"name": arena.name, "position": position, **arena.facts, **_numbers(metrics)}
+        | ({"references": _play_references(run, arena, episodes)} if references else {})
+        for arena, position, metrics in zip(
+            arenas, [*positions, *[None] * len(scenarios)], results, strict=True
+        )
+    ]
+    mean_return = _mean(results[: sequence.trained] if everything else results, "return")
+    judged = [results[sequence.headline]] if everything else results
     return {
         **describe_config(config),
         "step": run.step,
         "finished": run.finished,
-        "episodes": episodes or config.evaluation.episodes,
+        "episodes": episodes,
         "diverged_seeds": np.array(config.seed_list)[np.isnan(mean_return)].tolist(),
         "mean_return": json_numbers(mean_return),
-        "tasks": [
-            {"name": task.name, **{name: json_numbers(values) for name, values in metrics.items()}}
-            for task, metrics in zip(run.experiment.tasks, results, strict=True)
-        ],
+        "mean_over": "trained tasks" if everything and sequence.trained < len(results) else "tasks",
+        **{name: json_numbers(_mean(judged, name)) for name in sequence.options[0].headline_metrics},
+        "tasks": entries,
     }
 
 
@@ -35,17 +67,43 @@ def evaluation_table(evaluation: dict[str, Any]) -> Table:
         return format_estimate(np.array([value for value in values if value is not None]))
 
     tasks, seeds = evaluation["tasks"], evaluation["seeds"]
-    metrics = ["return", *(name for name in tasks[0] if name not in ("name", "return"))]
-    rows = [
-        [f"{index}: {task['name']}", *(cell(task[name]) for name in metrics)]
-        for index, task in enumerate(tasks)
-    ]
-    rows.append(["Mean over tasks", cell(evaluation["mean_return"]), *[""] * (len(metrics) - 1)])
-    notes = [f"{evaluation['episodes']} greedy episodes per seed and task."]
+    metrics = list(dict.fromkeys(["return", *(key for key in tasks[0] if isinstance(tasks[0][key], list))]))
+    rows, notes = [], [f"{evaluation['episodes']} greedy episodes per seed and task."]
+    for task in tasks:
+        label = task["name"] if task["position"] is None else f"{task['position']}: {task['name']}"
+        rows.append([label, *(cell(task[name]) for name in metrics)])
+        for policy, found in task.get("references", {}).items():
+            rows.append([f"  {reference_label(policy)}", *(cell(found.get(name, [])) for name in metrics)])
+            notes += [f"{label}: {found['error']}"] if "error" in found else []
+        if stranded := task.get("trains_without_route"):
+            notes.append(f"{label}: {stranded} of {task['trains']} trains have no route to their target.")
+    mean = [f"Mean over {evaluation['mean_over']}", cell(evaluation["mean_return"])]
+    rows.append(mean + [""] * (len(metrics) - 1))
     notes += [f"Values are {INTERVAL}; there are {len(seeds)} seeds."] * (len(seeds) > 1)
     if diverged := evaluation["diverged_seeds"]:
         notes.append(f"Seed {', '.join(map(str, diverged))} diverged; the values cover only the other seeds.")
     notes += filter(None, [evaluation["caveat"]])
     stage = "" if evaluation["finished"] else " (before the end of training)"
     title = method_label(evaluation) + " on {name}, {scale} scale, at step {step:,}".format(**evaluation)
-    return Table(title + stage, ["Task", *map(str.capitalize, metrics)], rows, notes)
+    return Table(
+        title + stage, ["Task", *(name.replace("_", " ").capitalize() for name in metrics)], rows, notes
+    )
+
+
+def _play_references(run: RestoredRun, arena: Arena, episodes: int) -> dict[str, dict[str, Any]]:
+    """A rule may be unable to drive a user's scenario, which must not cost the other results."""
+    played: dict[str, dict[str, Any]] = {}
+    for policy, task in arena.references.items():
+        try:
+            played[policy] = _numbers(run.play(task, episodes, driven=True))
+        except CrlError as error:
+            played[policy] = {"error": str(error)}
+    return played
+
+
+def _numbers(metrics: Means) -> dict[str, Any]:
+    return {name: json_numbers(values) for name, values in metrics.items()}
+
+
+def _mean(results: Sequence[Means], name: str) -> np.ndarray:
+    return np.mean([metrics[name] for metrics in results], axis=0)

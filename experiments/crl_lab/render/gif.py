@@ -1,0 +1,113 @@
+"""Playing one episode, and writing it as a GIF."""
+
+import io
+from collections.abc import Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from PIL import Image
+
+from crl_envs import EmptyRoom
+from crl_envs.flatland.hosted import HostedFlatland
+from crl_envs.host.bridge import registered, seed_of
+from crl_jax.evaluation import episode_keys
+from crl_jax.learner import Policy
+from crl_jax.task import ActiveTask
+from crl_lab.config import MAX_EPISODES
+from crl_lab.errors import CrlError
+from crl_lab.experiment import evaluation_key
+from crl_lab.hosting import hosting
+from crl_lab.render import railway, room
+from crl_lab.restore import load_run
+
+MOST_FRAMES = 400
+_LAST_FRAME_MILLISECONDS = 1500
+
+
+class Rollout(NamedTuple):
+    """`states` are those before each of the `actions`."""
+
+    states: list[Any]
+    actions: list[np.ndarray]
+
+
+def render_gif(
+    path: str | PathLike[str],
+    out: str | PathLike[str] | None = None,
+    *,
+    task: int | None = None,
+    scenario: str | PathLike[str] | None = None,
+    seed: int | None = None,
+    after_task: int | None = None,
+    episode: int = 0,
+) -> Path:
+    """Draw one of the greedy episodes that `crl eval` plays, and return the GIF's path.
+
+    The defaults: the run's last listed task, its first seed, and a file named after it in the working folder.
+    """
+    file = Path(f"{Path(path).resolve().name}.gif" if out is None else out)
+    if file.suffix.lower() != ".gif" or file.is_dir():
+        raise CrlError(f"cannot write a GIF to {file}; give --out a file name that ends in .gif")
+    if task is not None and scenario is not None:
+        raise CrlError("give either --task or --scenario, not both")
+    if not 0 <= episode < MAX_EPISODES:
+        raise CrlError(f"episode is {episode}: should be from 0 to {MAX_EPISODES - 1}")
+    run = load_run(path, after_task=after_task)
+    position = run.experiment.sequence.headline if task is None else task
+    arena = run.arena(position) if scenario is None else run.scenario(scenario)
+    if not isinstance(arena.task.env, EmptyRoom | HostedFlatland):
+        raise CrlError(f"{run.config.env['name']} cannot be drawn; only minigrid and flatland can")
+    seed = run.config.first_seed if seed is None else seed
+    policy = run.policy(seed, position if scenario is None else None)
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
+        raise CrlError(f"seed {seed} has diverged. Choose another with --seed, or use --after-task.")
+
+    key = evaluation_key(seed, arena.task)
+    with hosting():
+        rollout = roll_out(policy, arena.task, key, episode)
+    _write(file, *_frames(arena.task, rollout, episode_keys(key, jnp.array([episode]), 0)[0]))
+    return file
+
+
+def roll_out(policy: Policy, task: ActiveTask, key: jax.Array, episode: int) -> Rollout:
+    """The episode of that number among those that `evaluate` plays with `key`."""
+    numbers = jnp.array([episode])
+
+    @jax.jit
+    def step(policy: Policy, time: int, state: Any, timestep: Any, memory: Any) -> tuple[Any, ...]:
+        memory, action = policy.act(memory, timestep)
+        keys = episode_keys(key, numbers, time)
+        return action, *task.step_some(keys, state, action, jnp.ones(1, bool), restart=False), memory
+
+    state, timestep = jax.jit(task.reset)(episode_keys(key, numbers, 0))
+    memory, rollout = policy.initial_memory((1,)), Rollout([], [])
+    while not np.all(np.asarray(timestep.terminated) | np.asarray(timestep.truncated)):
+        rollout.states.append(jax.tree.map(lambda x: np.asarray(x)[0], state))
+        action, state, timestep, memory = step(policy, len(rollout.states), state, timestep, memory)
+        rollout.actions.append(np.asarray(action)[0])
+    return rollout
+
+
+def _frames(task: ActiveTask, rollout: Rollout, reset_key: jax.Array) -> tuple[Iterator[Image.Image], int]:
+    """The frames, and the milliseconds between them. A long episode skips steps."""
+    length = len(rollout.actions)
+    shown: Sequence[int] = [*range(0, length, -(-length // MOST_FRAMES)), length]
+    if isinstance(task.env, HostedFlatland):
+        setup, seed = registered(int(task.params)), seed_of(reset_key).tolist()
+        return railway.frames(setup, seed, rollout.actions, set(shown)), 80
+    return room.frames(task.params, rollout.states, rollout.actions, shown), 300
+
+
+def _write(file: Path, frames: Iterator[Image.Image], milliseconds: int) -> None:
+    first, *others = (frame.quantize(128, Image.Quantize.FASTOCTREE) for frame in frames)
+    buffer, durations = io.BytesIO(), [milliseconds] * len(others) + [_LAST_FRAME_MILLISECONDS]
+    first.save(buffer, "GIF", save_all=True, append_images=others, duration=durations, loop=0)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(buffer.getvalue())
+    except OSError as error:
+        raise CrlError(f"cannot write {file}: {error.strerror}. Choose another place with --out.") from error
