@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from PIL import Image
 
 from crl_lab import METHODS, load_config
 from crl_lab.presets import PRESETS
@@ -102,3 +103,11 @@ def test_eval_repeats_the_last_evaluation_and_writes_nothing(crl, run):
     assert "episodes is 0" in crl("eval", run, "--episodes", "0")[2]
     assert "no task 3" in crl("eval", run, "--after-task", "3")[2]
     assert files_of(run) == before
+
+
+def test_render_draws_a_room_and_flatlands_flags_are_refused_there(crl, run, tmp_path):
+    assert crl("render", run, "--out", "new/room.gif")[0] == 0
+    length = json.loads(crl("eval", run, "--task", 2, "--episodes", 1, "--json")[1])["tasks"][0]["length"]
+    assert Image.open(tmp_path / "new/room.gif").n_frames == length[0] + 1
+    assert "for runs on Flatland" in crl("eval", run, "--scenario", "a.pkl")[2]
+    assert "no reference policies" in crl("eval", run, "--references")[2]

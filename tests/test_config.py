@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crl_lab import METHODS, CrlError, load_config
-from crl_lab.presets import PRESETS, SCALES
+from crl_lab.presets import PRESETS
 from crl_lab.resolve import changes_from_preset
 from crl_lab.run_directory import RunDirectory
+from crl_lab.scales import SCALES
 from crl_lab.schedule import Schedule
 
 CLEAN = """\

@@ -148,7 +148,8 @@ def _run_chunks(
                 )
 
     def log_task_end(chunk: Chunk) -> None:
-        log = jax.device_get(experiment.task_log(state))
+        if not (log := jax.device_get(experiment.task_log(state))):
+            return
         logs.training(chunk.step, chunk.task, log)
         for row, seed in enumerate(config.seed_list):
             if text := METHODS[config.method["name"]].narrate(
