@@ -27,7 +27,7 @@ class Counter:
         if action == [DIE]:
             os._exit(3)
         if action == [HANG]:
-            print("hanging", flush=True)
+            os.write(1, b"hanging\n")
             time.sleep(600)
         if action == [RAISE]:
             raise ZeroDivisionError("on request")

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import aacl_jax
 from crl_lab import METHODS, CrlError, load_config
 from crl_lab.presets import PRESETS
 from crl_lab.resolve import changes_from_preset
@@ -34,7 +35,8 @@ def load(tmp_path):
 
 
 def test_presets_have_the_papers_sequences():
-    sizes = {name: [len(task.actions) for task in load_config(name).build_tasks()] for name in PRESETS}
+    presets = [name for name, preset in PRESETS.items() if preset.env == "minigrid"]
+    sizes = {name: [len(task.actions) for task in load_config(name).build_tasks()] for name in presets}
     assert sizes == {
         "minigrid-expansion": [3, 5, 7],
         "minigrid-contraction": [7, 5, 3],
@@ -58,13 +60,12 @@ def test_the_paper_scale_has_the_papers_settings():
 @pytest.mark.parametrize("scale", SCALES)
 @pytest.mark.parametrize("method", METHODS)
 def test_a_stored_configuration_reads_back_the_same(method, scale, tmp_path):
-    config = load_config(
-        "minigrid-5-tasks", method=method, scale=scale, overrides={"learner.entropy_cost": 1e-5}
-    )
+    preset = "minigrid-5-tasks" if method in aacl_jax.METHODS else "flatland-rehearsal"
+    config = load_config(preset, method=method, scale=scale, overrides={"learner.learning_rate": 1e-5})
     RunDirectory(tmp_path).write_config(config)
     assert load_config(tmp_path / "config.yaml") == config
-    assert changes_from_preset(config) == {"learner.entropy_cost": 1e-5}
-    assert config.build_learner().hyper["entropy_cost"] == 1e-5
+    assert changes_from_preset(config) == {"learner.learning_rate": 1e-5}
+    assert config.build_learner().hyper["learning_rate"] == 1e-5
 
 
 def test_a_file_describes_its_own_tasks(load):
@@ -109,7 +110,7 @@ BAD_FILES = {
     "could not determine a constructor": "name: !!python/object/apply:os.getcwd []",
     "Did you mean 'preset'": "prest: minigrid-expansion",
     "tasks is missing": "env: minigrid\nmethod: ft",
-    "tasks.0.actions is empty": "preset: minigrid-expansion\ntasks:\n  - actions:\n",
+    "tasks.0.actions: is empty": "preset: minigrid-expansion\ntasks:\n  - actions:\n",
     "steps_per_task is '3,000': should be a whole number": CLEAN.replace("3000000", "3,000"),
     "learner should hold": "preset: minigrid-expansion\nlearner: fast",
 }

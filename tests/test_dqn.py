@@ -66,15 +66,19 @@ def test_the_loss_is_rlaxs_over_the_legal_actions():
     legal = np.tile([True, False, True, False], (20, 1))
     batch = Transition(before, rng.integers(4, size=20), rng.normal(size=20), rng.random(20), after, legal)
     errors = jax.vmap(rlax.q_learning)(
-        network.values(online, before), *batch[1:4], network.values(target, after)[:, [0, 2]]
+        network.values(online, before),
+        *map(jnp.asarray, batch[1:4]),
+        network.values(target, after)[:, [0, 2]],
     )
     assert td_loss(online, target, network, batch)[0] == pytest.approx(np.mean(errors**2), rel=1e-5)
 
 
 @dataclass(frozen=True)
 class Shifts:
-    """Six steps, each rewarded with its number. Agent 0 decides at times 0 and 1 and ends at 3. Agent 1 decides
-    at 1 and 4, and is cut off. Agent 2 is padding. An observation is the time."""
+    """Six steps, each rewarded with its number. An observation is the time.
+
+    Agent 0 decides at times 0 and 1, and ends at 3. Agent 1 decides at 1 and 4, and is cut off. 2 is padding.
+    """
 
     spec = EnvSpec((1,), ("a", "b"), agents=3)
 

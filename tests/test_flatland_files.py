@@ -132,7 +132,7 @@ def with_train(**fields):
             ),
             "IntermediateStopMalfunctionEffectsGenerator",
         ),
-        # These would exhaust pickle's own loader: by deep and by doubling tuples in a set, and by a memo index.
+        # These would exhaust pickle's own loader: deep or doubling tuples in a set, and a huge memo index.
         (lambda: b"\x80\x04()" + b"\x85" * 200_000 + b"\x91.", "is damaged"),
         (lambda: b"\x80\x04()" + b"q\x00h\x00\x86" * 200 + b"\x91.", "is damaged"),
         (lambda: b"\x80\x04Nr\xff\xff\xff\xff.", "is damaged"),

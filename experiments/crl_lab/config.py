@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from crl_jax.learner import Learner
 from crl_jax.options import AnySpelling, Count, Options
@@ -26,6 +26,13 @@ class EvaluatedTaskConfig(Options):
     actions: tuple[Annotated[str, AnySpelling], ...] | None = None
     name: Text | None = None
     env: dict[str, Any] | None = None
+
+    @field_validator("actions", mode="before")
+    @classmethod
+    def _not_blank(cls, actions: Any) -> Any:
+        if actions is None:
+            raise ValueError("is empty; list the actions, or leave the key out to get all")
+        return actions
 
 
 class TaskConfig(EvaluatedTaskConfig):

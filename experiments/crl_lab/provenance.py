@@ -85,8 +85,10 @@ def _commit() -> str | None:
     root = Path(__file__).resolve().parents[2]
     try:
         if (root / "experiments" / "crl_lab").is_dir() and (root / ".git").exists():
-            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-            return subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.strip() or None
+            # `git describe --dirty` would lock the user's index, and a kill could leave the lock behind.
+            command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
+            lines = subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.splitlines()
+            return lines[0].split()[-1] + "-dirty" * (not lines[-1].startswith("#")) if lines else None
         origin = json.loads(metadata.distribution("crl-jax").read_text("direct_url.json") or "{}")
     except (OSError, metadata.PackageNotFoundError):
         return None
