@@ -70,7 +70,7 @@ def test_the_loss_is_rlaxs_over_the_legal_actions():
         *map(jnp.asarray, batch[1:4]),
         network.values(target, after)[:, [0, 2]],
     )
-    assert td_loss(online, target, network, batch)[0] == pytest.approx(np.mean(errors**2), rel=1e-5)
+    assert td_loss(online, target, network, batch)[0] == pytest.approx(float(np.mean(errors**2)), rel=1e-5)
 
 
 @dataclass(frozen=True)
@@ -196,10 +196,12 @@ def test_the_fisher_information_is_per_sample_and_not_zero_without_error():
 
 
 def test_ewc_keeps_what_plain_training_forgets():
+    """In a linear network the two states share only the biases, so both tasks can be fitted exactly."""
     first, second = probe_tasks(
         tables([(1, 0, "terminated")] * 2), tables([(-2, 0, "terminated")] * 2, starts=(1,))
     )
-    learner = Dqn(Probe.spec, QUICK, ewc(0.0, samples=64))
+    linear = QUICK.model_copy(update={"hidden_sizes": (), "learning_rate": 0.02})
+    learner = Dqn(Probe.spec, linear, ewc(0.0, samples=64))
     train = trainer(learner)
 
     def both_tasks(strength):
