@@ -6,6 +6,7 @@ import pytest
 
 from crl_envs.flatland.rail import FORWARD, NOTHING, STOP, WEST
 from crl_envs.flatland.references import DRIVERS
+from crl_envs.flatland.simulator import MEASURES, REWARD, TRUNCATED, UNDERWAY, FlatlandSetup
 from railways import MAPS, draw, single_track, start, train
 
 
@@ -25,6 +26,15 @@ def test_each_train_is_rewarded_for_its_own_progress():
     assert episode.measures() == pytest.approx(
         {"return": -8.4 / 2, "completion": 1, "score": -12.4 / (3 * 20 * 2), "normalised_reward": 1 - 2 / 40}
     )
+
+
+@pytest.mark.parametrize(("penalised", "last_reward"), [(True, -1 - 10), (False, -1)])
+def test_the_time_limit_is_either_charged_for_or_a_truncation(penalised, last_reward):
+    setup = FlatlandSetup(single_track(12, train(1, 10), limit=4), lateness_penalty=penalised)
+    simulator, _ = setup.start([0])
+    measures, (status,), _ = [simulator.step([STOP], False) for _ in range(4)][-1]
+    assert status[[REWARD, UNDERWAY, TRUNCATED]].tolist() == [last_reward, not penalised, not penalised]
+    assert measures[MEASURES.index("return")] == -4 - 10
 
 
 def test_completion_counts_arrivals_and_not_done_flags():

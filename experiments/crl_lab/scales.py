@@ -45,12 +45,17 @@ SCALE_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
         "cpu": {
             "steps": 80_000,
             "evaluation": {"interval": 160_000, "episodes": 32, "tasks": curricula.EVALUATED},
-            "learner": {"hidden_sizes": [128, 128], "learning_rate": 3e-4, "target_rate": 5e-3},
+            "learner": {
+                "hidden_sizes": [128, 128],
+                "learning_rate": 3e-4,
+                "discount": 0.95,
+                "target_rate": 0.02,
+            },
         },
         "paper": {
             "steps": 80_000,
             "evaluation": {"interval": 80_000, "episodes": 96, "tasks": curricula.EVALUATED},
-            "env": {"observation": "paper", "action_mask": False},
+            "env": {"observation": "paper", "action_mask": False, "lateness_penalty": True},
         },
     },
 }

@@ -38,8 +38,11 @@ class Episode:
             for train, (asked, view) in enumerate(zip(self.deciding, self.views, strict=True))
         }
 
-    def step(self, actions: Mapping[int, int]) -> list[float]:
-        """Each train's reward: for progress, plus Flatland's own. It is 0 after the step of arrival."""
+    def step(self, actions: Mapping[int, int], lateness_penalty: bool = True) -> list[float]:
+        """Each train's reward, which is 0 after the step of its arrival.
+
+        It is for progress, plus Flatland's own `lateness_penalty`. The measures always include that.
+        """
         _, flatland_rewards, dones, info = self.env.step(actions)
         self.time, self.over = self.time + 1, dones["__all__"]
         self.deciding = [asked and not self.over for asked in info["action_required"].values()]
@@ -50,10 +53,10 @@ class Episode:
                 self._steps_after_arrival += 1
                 continue
             closer = new.arrived or (new.place != old.place and distances[new.place] < distances[old.place])
-            own = float(flatland_rewards[train])
-            self._flatland_returns[train] += own
-            rewards[train] = own + (PROGRESS_REWARD if closer else IDLE_REWARD)
-        self._return += sum(rewards)
+            progress, penalty = PROGRESS_REWARD if closer else IDLE_REWARD, float(flatland_rewards[train])
+            self._flatland_returns[train] += penalty
+            self._return += progress + penalty
+            rewards[train] = progress + penalty * lateness_penalty
         return rewards
 
     def measures(self) -> dict[str, float]:

@@ -120,6 +120,7 @@ class FlatlandOptions(EnvOptions):
     backend: Annotated[Literal["host"], AnySpelling] = "host"
     observation: Annotated[Layout, AnySpelling] = "compact"
     action_mask: bool = True
+    lateness_penalty: bool = False
     map: MapOptions = MapOptions.model_validate("sparse")
 
     @property
@@ -141,4 +142,4 @@ class FlatlandOptions(EnvOptions):
     ) -> tuple[Environment, Any]:
         """As `build`, with `source` in place of the map, and perhaps driven by a reference policy."""
         env = HostedFlatland(max(agents, source.train_count), self.observation)
-        return env, env.params_of(FlatlandSetup(source, self.action_mask, reference))
+        return env, env.params_of(FlatlandSetup(source, self.action_mask, self.lateness_penalty, reference))

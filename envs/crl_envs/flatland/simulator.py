@@ -27,6 +27,7 @@ class FlatlandSetup:
 
     source: ScenarioSource
     action_mask: bool = True
+    lateness_penalty: bool = False
     reference: str | None = None
 
     def start(self, seed: list[int]) -> tuple["Simulator", Outputs]:
@@ -50,11 +51,13 @@ class Simulator:
         self._begin_episode()
 
     def step(self, action: list[int], restart: bool) -> Outputs:
-        episode = self.episode
-        rewards = episode.step(self._driver() if self._driver else episode.complete(action))
+        episode, penalised = self.episode, self._setup.lateness_penalty
+        rewards = episode.step(self._driver() if self._driver else episode.complete(action), penalised)
         status = np.zeros((len(rewards), MASKED + len(ACTIONS)), np.float32)
         status[:, REWARD], status[:, DECIDING] = rewards, False if self._driver else episode.deciding
-        status[:, UNDERWAY] = underway = [not view.arrived for view in episode.views]
+        # The penalty at the time limit pays for the rest of the trip. Valuing that too would count it twice.
+        underway = [not (view.arrived or (episode.over and penalised)) for view in episode.views]
+        status[:, UNDERWAY] = underway
         observed = underway if episode.over else episode.deciding
         trees = _NO_TREES
         if any(observed) and not self._driver:
