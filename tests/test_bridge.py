@@ -76,6 +76,18 @@ def test_an_inactive_simulator_waits_and_an_old_state_is_refused():
         np.asarray(step(first, jnp.array([1, 1]))[1])
 
 
+def test_compiled_code_frees_the_simulators_that_it_closes():
+    def start_and_close(key):
+        BRIDGE.close(BRIDGE.start(register(CounterSetup()), key)[0])
+        return key
+
+    with host_session():
+        start(1)
+        keys = jax.random.split(jax.random.PRNGKey(0), (2, 3))
+        jax.jit(jax.vmap(jax.vmap(start_and_close)))(keys).block_until_ready()
+        assert sorted(worker.simulators for worker in POOL._workers) == [0, 1]
+
+
 def test_a_session_inside_another_ends_only_its_own_simulators():
     with host_session():
         outer, _ = start(1)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -74,7 +74,8 @@ class Bridge:
         return ticket, outputs
 
     def close(self, ticket: Array) -> None:
-        _one_call(self._close, (_TICKET,))(ticket)
+        # Not `_one_call`: JAX 0.7 forgets a `custom_vmap`'s effects, and drops one whose result is unused.
+        io_callback(partial(_on_host, self._close), None, ticket)
 
     def _start(self, rows: np.ndarray) -> list[np.ndarray]:
         results = POOL.start([(registered(number), seed) for number, *seed in rows.tolist()])
@@ -85,9 +86,8 @@ class Bridge:
         results = POOL.step([((row[0], row[1]), row[4:], bool(row[3])) for row in rows[active].tolist()])
         return self._gather(rows[:, :2].copy(), active.tolist(), results)
 
-    def _close(self, rows: np.ndarray) -> list[np.ndarray]:
-        POOL.close([(mark, serial) for mark, serial in rows.tolist()])
-        return [np.zeros_like(rows)]
+    def _close(self, ticket: np.ndarray) -> None:
+        POOL.close([tuple(ticket.tolist())])
 
     def _gather(
         self, tickets: np.ndarray, rows: Sequence[int], results: Sequence[tuple[Ticket, Outputs]]
@@ -105,18 +105,21 @@ def _join(*parts: Any) -> Array:
     return jnp.concatenate([jnp.ravel(jnp.asarray(part, jnp.int32)) for part in parts])
 
 
+def _on_host(function: Callable[[np.ndarray], Any], argument: Any) -> Any:
+    """JAX wraps a callback's error in one of its own, so `host_session` needs the original kept."""
+    try:
+        return function(np.asarray(argument))
+    except (HostError, KeyboardInterrupt) as error:
+        POOL.failure = POOL.failure or error
+        raise
+
+
 @cache
 def _one_call(
     function: Callable[[np.ndarray], list[np.ndarray]], results: tuple[jax.ShapeDtypeStruct, ...]
 ) -> Callable[[Array], list[Array]]:
     """`function`, which maps rows to rows, as a function of one row whose batches all go to a single call."""
-
-    def on_host(rows: Any) -> list[np.ndarray]:
-        try:
-            return function(np.asarray(rows))
-        except (HostError, KeyboardInterrupt) as error:
-            POOL.failure = POOL.failure or error
-            raise
+    on_host = partial(_on_host, function)
 
     @jax.custom_batching.custom_vmap
     def call(row: Array) -> list[Array]:
