@@ -23,15 +23,16 @@ class Decision(NamedTuple):
     candidates: Array
     born: Array
     scores: Array
+    episodes: Array
     kept: Array
 
     @classmethod
     def keeping(cls, roster: Roster, kept: Array, outcome: Array | int = EXTEND) -> "Decision":
-        return cls(jnp.int32(outcome), roster.count, roster.born, roster.scores, kept)
+        return cls(jnp.int32(outcome), roster.count, roster.born, roster.scores, roster.scored_episodes, kept)
 
     def log(self) -> dict[str, Array]:
         """`decision` indexes `OUTCOMES`. Slots without a candidate have NaN."""
-        columns = {"task": self.born, "score": self.scores, "kept": self.kept}
+        columns = {"task": self.born, "score": self.scores, "episodes": self.episodes, "kept": self.kept}
         return {"decision": self.outcome} | {
             f"anchor{slot}_{name}": jnp.where(slot < self.candidates, values[slot], jnp.nan)
             for slot in range(len(self.born))

@@ -41,6 +41,12 @@ class Roster(struct.PyTreeNode):
         """The slots from best to worst. Of equals, the older comes first."""
         return jnp.argsort(jnp.where(self.present, -self.scores, jnp.inf), stable=True)
 
+    @property
+    def scored_episodes(self) -> Array:
+        """How many episodes of this stage are in each score. Zeros if the scores are from before it."""
+        comparable = ((self.episodes > 0) | ~self.present).all()
+        return jnp.minimum(self.episodes, self.recent.shape[1]) * comparable
+
     def new_stage(self) -> "Roster":
         return self.replace(recent=jnp.zeros_like(self.recent), episodes=jnp.zeros_like(self.episodes))
 
@@ -58,8 +64,7 @@ class Roster(struct.PyTreeNode):
         stays = credited & (numbers >= episodes[:, None] - window)
         places = jnp.where(stays, numbers % window, window)
         recent = self.recent.at[jnp.arange(slots)[:, None], places].set(scores, mode="drop")
-        comparable = ((episodes > 0) | ~self.present).all()
-        means = recent.sum(1) / jnp.clip(episodes, 1, window)
-        return self.replace(
-            recent=recent, episodes=episodes, scores=jnp.where(comparable, means, self.scores)
-        )
+        recorded = self.replace(recent=recent, episodes=episodes)
+        counts = recorded.scored_episodes
+        means = recent.sum(1) / jnp.maximum(counts, 1)
+        return recorded.replace(scores=jnp.where(counts.any(), means, self.scores))

@@ -50,8 +50,10 @@ def test_members_take_turns_and_are_scored_on_their_own_latest_episodes():
     finished = jnp.array([True, False, False, True])
     roster = roster.record(jnp.array([1.0, 0, 0, 3]), finished).rotate(finished)
     assert (roster.driving.tolist(), roster.scores.tolist()) == ([1, 1, 2, 2], [-9, -9, -9])
+    assert roster.scored_episodes.tolist() == [0, 0, 0]
     roster = roster.record(jnp.array([4.0, 6, 0, 1]), jnp.ones(4, bool))
     assert (roster.scores.tolist(), roster.ranking.tolist()) == ([2, 5, 0.5], [1, 0, 2])
+    assert roster.scored_episodes.tolist() == [2, 2, 2]
     assert roster.record(jnp.full(4, 8.0), jnp.arange(4) == 0).scores.tolist() == [2, 7, 0.5]
 
 
@@ -104,9 +106,12 @@ def test_pruning_and_reverting_keep_the_right_networks(history):
     learner, tasks, states = history
     logs = [learner.task_log(ended) for _, _, ended in states]
     assert [OUTCOMES[log["decision"]] for log in logs] == ["extend", "extend", "prune"]
-    assert METHODS["cde"].narrate({name: float(value) for name, value in logs[2].items()}) == (
-        "prune. Scores: task 0's anchor -2.000, task 1's anchor -3.000 (dropped), task 2's anchor -1.000"
+    log = {name: float(value) for name, value in logs[2].items()}
+    assert METHODS["cde"].narrate(log) == (
+        "prune. Scores over n episodes: task 0's anchor -2.000 (n=10), "
+        "task 1's anchor -3.000 (n=10) dropped, task 2's anchor -1.000 (n=10)"
     )
+    assert "these scores are older" in METHODS["cde"].narrate(log | {"anchor0_episodes": 0})
     _, trained, ended = states[2]
     assert (ended.roster.count, ended.roster.born[:2].tolist()) == (2, [0, 2])
     assert same(member(ended, 1).model.params, member(trained, 2).model.params)

@@ -45,10 +45,13 @@ def _narrate(log: Mapping[str, float]) -> str:
     ]
     anchors = [
         f"task {log[f'{slot}_task']:.0f}'s anchor {log[f'{slot}_score']:.3f}"
-        + " (dropped)" * (not log[f"{slot}_kept"])
+        + f" (n={log[f'{slot}_episodes']:.0f})"
+        + " dropped" * (not log[f"{slot}_kept"])
         for slot in slots
     ]
-    return f"{OUTCOMES[int(log['decision'])]}. Scores: {', '.join(anchors)}"
+    stale = ". The stage was too short for each to finish an episode, so these scores are older"
+    text = f"{OUTCOMES[int(log['decision'])]}. Scores over n episodes: {', '.join(anchors)}"
+    return text if log["anchor0_episodes"] else text + stale
 
 
 RECIPE = Recipe(
