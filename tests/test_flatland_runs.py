@@ -12,6 +12,7 @@ from PIL import Image
 
 from crl_envs import FlatlandOptions, host_session
 from crl_envs.host.pool import POOL
+from crl_envs.host.simulator import DrivingError
 from crl_jax import Task, activate, evaluate
 from crl_jax.evaluation import IdlePolicy
 from crl_lab import CrlError, load_results, load_run, train
@@ -98,6 +99,31 @@ def test_a_resumed_run_keeps_the_learner_and_starts_fresh_episodes(trained, tmp_
     assert before.replay.size.min() >= 200
     after = load_run(tmp_path).state
     assert after.members.model.opt_state.count[:, 0].tolist() == [1200 // 8] * 2
+
+
+def test_a_reference_that_cannot_drive_does_not_stop_a_run_from_finishing(
+    crl, trained, tmp_path, monkeypatch
+):
+    run, start = shutil.copytree(trained, tmp_path / "run"), POOL.start
+
+    def failing_start(jobs):
+        if jobs[0][0].reference == "deadlock-avoidance" and jobs[0][0].source.train_count == 3:
+            raise DrivingError("it finds no route")
+        return start(jobs)
+
+    for name in ("summary.json", "references.csv"):
+        (run / name).unlink()
+    monkeypatch.setattr(POOL, "start", failing_start)
+    status, _, errors = crl("train", run / "config.yaml", "--out", run)
+    assert status == 0
+    assert "deadlock-avoidance has no figures on" in errors
+    expected = load_results(trained).references
+    expected["deadlock-avoidance"] = {
+        name: np.where([True, True, False], values, np.nan)
+        for name, values in expected["deadlock-avoidance"].items()
+    }
+    np.testing.assert_equal(load_results(run).references, expected)
+    assert crl("report", run)[0] == 0
 
 
 def test_eval_repeats_the_runs_figures(crl, trained):

@@ -79,9 +79,8 @@ def train(
                     )
             if experiment.arena(0).references and not run.references.exists():
                 display.say("Playing the reference policies on the same episodes.")
-                write_references(
-                    run, config.seed_list, experiment.evaluate_references(config.evaluation.episodes)
-                )
+                references = experiment.evaluate_references(config.evaluation.episodes, display.say)
+                write_references(run, config.seed_list, references)
         results = read_evaluations(run)
         if not run.summary.exists():
             write_json(run.summary, results.summary())

@@ -1,6 +1,6 @@
 """A configuration as compiled functions of all its seeds at once."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from crl_envs import host_session
+from crl_envs.host.simulator import DrivingError
 from crl_jax.evaluation import IdlePolicy, evaluate
 from crl_jax.task import ActiveTask, activate
 from crl_lab.arenas import Arena, task_arena
@@ -92,12 +94,18 @@ class Experiment:
         played = {i: self.play(state, self.active_tasks[i], episodes) for i in dict.fromkeys(identities)}
         return [played[identity] for identity in identities]
 
-    def evaluate_references(self, episodes: int) -> list[dict[str, Means]]:
-        """Likewise for each reference policy, on the very episodes that each seed meets."""
-        played = {
-            i: {name: self.play(None, task, episodes) for name, task in self.arena(i).references.items()}
-            for i in dict.fromkeys(self.identities)
-        }
+    def evaluate_references(self, episodes: int, say: Callable[[str], None]) -> list[dict[str, Means]]:
+        """Likewise for each reference policy, on each seed's own episodes. NaN where one cannot drive."""
+        played: dict[int, dict[str, Means]] = {i: {} for i in self.identities}
+        for i, results in played.items():
+            for name, task in self.arena(i).references.items():
+                try:
+                    with host_session():
+                        results[name] = self.play(None, task, episodes)
+                except DrivingError as error:
+                    say(f"warning: {name} has no figures on {self.tasks[i].name}: {error}.")
+                    metrics = self._play.eval_shape(None, self._seeds, task, episodes)
+                    results[name] = dict.fromkeys(metrics, np.full(len(self._seeds), np.nan))
         return [played[identity] for identity in self.identities]
 
     def arena(self, position: int) -> Arena:

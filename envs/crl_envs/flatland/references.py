@@ -6,7 +6,7 @@ import numpy as np
 
 from crl_envs.flatland.episode import Episode
 from crl_envs.flatland.rail import ACTIONS, STOP
-from crl_envs.host.simulator import HostError
+from crl_envs.host.simulator import DrivingError
 
 Driver = Callable[[], Mapping[int, int]]
 
@@ -41,7 +41,7 @@ def deadlock_avoidance(episode: Episode, _: np.random.Generator) -> Driver:
         try:
             return policy.act_many(handles, [episode.env] * len(handles))
         except AssertionError:
-            raise HostError(
+            raise DrivingError(
                 "flatland-baselines' deadlock avoidance finds no route for one of the trains, or loses it"
             ) from None
 

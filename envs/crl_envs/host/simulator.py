@@ -12,6 +12,10 @@ class HostError(RuntimeError):
     """A simulator or its worker failed. The message names the cause and the fix."""
 
 
+class DrivingError(HostError):
+    """A reference policy cannot drive an episode, and would fail on it again."""
+
+
 class Simulator(Protocol):
     def step(self, action: list[int], restart: bool) -> Outputs: ...
 

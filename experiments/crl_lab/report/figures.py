@@ -68,6 +68,7 @@ def curves(comparison: Comparison) -> Figure:
     shown = [run.values[measure][run.healthy] for run in comparison.runs]
     shown += [values[measure] for values in references.values()]
     seen = np.concatenate([[0.0], *(values.ravel() for values in shown)])
+    seen = seen[np.isfinite(seen)]
     margin = 0.05 * (np.ptp(seen) or 1.0)
     panels[0].set_ylim(seen.min() - margin, seen.max() + margin)
 
