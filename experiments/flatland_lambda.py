@@ -23,10 +23,11 @@ def main() -> None:
     settings = {"method": "dqn-ewc", "scale": arguments.scale, "first_seed": arguments.seed}
     experiment = Experiment(crl_lab.load_config("flatland-custom", **settings))
     learner, strengths = experiment.learner, jnp.array(arguments.lambdas, jnp.float32)
+    first_budget = experiment.sequence.curriculum[0].training_stages[0].steps
     with host_session():
         state = experiment.init()
         for position, stages in enumerate(experiment.stages):
-            steps = arguments.stage_steps if position else experiment.config.steps_per_stage
+            steps = arguments.stage_steps if position else first_budget
             for index, stage in enumerate(stages):
                 state = (experiment.begin_stage if index else experiment.begin_task)(state, stage)
                 state, _ = experiment.train_chunk(state, stage, steps // learner.steps_per_update)

@@ -82,6 +82,11 @@ class Rail:
             self._distances[target] = dijkstra(self._backwards, indices=ends, min_only=True).astype("float32")
         return self._distances[target]
 
+    def trim_distances(self, most_bytes: int) -> None:
+        """For track that outlives its episodes, and so meets ever more targets."""
+        if len(self._distances) * 4 * self.grid.size * np.float32().nbytes > most_bytes:
+            self._distances.clear()
+
     def best_exit(self, place: int, target: Cell) -> Exit | None:
         """The first move of a shortest route. Ties go to the left, as in Flatland's predictor."""
         distances = self.distances(target)

@@ -19,6 +19,7 @@ class Pathfinding(Traffic):
 
     def draw(self, rng: np.random.Generator) -> Scenario:
         rail = _lattice(self.size)
+        rail.trim_distances(32 << 20)
         lines: list[Line] = []
         while len(lines) < self.train_count:
             start, target = map(tuple, rng.integers(self.size, size=(2, 2)).tolist())
