@@ -13,7 +13,7 @@ from crl_lab.experiment import Experiment
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--lambdas", type=float, nargs="+", default=[0, 0.1, 1, 10, 100])
+    parser.add_argument("--lambdas", type=float, nargs="+", default=[0, 0.1, 1, 10, 100, 1000, 10_000])
     parser.add_argument("--scale", default="cpu")
     parser.add_argument("--seed", type=int, default=1000, help="one that no reported result uses")
     parser.add_argument("--stage-steps", type=int, default=40_000, help="for each stage after the first task")

@@ -16,7 +16,7 @@ from crl_jax.task import Task
 
 
 class EwcOptions(Options):
-    ewc_lambda: Annotated[float, Field(ge=0, le=1e12)] = 0.01
+    ewc_lambda: Annotated[float, Field(ge=0, le=1e12)] = 1000.0
     fisher_samples: Annotated[Count, Field(ge=1, le=100_000)] = 1024
 
 
