@@ -1,9 +1,10 @@
 import re
 from pathlib import Path
 
-from aacl_jax import ImpalaOptions
-from aacl_jax.methods.aacl import AaclOptions
-from crl_envs import MiniGridOptions
+import pytest
+
+from crl_envs import FlatlandOptions, MiniGridOptions
+from crl_envs.flatland.options import MapOptions
 from crl_lab import METHODS, load_config
 from crl_lab.presets import PRESETS
 from crl_lab.scales import SCALES
@@ -18,33 +19,51 @@ def page(name):
 def test_the_python_examples_run_in_order(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for name in ("configuration", "runs", "architecture"):
+    for name in ("configuration", "runs", "architecture", "flatland"):
         for code in re.findall(r"```python\n(.*?)```", page(name), re.DOTALL):
             exec(code, names)
     assert (tmp_path / "report" / "report.html").exists()
     assert names["state"]["model"]["params"]["value"]["kernel"].shape[0] == 1
+    assert names["timestep"].observation.shape == (8, 4, 165)
 
 
-def test_the_example_file_loads():
+def test_the_example_files_load():
     tasks = load_config(ROOT / "examples" / "partial-change.yaml").build_tasks()
     assert [(task.params.size, task.steps) for task in tasks] == [(6, 320_000), (6, 320_000), (8, 160_000)]
+    tasks = load_config(ROOT / "examples" / "own-stages.yaml").build_tasks()
+    assert [[stage.steps for stage in task.stages] for task in tasks] == [[40_000, 40_000], [40_000, 80_000]]
 
 
 def test_every_name_and_option_is_documented():
-    text = "".join(map(page, ("configuration", "methods", "environments")))
-    options = [*ImpalaOptions.model_fields, *AaclOptions.model_fields, *MiniGridOptions.model_fields]
-    assert [name for name in [*PRESETS, *METHODS, *options] if not re.search(rf"[`.]{name}`", text)] == []
+    text = "".join(map(page, ("configuration", "aacl", "cde", "minigrid", "flatland")))
+    models = [MiniGridOptions, FlatlandOptions, MapOptions]
+    models += [model for recipe in METHODS.values() for model in (recipe.options, recipe.learner_options)]
+    names = [*PRESETS, *METHODS, *(name for model in models for name in model.model_fields)]
+    assert [name for name in names if not re.search(rf"[`.]{name}`", text)] == []
 
 
-def test_the_table_of_scales_is_true():
-    rows = re.findall(
-        r"^\| `([\w.]+)` \| (\d.*) \| (\d.*) \| (\d.*) \|$", page("configuration"), re.MULTILINE
-    )
-    assert len(rows) == 10
-    for key, *values in rows:
-        documented = [
-            value.replace(",", "") if key != "learner.channels" else value.split(", ") for value in values
-        ]
-        for scale, value in zip(SCALES, documented, strict=True):
-            config = load_config("minigrid-expansion", scale=scale)
-            assert load_config(config, overrides={key: value}) == config
+@pytest.mark.parametrize(
+    ("heading", "preset", "count"),
+    [("MiniGrid", "minigrid-expansion", 10), ("Flatland", "flatland-custom", 13)],
+)
+def test_the_tables_of_scales_are_true(heading, preset, count):
+    section = page("configuration").split(f"### {heading}")[1].split("\n#")[0]
+    rows = re.findall(r"^\| `([\w.]+)`[^|]*\| (.*) \| (.*) \| (.*) \|$", section, re.MULTILINE)
+    assert len(rows) == count
+    for scale, *column in zip(SCALES, *(row[1:] for row in rows), strict=True):
+        documented = {
+            key: value.split(", ") if key.endswith(("channels", "sizes")) else value.replace(",", "")
+            for (key, *_), value in zip(rows, column, strict=True)
+        }
+        config = load_config(preset, scale=scale)
+        assert load_config(config, overrides=documented) == config
+
+
+def test_links_between_pages_lead_somewhere():
+    for source in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", source.read_text("utf-8")):
+            target = source.parent / path if path else source
+            assert target.exists(), f"{source.name}: {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], source.name
