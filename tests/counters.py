@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-DIE, HANG, RAISE = -1, -2, -3
+DIE, HANG, RAISE, PREPARE, FINISH = -1, -2, -3, -4, -5
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,15 @@ class CounterSetup:
 class Counter:
     total: int
     seed: int
+    can_prepare: bool = False
+    preparing: bool = False
+
+    def prepare(self):
+        """Lasts until a step ends it, and then fails."""
+        self.can_prepare, self.preparing = False, True
+        while self.preparing:
+            pass
+        raise ZeroDivisionError("on request")
 
     def step(self, action, restart):
         if action == [DIE]:
@@ -31,5 +40,10 @@ class Counter:
             time.sleep(600)
         if action == [RAISE]:
             raise ZeroDivisionError("on request")
-        self.total += action[0]
+        if action == [PREPARE]:
+            self.can_prepare = True
+        elif action == [FINISH]:
+            self.total, self.preparing = int(self.preparing), False
+        else:
+            self.total += action[0]
         return (np.array([self.total, self.seed, os.getpid()], np.int32),)

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
-from counters import DIE, HANG, RAISE, CounterSetup
+from counters import DIE, FINISH, HANG, PREPARE, RAISE, CounterSetup
 from crl_envs import HostError, host_session
 from crl_envs.host.bridge import Bridge, register, seed_of
 from crl_envs.host.pool import POOL
@@ -86,6 +87,23 @@ def test_compiled_code_frees_the_simulators_that_it_closes():
         keys = jax.random.split(jax.random.PRNGKey(0), (2, 3))
         jax.jit(jax.vmap(jax.vmap(start_and_close)))(keys).block_until_ready()
         assert sorted(worker.simulators for worker in POOL._workers) == [0, 1]
+
+
+def test_steps_interrupt_preparation_and_outlast_its_failure():
+    def total_after(action):
+        nonlocal tickets
+        tickets, outputs = step(tickets, jnp.array([action]))
+        return outputs[0, TOTAL]
+
+    with host_session():
+        tickets, _ = start(1)
+        total_after(PREPARE)
+        assert [total_after(1) for _ in range(300)] == list(range(1, 301))
+        POOL.pause()
+        worker = psutil.Process(POOL._workers[0]._process.pid)
+        assert any(time.sleep(0.01) or worker.status() == psutil.STATUS_SLEEPING for _ in range(3000))
+        assert total_after(FINISH) == 1  # It was still preparing.
+        assert total_after(5) == 6
 
 
 def test_a_session_inside_another_ends_only_its_own_simulators():

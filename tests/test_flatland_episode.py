@@ -4,6 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from crl_envs import FlatlandOptions
 from crl_envs.flatland.rail import FORWARD, NOTHING, STOP, WEST
 from crl_envs.flatland.references import DRIVERS
 from crl_envs.flatland.simulator import MEASURES, REWARD, TRUNCATED, UNDERWAY, FlatlandSetup
@@ -134,3 +135,16 @@ def test_the_corridor_separates_the_reference_policies():
     assert completions("random", "corridor", 30) <= 0.12
     assert 0.22 <= completions("shortest-path", "corridor", 30) <= 0.43
     assert 0.62 <= completions("deadlock-avoidance", "corridor", 15) <= 0.9
+
+
+def test_preparing_maps_ahead_changes_no_episode():
+    setup = FlatlandSetup(FlatlandOptions(map={"kind": "pathfinding", "size": 5, "trains": 2}).map.build())
+    plain, prepared = setup.start([1])[0], setup.start([1])[0]
+    rng, trips = np.random.default_rng(0), set()
+    for action in rng.integers(5, size=(300, 2)).tolist():
+        np.testing.assert_equal(prepared.step(action, True), plain.step(action, True))
+        trips.add(plain.episode.scenario.trains[0].target)
+        if prepared.can_prepare and rng.random() < 0.1:
+            prepared.prepare()
+            assert not prepared.can_prepare
+    assert len(trips) > 5

@@ -18,6 +18,7 @@ MEASURES = ("return", "completion", "score", "normalised_reward")
 # A train's status is these columns, then a flag per action that is masked. Zeros, as in padding, mean ended.
 REWARD, UNDERWAY, TRUNCATED, DECIDING, MASKED = range(5)
 REFERENCES = ("random", "shortest-path", "deadlock-avoidance")
+_LAYOUT, _BREAKDOWNS, _DRIVING = _PURPOSES = range(3)
 _NO_TREES = np.zeros((0, NODES, FEATURES + 1), np.float32)
 
 
@@ -47,10 +48,22 @@ class Simulator:
     episode: "Episode"
 
     def __init__(self, setup: FlatlandSetup, seed: list[int]) -> None:
-        self._setup, self._seeds = setup, np.random.SeedSequence(seed)
+        self._setup, self._seed, self._next = setup, seed, 0
+        self._prepared: tuple[int, Episode | None] = (0, None)
+        self._restarts = False
         self._begin_episode()
 
+    @property
+    def can_prepare(self) -> bool:
+        return self._restarts and self._prepared[0] != self._next
+
+    def prepare(self) -> None:
+        number = self._next
+        self._prepared = number, None
+        self._prepared = number, self._draw_episode(number)
+
     def step(self, action: list[int], restart: bool) -> Outputs:
+        self._restarts = restart
         episode, penalised = self.episode, self._setup.lateness_penalty
         rewards = episode.step(self._driver() if self._driver else episode.complete(action), penalised)
         status = np.zeros((len(rewards), MASKED + len(ACTIONS)), np.float32)
@@ -76,14 +89,24 @@ class Simulator:
         return measures, status, trees
 
     def _begin_episode(self) -> None:
-        from crl_envs.flatland.episode import Episode
         from crl_envs.flatland.references import DRIVERS
 
-        layout, breakdowns, driving = map(np.random.default_rng, self._seeds.spawn(3))
-        try:
-            self.episode = Episode(self._setup.source.draw(layout), breakdowns)
-        except NoScenarioError as error:
-            raise HostError(str(error)) from None
+        number, self._next = self._next, self._next + 1
+        prepared = self._prepared[1] if self._prepared[0] == number else None
+        self.episode = prepared or self._draw_episode(number)
         self._observer = TreeObserver(self.episode.scenario)
         reference = self._setup.reference
-        self._driver = DRIVERS[reference](self.episode, driving) if reference else None
+        self._driver = DRIVERS[reference](self.episode, self._rng(number, _DRIVING)) if reference else None
+
+    def _draw_episode(self, number: int) -> "Episode":
+        from crl_envs.flatland.episode import Episode
+
+        try:
+            scenario = self._setup.source.draw(self._rng(number, _LAYOUT))
+        except NoScenarioError as error:
+            raise HostError(str(error)) from None
+        return Episode(scenario, self._rng(number, _BREAKDOWNS))
+
+    def _rng(self, episode: int, purpose: int) -> np.random.Generator:
+        key = len(_PURPOSES) * episode + purpose
+        return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(key,)))

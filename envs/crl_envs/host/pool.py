@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 
 from crl_envs.host.simulator import HostError, Outputs, Setup
-from crl_envs.host.workers import Worker, most_workers
+from crl_envs.host.workers import Worker, most_workers, share_cores
 
 # Below this, a worker's memory and round trip cost more than it saves.
 _SIMULATORS_PER_WORKER = 4
@@ -33,7 +33,9 @@ class Pool:
     def start(self, jobs: Sequence[tuple[Setup, list[int]]]) -> list[tuple[Ticket, Outputs]]:
         with self._exclusively():
             wanted = min(most_workers(), -(-(len(self._simulators) + len(jobs)) // _SIMULATORS_PER_WORKER))
-            self._workers += [Worker() for _ in range(wanted - len(self._workers))]
+            if wanted > len(self._workers):
+                self._workers += [Worker() for _ in range(wanted - len(self._workers))]
+                share_cores(self._workers)
             places = []
             for _ in jobs:
                 worker = min(self._workers, key=lambda worker: worker.simulators)
@@ -61,6 +63,12 @@ class Pool:
             for worker, _ in places:
                 worker.simulators -= 1
             self._ask("close", places, [()] * len(places))
+
+    def pause(self) -> None:
+        """Halt the simulators' preparation until the next request."""
+        with self._exclusively():
+            for worker in self._workers:
+                worker.send([])
 
     @contextmanager
     def scope(self) -> Iterator[None]:

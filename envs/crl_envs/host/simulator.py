@@ -17,7 +17,17 @@ class DrivingError(HostError):
 
 
 class Simulator(Protocol):
+    @property
+    def can_prepare(self) -> bool:
+        """Whether `prepare` has anything to do. A call of it, even one that fails, makes this false."""
+
     def step(self, action: list[int], restart: bool) -> Outputs: ...
+
+    def prepare(self) -> None:
+        """Do slow work that a later step would need, such as making the next map.
+
+        Steps may interrupt it, this simulator's too. Results must not depend on how far it got.
+        """
 
 
 class Setup(Protocol):

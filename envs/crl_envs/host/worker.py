@@ -1,42 +1,86 @@
 """A worker process: it holds simulators, and answers one batch of requests at a time."""
 
+import fcntl
 import os
 import pickle
 import select
+import signal
 import socket
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from typing import Any
 
 from crl_envs.host.simulator import HostError, Outputs, Simulator
 
 
-def serve(channel_descriptor: int, lifeline_descriptor: int) -> None:
-    threading.Thread(target=_exit_with_parent, args=[lifeline_descriptor], daemon=True).start()
-    channel = socket.socket(fileno=channel_descriptor).makefile("rwb")
-    simulators: dict[int, Simulator] = {}
+class Server:
+    """Between requests, simulators prepare. A request interrupts that by a signal, and is answered at once.
 
-    def answer(verb: str, number: int, *arguments: Any) -> Outputs:
+    A thread would not do: it would share the interpreter with the request, and slow it to half speed.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._channel = socket.socket(fileno=descriptor).makefile("rwb")
+        self._simulators: dict[int, Simulator] = {}
+        self._interruptible = False
+        signal.signal(signal.SIGIO, self._interrupt)
+        fcntl.fcntl(descriptor, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) | os.O_ASYNC)
+
+    def serve(self) -> None:
+        while True:
+            waiting = next((one for one in self._simulators.values() if one.can_prepare), None)
+            if waiting is None:
+                self._answer_batch()
+                continue
+            self._interruptible = True
+            self._interrupt()  # A request may have come already.
+            with suppress(Exception):  # The step that needs the work will meet the same error, and report it.
+                waiting.prepare()
+            self._interruptible = False
+
+    def _interrupt(self, *_: Any) -> None:
+        while self._interruptible and self._has_request():
+            self._interruptible = False
+            if self._has_request():  # Another signal may have got in just before, and taken it.
+                self._answer_batch()
+            self._interruptible = True
+
+    def _has_request(self) -> bool:
+        return bool(select.select([self._descriptor], [], [], 0)[0])
+
+    def _answer_batch(self) -> None:
+        try:
+            while not (requests := pickle.load(self._channel)):
+                pass  # An empty batch asks for a pause, and gets no reply.
+            pickle.dump(self._replies(requests), self._channel, pickle.HIGHEST_PROTOCOL)
+            self._channel.flush()
+        except (EOFError, ConnectionError):  # The parent has gone.
+            os._exit(0)
+        except BaseException:  # It must not surface inside a simulator's preparation, which could catch it.
+            traceback.print_exc()
+            os._exit(1)
+
+    def _replies(self, requests: list[tuple[Any, ...]]) -> list[Outputs] | HostError:
+        try:
+            return [self._answer(*request) for request in requests]
+        except HostError as error:
+            return error
+        except Exception:
+            return HostError(f"a simulator failed:\n{traceback.format_exc(limit=-4)}")
+
+    def _answer(self, verb: str, number: int, *arguments: Any) -> Outputs:
         if verb == "step":
-            return simulators[number].step(*arguments)
+            return self._simulators[number].step(*arguments)
         if verb == "close":
-            del simulators[number]
+            del self._simulators[number]
             return ()
         setup, seed = arguments
-        simulators[number], outputs = setup.start(seed)
+        self._simulators[number], outputs = setup.start(seed)
         return outputs
-
-    while channel.peek(1):
-        reply: list[Outputs] | HostError
-        try:
-            reply = [answer(*request) for request in pickle.load(channel)]
-        except HostError as error:
-            reply = error
-        except Exception:
-            reply = HostError(f"a simulator failed:\n{traceback.format_exc(limit=-4)}")
-        pickle.dump(reply, channel, pickle.HIGHEST_PROTOCOL)
-        channel.flush()
 
 
 def _exit_with_parent(lifeline: int) -> None:
@@ -46,7 +90,6 @@ def _exit_with_parent(lifeline: int) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        serve(*map(int, sys.argv[1:]))
-    except ConnectionError:
-        os._exit(0)
+    channel_descriptor, lifeline_descriptor = map(int, sys.argv[1:])
+    threading.Thread(target=_exit_with_parent, args=[lifeline_descriptor], daemon=True).start()
+    Server(channel_descriptor).serve()

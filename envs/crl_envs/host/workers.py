@@ -52,6 +52,12 @@ class Worker:
             )
         self._replies = self._socket.makefile("rb")
 
+    def pin(self, core: int) -> None:
+        """Keep it on one core, where it does not interrupt us while we are still writing to the others."""
+        with suppress(OSError):  # Only speed depends on it.
+            os.sched_setaffinity(self._process.pid, [core])
+            os.sched_setscheduler(self._process.pid, os.SCHED_BATCH, os.sched_param(0))
+
     def send(self, requests: Sequence[tuple[Any, ...]]) -> None:
         self._socket.settimeout(self._timeout * (1 + len(requests) // 32))
         try:
@@ -87,3 +93,10 @@ class Worker:
             f"{name} died with status {self._process.returncode}. "
             f"If the system killed it for lack of memory, lower --seeds or {WORKERS_VARIABLE}."
         )
+
+
+def share_cores(workers: Sequence[Worker]) -> None:
+    """Give each its own core if they fill them all. With fewer, runs side by side would pick the same."""
+    if sys.platform == "linux" and len(cores := os.sched_getaffinity(0)) == len(workers):
+        for worker, core in zip(workers, cores, strict=True):
+            worker.pin(core)

@@ -64,10 +64,12 @@ def _bridge(options: FlatlandOptions, environments: int, seconds: float) -> dict
     actions = loops.draw_actions(_STEPS_PER_ROUND)
     loops.bridge(actions)  # Compiles.
     loops.plain(actions)
+    machine.wait_for_idle_children()  # Each simulator now has its next map, as it will when timing ends.
     while sum(spent) < seconds:
         actions = loops.draw_actions(_STEPS_PER_ROUND)
-        for index, loop in enumerate((loops.bridge, loops.plain)):
-            spent[index] += machine.seconds_of(partial(loop, actions))
+        spent[0] += machine.seconds_of(partial(loops.bridge, actions))
+        POOL.pause()  # Or the workers would make their maps in the plain loop's time.
+        spent[1] += machine.seconds_of(partial(loops.plain, actions))
         steps += _STEPS_PER_ROUND * environments
     if not math.isclose(*loops.totals.values(), rel_tol=1e-5):
         raise RuntimeError(f"the two loops met different rewards: {loops.totals}")

@@ -57,3 +57,8 @@ def matmul_meter() -> Callable[[], float]:
         rate(size, 1)  # Compiles.
         repeats[size] = max(1, round(0.15 * rate(size, 2) / (2 * size**3)))
     return lambda: max(rate(size, repeats[size]) for size in sizes)
+
+
+def wait_for_idle_children() -> None:
+    while any(child.status() == psutil.STATUS_RUNNING for child in psutil.Process().children()):
+        time.sleep(0.05)
