@@ -27,6 +27,8 @@ def wait_for(process, condition):
 
 
 def test_a_killed_run_ends_with_the_same_bytes_as_an_unbroken_one(tmp_path):
+    # A background job ignores Ctrl-C, and would pass that on to the runs.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     with start(whole) as process:
         assert process.wait() == 0, process.stderr.read()
