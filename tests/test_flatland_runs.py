@@ -129,7 +129,8 @@ def test_a_reference_that_cannot_drive_does_not_stop_a_run_from_finishing(
 def test_eval_repeats_the_runs_figures(crl, trained):
     before, results = files_of(trained), load_results(trained)
     found = json.loads(crl("eval", trained, "--json", "--references")[1])
-    assert found["completion"] == pytest.approx(results.metrics()["completion"])
+    as_logged = [float(f"{value:.9g}") for value in found["completion"]]
+    assert as_logged == results.metrics()["completion"].tolist()
     assert found["mean_return"] == pytest.approx(results.metrics()["continual_return"])
     for position, task in enumerate(found["tasks"]):
         assert task["score"] == pytest.approx(results.values["score"][:, -1, position])
