@@ -58,7 +58,9 @@ class Task:
         return (
             self.env == other.env
             and set(self.actions) == set(other.actions)
-            and jax.tree.all(jax.tree.map(np.array_equal, self.params, other.params))
+            and jax.tree.all(
+                jax.tree.map(lambda a, b: a is b or np.array_equal(a, b), self.params, other.params)
+            )
         )
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from crl_envs.flatland.splits import Split
 from crl_jax.environment import Environment
 from crl_jax.options import Options
 
@@ -25,6 +26,10 @@ class EnvOptions(Options):
         """The environment and its parameters, with room for at least `agents` if it has several."""
         raise NotImplementedError
 
-    def build_references(self, agents: int = 1) -> dict[str, tuple[Environment, Any]]:
+    def plan(self, agents: int, split: Split) -> tuple[Environment, Any]:
+        """As `build`, but quick: where a pool of scenarios belongs, the parameters have only its description."""
+        return self.build(agents)
+
+    def references(self, env: Environment, params: Any) -> dict[str, tuple[Environment, Any]]:
         """By name, the same episodes driven by a fixed policy, which ignores the actions that it is given."""
         return {}

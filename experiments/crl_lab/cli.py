@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 
+from crl_lab.bench import BENCHMARKS
 from crl_lab.errors import CrlError
 
 
@@ -56,6 +57,11 @@ def _parser() -> argparse.ArgumentParser:
             type=int,
             help="use the checkpoint from task I's end, counting from 0",
         )
+        add(
+            "--backend",
+            metavar="native|host",
+            help="play Flatland compiled or in flatland-rl (default: the run's)",
+        )
         return add
 
     add = restoring("eval", "evaluate_run", "Restore a run's policies and evaluate them greedily.")
@@ -100,8 +106,12 @@ def _parser() -> argparse.ArgumentParser:
     add = command(
         "bench", "run_benchmark", "Measure speed and memory, beside a peer and this machine's limit."
     )
-    add("name", metavar="NAME", help="the benchmark: minigrid or flatland")
-    add("--method", metavar="M", help="the method to time (default: ft on MiniGrid, dqn on Flatland)")
+    add("name", metavar="NAME", help=f"one of: {', '.join(BENCHMARKS)}")
+    add(
+        "--method",
+        metavar="M",
+        help="the method to time (default: ft on MiniGrid, cde on Flatland, dqn on its bridge)",
+    )
     add("--scale", metavar="smoke|cpu|paper", default="paper", help="the network and batch (default: paper)")
     add(
         "--seconds", metavar="T", type=float, default=60.0, help="about how long to measure for (default: 60)"

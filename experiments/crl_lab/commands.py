@@ -2,18 +2,20 @@
 
 import json
 import logging
-import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from crl_jax.metrics import Averaging
+from crl_lab.bench import BENCHMARKS
 from crl_lab.catalogue import ENVIRONMENTS, METHODS
 from crl_lab.errors import CrlError
 from crl_lab.presets import PRESETS
+from crl_lab.progress import notify
 from crl_lab.resolve import load_config
 from crl_lab.scales import SCALES
 from crl_lab.validation import choose
@@ -47,13 +49,15 @@ def train_run(
     print_table(metrics_table(Comparison([results])))
 
 
-def evaluate_run(path: Path, after_task: int | None, as_json: bool, **choices: Any) -> None:
+def evaluate_run(
+    path: Path, after_task: int | None, backend: str | None, as_json: bool, **choices: Any
+) -> None:
     from crl_lab.report.evaluation import describe_evaluation, evaluation_table
     from crl_lab.report.formats import print_table
     from crl_lab.restore import load_run
 
     _cache_compilations()
-    run = load_run(path, after_task=after_task)
+    run = load_run(path, after_task=after_task, backend=backend)
     evaluation = describe_evaluation(run, **choices)
     if as_json:
         print(json.dumps(evaluation, indent=2, allow_nan=False))
@@ -80,16 +84,11 @@ def report_runs(paths: Sequence[Path], out: Path, averaging: Averaging) -> None:
 
 
 def run_benchmark(name: str, method: str | None, scale: str, seconds: float, as_json: bool) -> None:
-    from crl_lab.bench import flatland, minigrid
-
-    benchmark = {"minigrid": minigrid, "flatland": flatland}
-    module = benchmark[choose("benchmark", name, benchmark)]
+    module = import_module("crl_lab.bench." + choose("benchmark", name, BENCHMARKS).replace("-", "_"))
     jax.config.update("jax_enable_compilation_cache", False)  # Or the compile time would be a cache's.
     if not 0 < seconds <= 86_400:
         raise CrlError(f"seconds is {seconds}: should be above 0 and at most a day")
-    figures = module.measure(
-        method or module.METHOD, scale, seconds, say=lambda text: print(text, file=sys.stderr)
-    )
+    figures = module.measure(method or module.METHOD, scale, seconds, say=notify)
     print(json.dumps(figures, indent=2, allow_nan=False) if as_json else module.describe(figures))
 
 
@@ -108,8 +107,9 @@ def _parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
 def _cache_compilations() -> None:
     """Only the command does this: a program that imports us keeps its own JAX settings."""
     if jax.config.jax_compilation_cache_dir is None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "crl-jax"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
+        from crl_lab.pools import cache_folder
+
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
 
 
 def _quiet_failed_saves() -> None:

@@ -1,5 +1,6 @@
 """A run's resolved configuration, and the tasks and the learner that it describes."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
@@ -74,12 +75,21 @@ class Config(Options):
 
     def build_tasks(self) -> list[Task]:
         """The tasks to train on."""
+        from crl_lab.pools import with_pools
         from crl_lab.sequence import build_sequence
 
-        return build_sequence(self).curriculum
+        sequence = build_sequence(self)
+        planned = [(task.params, task.stages) for task in sequence.curriculum]
+        filled, _ = with_pools(planned, sequence.agents)
+        return [
+            replace(t, params=params, stages=stages)
+            for t, (params, stages) in zip(sequence.curriculum, filled, strict=True)
+        ]
 
     def build_learner(self) -> Learner:
-        recipe, tasks = METHODS[self.method["name"]], self.build_tasks()
+        from crl_lab.sequence import build_sequence
+
+        recipe, tasks = METHODS[self.method["name"]], build_sequence(self).curriculum
         options, learner_options = (
             recipe.options(**options_of(self.method)),
             recipe.learner_options(**self.learner),

@@ -19,7 +19,8 @@ from crl_lab.experiment import Experiment
 from crl_lab.hosting import hosting
 from crl_lab.logs import EMPTY_LOGS, Logs, write_references
 from crl_lab.memory import check_memory, explaining_exhaustion
-from crl_lab.progress import TrainingProgress
+from crl_lab.pools import scenario_folder, silent
+from crl_lab.progress import TrainingProgress, notify
 from crl_lab.provenance import describe_machine, describe_run
 from crl_lab.resolve import Source, load_config
 from crl_lab.results import Results, read_evaluations
@@ -54,10 +55,10 @@ def train(
     if not checkpoint_seconds >= 0:
         raise CrlError(f"checkpoint_seconds is {checkpoint_seconds}: should be 0 or more")
     run = RunDirectory(default_directory(config) if out is None else Path(out))
-    experiment = Experiment(config)
+    experiment = Experiment(config, notify if progress else silent)
     check_memory(experiment)
     with hosting(), ExitStack() as stack:
-        experiment.check_hosts()
+        experiment.check_environments()
         stack.enter_context(run.claim(config))
         stack.enter_context(explaining_exhaustion())
         start = _load_or_initialise(run, experiment)
@@ -99,6 +100,12 @@ def _load_or_initialise(run: RunDirectory, experiment: Experiment) -> Checkpoint
             raise CrlError(
                 f"{run.path} has finished, but its last checkpoint is gone. To train again from step "
                 f"{start.step}, which replaces the results after it, delete {run.summary}."
+            )
+        recorded = run.read_record().get("scenario_digests", {})
+        if not run.summary.exists() and recorded != experiment.scenario_digests:
+            raise CrlError(
+                f"{run.path} began on other scenarios than those in {scenario_folder()}, so it cannot go on. "
+                "Copy that folder from where the run began, or choose another --out."
             )
         return start
     # The first checkpoint is saved before any log, so these results cannot come from a killed start.

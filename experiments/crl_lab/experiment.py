@@ -1,6 +1,8 @@
 """A configuration as compiled functions of all its seeds at once."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -14,6 +16,7 @@ from crl_jax.evaluation import IdlePolicy, evaluate
 from crl_jax.task import ActiveTask, activate
 from crl_lab.arenas import Arena, task_arena
 from crl_lab.config import Config
+from crl_lab.pools import Say, silent, with_pools
 from crl_lab.schedule import Schedule
 from crl_lab.sequence import build_sequence
 
@@ -26,18 +29,17 @@ Means = dict[str, np.ndarray]
 class Experiment:
     """Every state has a leading seed axis. The training functions consume the state that they get.
 
-    `tasks` are all that are evaluated, and `stages` has those of each task that is also trained on.
+    `tasks` are all that are evaluated, and `stages` has those of each task that is also trained on. `say` is
+    told when scenarios must be made first. With a `backend` that is not the run's own, states can only be
+    evaluated.
     """
 
-    def __init__(self, config: Config) -> None:
-        self.config, self.sequence = config, build_sequence(config)
+    def __init__(self, config: Config, say: Say = silent, backend: str | None = None) -> None:
+        self.config, self.sequence, self._say = config, build_sequence(config, backend), say
         self.tasks = self.sequence.tasks
-        self.active_tasks = activate(self.tasks)
+        params, self._digest = with_pools([task.params for task in self.tasks], self.sequence.agents, say)
+        self.active_tasks = activate([replace(t, params=p) for t, p in zip(self.tasks, params, strict=True)])
         self.identities = [int(task.identity) for task in self.active_tasks]
-        self.stages = [
-            [active.with_params(stage.params) for stage in task.training_stages]
-            for task, active in zip(self.sequence.curriculum, self.active_tasks, strict=False)
-        ]
         self.learner = learner = config.build_learner()
         budgets = [[stage.steps for stage in task.training_stages] for task in self.sequence.curriculum]
         self.schedule = Schedule(
@@ -62,21 +64,39 @@ class Experiment:
         self.train_chunk, self.end_task = per_seed(learner.train_chunk, 2), per_seed(learner.end_task)
         self.task_log = jax.jit(jax.vmap(learner.task_log))
 
+    @property
+    def stages(self) -> list[list[ActiveTask]]:
+        return self._training[0]
+
+    @property
+    def scenario_digests(self) -> dict[str, str]:
+        """Empty unless the run draws from pools."""
+        return {"training": self._training[1], "evaluation": self._digest} if self._digest else {}
+
+    @cached_property
+    def _training(self) -> tuple[list[list[ActiveTask]], str]:
+        """Made on first use, because evaluating a restored run needs no training pool."""
+        planned = [[stage.params for stage in task.training_stages] for task in self.sequence.curriculum]
+        params, digest = with_pools(planned, self.sequence.agents, self._say)
+        return [
+            list(map(task.with_params, own)) for task, own in zip(self.active_tasks, params, strict=False)
+        ], digest
+
     def compile(self) -> None:
         """Compile now what first calls would compile."""
-        state, task, episodes = self.state_shapes(), self.active_tasks[0], self.config.evaluation.episodes
+        state, task, episodes = self.state_shapes(), self.stages[0][0], self.config.evaluation.episodes
         calls = [
             (self.train_chunk, (state, task, 1)),
             (self.begin_task, (state, task)),
             (self._init, (self._seeds, task)),
-            (self._play, (state, self._seeds, task, episodes)),
+            (self._play, (state, self._seeds, self.active_tasks[0], episodes)),
             (self.end_task, (state, task)),
         ]
         for function, arguments in calls:
             function.lower(*arguments).compile()
 
-    def check_hosts(self) -> None:
-        """Start every hosted environment once, so that one that cannot start fails now and not hours in."""
+    def check_environments(self) -> None:
+        """Make every pool and start every hosted environment, so that a fault shows now and not hours in."""
         start = jax.jit(lambda task: task.close(task.reset(jax.random.PRNGKey(0)[None])[0]) or task.position)
         for task in [*(stage for stages in self.stages for stage in stages), *self.active_tasks]:
             if task.hosted:
@@ -86,7 +106,7 @@ class Experiment:
         return self._init(self._seeds, self.stages[0][0])
 
     def state_shapes(self) -> Any:
-        return self._init.eval_shape(self._seeds, self.stages[0][0])
+        return self._init.eval_shape(self._seeds, self.active_tasks[0])
 
     def evaluate(self, state: Any, episodes: int, positions: Iterable[int] | None = None) -> list[Means]:
         """On the tasks at `positions`, by default all. A seed meets the same episodes at every evaluation."""
@@ -94,7 +114,7 @@ class Experiment:
         played = {i: self.play(state, self.active_tasks[i], episodes) for i in dict.fromkeys(identities)}
         return [played[identity] for identity in identities]
 
-    def evaluate_references(self, episodes: int, say: Callable[[str], None]) -> list[dict[str, Means]]:
+    def evaluate_references(self, episodes: int, say: Say) -> list[dict[str, Means]]:
         """Likewise for each reference policy, on each seed's own episodes. NaN where one cannot drive."""
         played: dict[int, dict[str, Means]] = {i: {} for i in self.identities}
         for i, results in played.items():

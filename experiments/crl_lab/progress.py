@@ -1,5 +1,6 @@
 """Showing how far a run is: a bar on a terminal, plain lines in a job's log."""
 
+import sys
 import time
 from datetime import timedelta
 
@@ -9,6 +10,10 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from crl_lab.schedule import Chunk
 
 SECONDS_BETWEEN_LINES = 10
+
+
+def notify(text: str) -> None:
+    print(text, file=sys.stderr)
 
 
 class TrainingProgress:

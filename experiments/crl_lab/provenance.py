@@ -64,6 +64,7 @@ def describe_run(experiment: Experiment) -> dict[str, Any]:
         ],
         "evaluated_only": tasks[sequence.trained :],
         "headline": {"task": sequence.headline, "metrics": list(sequence.options[0].headline_metrics)},
+        "scenario_digests": experiment.scenario_digests,
         "config": config.to_dict(),
         **describe_machine(),
         "resumed": [],

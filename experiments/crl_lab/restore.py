@@ -17,7 +17,9 @@ from crl_lab.config import MAX_EPISODES, Config
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Experiment, Means
 from crl_lab.hosting import hosting
+from crl_lab.progress import notify
 from crl_lab.run_directory import RunDirectory
+from crl_lab.validation import choose
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,20 @@ class RestoredRun:
         return episodes
 
 
-def load_run(path: str | PathLike[str], *, after_task: int | None = None) -> RestoredRun:
-    """Restore the newest checkpoint, or the one saved when task `after_task` ended."""
+def load_run(
+    path: str | PathLike[str], *, after_task: int | None = None, backend: str | None = None
+) -> RestoredRun:
+    """Restore the newest checkpoint, or the one saved when task `after_task` ended.
+
+    A Flatland run plays on `backend`, "native" or "host", if one is given.
+    """
     run = RunDirectory(Path(path))
-    experiment = Experiment(run.read_config())
+    config = run.read_config()
+    if backend is not None:
+        if "backend" not in config.env:
+            raise CrlError(f"{config.env['name']} has only one back end. Leave out --backend.")
+        backend = choose("backend", backend, ("native", "host"))
+    experiment = Experiment(config, notify)
     checkpoints = Checkpoints(run.checkpoints)
     steps = checkpoints.steps()
     if after_task is not None:
@@ -95,7 +107,10 @@ def load_run(path: str | PathLike[str], *, after_task: int | None = None) -> Res
     if not steps:
         which = "" if after_task is None else f" from the end of task {after_task}"
         raise CrlError(f"{run.path} has no checkpoint{which}. If it is unfinished, run: {run.resume_command}")
-    return RestoredRun(experiment, steps[-1], checkpoints.load(steps[-1], experiment.state_shapes()).state)
+    state = checkpoints.load(steps[-1], experiment.state_shapes()).state
+    if backend not in (None, config.env.get("backend")):
+        experiment = Experiment(config, notify, backend)
+    return RestoredRun(experiment, steps[-1], state)
 
 
 def load_policy(

@@ -39,6 +39,7 @@ SCALE_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
         "smoke": {
             "steps": 400,
             "evaluation": {"interval": 1600, "episodes": 1, "tasks": curricula.EVALUATED},
+            "env": {"pool_size": 32, "evaluation_pool_size": 16},
             "learner": {"hidden_sizes": [16], "batch_size": 32, "environments": 2},
             "method": {"fisher_samples": 32},
         },

@@ -30,26 +30,37 @@ class TaskSequence:
     def curriculum(self) -> list[Task]:
         return self.tasks[: self.trained]
 
+    @property
+    def agents(self) -> int:
+        return self.tasks[0].env.spec.agents or 1
 
-def build_sequence(config: Config) -> TaskSequence:
+
+def build_sequence(config: Config, backend: str | None = None) -> TaskSequence:
+    """Quick, because pools of scenarios are only described. `backend` replaces the configuration's."""
     entries: dict[str, EvaluatedTaskConfig] = {f"tasks.{i}": task for i, task in enumerate(config.tasks)}
     entries |= {f"evaluation.tasks.{index}": task for index, task in enumerate(config.evaluation.tasks)}
-    stages = {key: list(_stages(config, key, entry)) for key, entry in entries.items()}
+    stages = {key: list(_stages(config, key, entry, backend)) for key, entry in entries.items()}
     agents = max(options.agents for found in stages.values() for _, options, _ in found)
-    spec = stages["tasks.0"][0][1].build(agents)[0].spec
+    first = stages["tasks.0"][0][1].plan(agents, "training")[0]
+    spec = first.spec
 
     tasks: list[Task] = []
     evaluated_on: list[EnvOptions] = []
     for key, entry in entries.items():
         built = []
         for stage_key, options, steps in stages[key]:
-            env, params = options.build(agents)
+            env, params = options.plan(agents, "training")
             built.append(Stage(params, steps))
+            if type(env) is not type(first):
+                raise CrlError(
+                    f"{stage_key}.env: a run has one backend. Set it once, under the top-level env."
+                )
             if env.spec != spec:
                 raise CrlError(
                     f"{stage_key}.env: one network cannot take observations of both {spec.observation_shape} "
                     f"and {env.spec.observation_shape}. Set that option once, under the top-level env."
                 )
+        env, params = options.plan(agents, "evaluation")
         actions = spec.action_names if entry.actions is None else entry.actions
         name = entry.name or options.label or f"{len(actions)} action{'s' * (len(actions) != 1)}"
         try:
@@ -67,12 +78,17 @@ def build_sequence(config: Config) -> TaskSequence:
     return TaskSequence(tasks, evaluated_on, len(config.tasks), headline)
 
 
-def _stages(config: Config, key: str, entry: EvaluatedTaskConfig) -> Iterator[tuple[str, EnvOptions, Any]]:
+def _stages(
+    config: Config, key: str, entry: EvaluatedTaskConfig, backend: str | None
+) -> Iterator[tuple[str, EnvOptions, Any]]:
     """Each stage's key, environment and steps."""
 
     def options(stage_env: dict[str, Any] | None = None) -> EnvOptions:
         return ENVIRONMENTS[config.env["name"]](
-            **options_of(config.env) | (entry.env or {}) | (stage_env or {})
+            **options_of(config.env)
+            | (entry.env or {})
+            | (stage_env or {})
+            | ({"backend": backend} if backend else {})
         )
 
     if not isinstance(entry, TaskConfig):

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from crl_envs.flatland.rail import EAST, Rail, track
-from crl_envs.flatland.scenario import City, Scenario, Traffic, lines_between
+from crl_envs.flatland.scenario import City, Map, Traffic
 
 HEIGHT, WIDTH = 9, 118
 _UPPER, _LOWER = 4, 5
@@ -17,13 +17,12 @@ _HALF_LOOP = 4
 
 @dataclass(frozen=True)
 class Corridor(Traffic):
-    def draw(self, rng: np.random.Generator) -> Scenario:
-        rail, cities = _network()
-        return self.schedule(rail, lines_between(rail, cities, self.train_count, rng), len(cities), rng)
+    def draw_map(self, rng: np.random.Generator) -> Map:
+        return _network()
 
 
 @cache
-def _network() -> tuple[Rail, list[City]]:
+def _network() -> Map:
     grid = np.zeros((HEIGHT, WIDTH), np.uint16)
     line = slice(_UPPER, _LOWER + 1)
     grid[line] = track("EW")
@@ -36,7 +35,7 @@ def _network() -> tuple[Rail, list[City]]:
             grid[line, throat] |= np.array([track("SW"), track("NE")], np.uint16)
             grid[line, throat + 1] |= np.array([track("ES"), track("NW")], np.uint16)
         cities.append(City([(row, column) for row in range(_UPPER - above, _LOWER + below + 1)], EAST))
-    return Rail(grid), cities
+    return Map(Rail(grid), cities)
 
 
 def _add_loops(grid: np.ndarray, column: int, line_row: int, outward: int, count: int) -> None:

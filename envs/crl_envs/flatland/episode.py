@@ -6,12 +6,11 @@ import numpy as np
 from flatland.envs.agent_utils import virtual_configuration
 from flatland.envs.step_utils.states import TrainState
 
+from crl_envs.flatland.measures import IDLE_REWARD, PROGRESS_REWARD
 from crl_envs.flatland.rail import ACTIONS, FORWARD, LEFT, NOTHING, RIGHT, STOP
 from crl_envs.flatland.rail_env import make_rail_env
 from crl_envs.flatland.scenario import Scenario
 from crl_envs.flatland.tree import TrainView
-
-PROGRESS_REWARD, IDLE_REWARD = -0.05, -1.0
 
 
 class Episode:

@@ -9,7 +9,7 @@ from jax import Array
 from crl_envs.flatland.tree import DEPTH, FEATURES, NODES
 
 Layout = Literal["paper", "compact"]
-_SATURATION = 10
+SATURATION = 10
 _DISTANCE, _SPEED = 6, 10
 
 
@@ -49,7 +49,7 @@ class TreeVector:
         low = jnp.where(left >= 0, left, jnp.inf).min(-2, keepdims=True)
         high = 1 + jnp.where(left < 1000, left, 0).max(-2, keepdims=True, initial=1)
         low = jnp.where(low < high, low, 0)
-        nodes = jnp.concatenate([ahead / _SATURATION, (left - low) / (high - low), trains], -1).clip(-1, 1)
+        nodes = jnp.concatenate([ahead / SATURATION, (left - low) / (high - low), trains], -1).clip(-1, 1)
         if self.layout == "compact":
             return _blocks(nodes)
         slots = [jnp.zeros(tree.shape[:-2], jnp.int32)]
@@ -69,11 +69,11 @@ class TreeVector:
             slots = (real_so_far[..., None, :] <= jnp.arange(NODES)[:, None]).sum(-1)
             nodes = jnp.take_along_axis(nodes, slots[..., None], -2, mode="fill", fill_value=-1)
         ahead, left, counts, speed = jnp.split(nodes, (_DISTANCE, _DISTANCE + 1, _SPEED), axis=-1)
-        tenths = jnp.round(jnp.concatenate([ahead, counts], -1) * _SATURATION).astype(jnp.int8)
+        tenths = jnp.round(jnp.concatenate([ahead, counts], -1) * SATURATION).astype(jnp.int8)
         return PackedTree(tenths, jnp.concatenate([left, speed], -1), slots.astype(jnp.int8))
 
     def unpack(self, packed: PackedTree) -> Array:
-        ahead, counts = jnp.split(packed.tenths.astype(jnp.float32) / _SATURATION, (_DISTANCE,), axis=-1)
+        ahead, counts = jnp.split(packed.tenths.astype(jnp.float32) / SATURATION, (_DISTANCE,), axis=-1)
         nodes = jnp.concatenate([ahead, packed.fractions[..., :1], counts, packed.fractions[..., 1:]], -1)
         return _blocks(nodes if self.layout == "compact" else self._spread(nodes, packed.slots))
 

@@ -1,5 +1,6 @@
 """Flatland's options, as users write them."""
 
+from dataclasses import replace
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
@@ -7,11 +8,15 @@ from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
 from crl_envs.flatland.corridor import Corridor
 from crl_envs.flatland.hosted import HostedFlatland
+from crl_envs.flatland.measures import REFERENCES
+from crl_envs.flatland.native import Flatland, FlatlandParams, make_pool
 from crl_envs.flatland.observation import Layout
-from crl_envs.flatland.scenario import MAX_SIDE, MAX_TRAINS, Malfunctions, ScenarioSource, check_size
-from crl_envs.flatland.simulator import REFERENCES, FlatlandSetup
+from crl_envs.flatland.scenario import MAX_SIDE, MAX_TRAINS, Malfunctions, Scenario, Traffic, check_size
+from crl_envs.flatland.simulator import FlatlandSetup
 from crl_envs.flatland.skills import LADDER_WIDTH, Ladder, Lanes, Pathfinding
 from crl_envs.flatland.sparse import Sparse
+from crl_envs.flatland.splits import ScenarioList, Split
+from crl_envs.host.bridge import register, registered
 from crl_envs.options import EnvOptions
 from crl_jax.environment import Environment
 from crl_jax.names import canonical, unknown_name
@@ -57,6 +62,7 @@ def _read_ratio(value: Any) -> Any:
 
 Ratio = Annotated[float, BeforeValidator(_read_ratio)]
 Side = Annotated[Count, Field(ge=3, le=MAX_SIDE)]
+PoolSize = Annotated[Count, Field(ge=1, le=1_000_000)]
 Few = Annotated[Count, Field(ge=1, le=16)]
 
 
@@ -106,21 +112,23 @@ class MapOptions(Options):
     def _only_its_own(self, serialise: Any) -> dict[str, Any]:
         return {key: value for key, value in serialise(self).items() if value is not None}
 
-    def build(self) -> ScenarioSource:
+    def build(self) -> Traffic:
         layout = {key: getattr(self, key) for key in _KINDS[self.kind] if key not in _KINDS["corridor"]}
         malfunctions = Malfunctions(self.malfunction_rate, *self.malfunction_duration)
         return _SOURCES[self.kind](self.trains, self.speeds, malfunctions, **layout)
 
 
 class FlatlandOptions(EnvOptions):
-    """Flatland's train scheduling, in flatland-rl (the `flatland` extra)"""
+    """Flatland's train scheduling, compiled or in flatland-rl (the `flatland` extra)"""
 
     headline_metrics = ("completion", "score", "normalised_reward")
 
-    backend: Annotated[Literal["host"], AnySpelling] = "host"
+    backend: Annotated[Literal["native", "host"], AnySpelling] = "native"
     observation: Annotated[Layout, AnySpelling] = "compact"
     action_mask: bool = True
     lateness_penalty: bool = False
+    pool_size: PoolSize = 2048
+    evaluation_pool_size: PoolSize = 1024
     map: MapOptions = MapOptions.model_validate("sparse")
 
     @property
@@ -131,15 +139,35 @@ class FlatlandOptions(EnvOptions):
     def agents(self) -> int:
         return self.map.trains
 
-    def build(self, agents: int = 1) -> tuple[Environment, Any]:
-        return self.build_for(self.map.build(), agents)
+    def scenarios(self, split: Split = "training") -> ScenarioList:
+        size = self.pool_size if split == "training" else self.evaluation_pool_size
+        return ScenarioList(self.map.build(), split, size)
 
-    def build_references(self, agents: int = 1) -> dict[str, tuple[Environment, Any]]:
-        return {name: self.build_for(self.map.build(), agents, name) for name in REFERENCES}
+    def build(self, agents: int = 1, split: Split = "training") -> tuple[Environment, Any]:
+        env, params = self.plan(agents, split)
+        if isinstance(env, Flatland):
+            params = params.replace(pool=make_pool(params.pool.draw(), env.agents))
+        return env, params
 
-    def build_for(
-        self, source: ScenarioSource, agents: int = 1, reference: str | None = None
-    ) -> tuple[Environment, Any]:
-        """As `build`, with `source` in place of the map, and perhaps driven by a reference policy."""
-        env = HostedFlatland(max(agents, source.train_count), self.observation)
-        return env, env.params_of(FlatlandSetup(source, self.action_mask, self.lateness_penalty, reference))
+    def plan(self, agents: int, split: Split) -> tuple[Environment, Any]:
+        source = self.scenarios(split) if self.backend == "native" else self.map.build()
+        return self._assemble(source, max(agents, self.agents))
+
+    def build_for(self, scenario: Scenario, agents: int = 1) -> tuple[Environment, Any]:
+        """As `build`, with one scenario in place of the map."""
+        agents = max(agents, scenario.train_count)
+        return self._assemble(make_pool([scenario], agents) if self.backend == "native" else scenario, agents)
+
+    def references(self, env: Environment, params: Any) -> dict[str, tuple[Environment, Any]]:
+        if isinstance(env, Flatland):
+            return {name: (replace(env, driver=name), params) for name in REFERENCES}
+        return {
+            name: (env, register(replace(registered(int(params)), reference=name))) for name in REFERENCES
+        }
+
+    def _assemble(self, source: Any, agents: int) -> tuple[Environment, Any]:
+        rules = {"action_mask": self.action_mask, "lateness_penalty": self.lateness_penalty}
+        if self.backend == "native":
+            return Flatland(agents, self.observation), FlatlandParams(source, **rules)
+        env = HostedFlatland(agents, self.observation)
+        return env, env.params_of(FlatlandSetup(source, self.action_mask, self.lateness_penalty))

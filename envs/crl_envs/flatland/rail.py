@@ -29,6 +29,9 @@ def track(*links: str) -> int:
     return bits
 
 
+CROSSING = track("NS", "EW")
+
+
 def exit_table(grid: np.ndarray) -> np.ndarray:
     """Whether a train may leave, by row, column, heading and exit."""
     return (grid[..., None] >> np.arange(15, -1, -1) & 1).astype(bool).reshape(*grid.shape, 4, 4)

@@ -21,7 +21,7 @@ _MAPS_BETWEEN_CLEARINGS = 16
 _maps_made = count(1)
 
 
-class _Breakdowns:
+class Breakdowns:
     """Flatland's distribution, without its 8 MB table of draws. Every policy meets the same breakdowns."""
 
     def __init__(self, malfunctions: Malfunctions, rng: np.random.Generator) -> None:
@@ -64,7 +64,9 @@ def make_rail_env(scenario: Scenario, rng: np.random.Generator, observer: Any = 
         timetable_generator=lambda *_: timetable,
         number_of_agents=len(trains),
         obs_builder_object=observer or _NoObservation(),
-        malfunction_generator=_Breakdowns(scenario.malfunctions, rng),
+        malfunction_generator=Breakdowns(scenario.malfunctions, rng),
+        acceleration_delta=scenario.acceleration,
+        braking_delta=-scenario.braking,
         random_seed=0,
     )
     env.reset()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -49,13 +50,20 @@ class Train(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """`level_free` has the crossings where one track bridges the other."""
+    """One map with its trains.
+
+    Attributes:
+        level_free: The crossings where one track bridges the other.
+        acceleration, braking: The speed that a train gains or loses in a step.
+    """
 
     rail: Rail
     trains: tuple[Train, ...]
     time_limit: int
     malfunctions: Malfunctions = Malfunctions()  # noqa: RUF009
     level_free: frozenset[Cell] = frozenset()
+    acceleration: Fraction = Fraction(1)
+    braking: Fraction = Fraction(1)
 
     @property
     def train_count(self) -> int:
@@ -83,6 +91,25 @@ class NoScenarioError(ValueError):
     """The options allow no scenario."""
 
 
+class UnsupportedScenarioError(ValueError):
+    """The compiled simulator cannot run a scenario. The message names the feature."""
+
+
+def check_supported(scenario: Scenario) -> None:
+    fastest = max(train.speed for train in scenario.trains)
+    features = {
+        "intermediate stops": any(train.stops for train in scenario.trains),
+        "level-free crossings": scenario.level_free,
+        "gradual acceleration": scenario.acceleration < fastest,
+        "gradual braking": scenario.braking < fastest,
+    }
+    if used := [name for name, found in features.items() if found]:
+        raise UnsupportedScenarioError(
+            f"the compiled simulator does not support {' or '.join(used)}. "
+            'Use the host back end: --backend host, or in Python backend="host"'
+        )
+
+
 def check_size(cells: int, trains: int) -> None:
     if cells * trains > MAX_CELLS_TIMES_TRAINS:
         raise ValueError(
@@ -91,6 +118,7 @@ def check_size(cells: int, trains: int) -> None:
         )
 
 
+@lru_cache(maxsize=256)
 def exact_speed(speed: float) -> Fraction:
     """As Flatland reads it: within 0.01 of 1/k it is 1/k, and otherwise its decimal value."""
     nearest = Fraction(1, round(1 / speed))
@@ -109,6 +137,11 @@ class City(NamedTuple):
 
     platforms: Sequence[Cell]
     axis: int
+
+
+class Map(NamedTuple):
+    rail: Rail
+    cities: Sequence[City] = ()
 
 
 def lines_between(rail: Rail, cities: Sequence[City], count: int, rng: np.random.Generator) -> list[Line]:
@@ -134,11 +167,21 @@ def lines_between(rail: Rail, cities: Sequence[City], count: int, rng: np.random
 
 @dataclass(frozen=True)
 class Traffic:
-    """Each train's speed is one entry of `speeds`, drawn uniformly."""
+    """A family of maps with trains. Each train's speed is one entry of `speeds`, drawn uniformly."""
 
     train_count: int
     speeds: tuple[float, ...] = (1.0,)
     malfunctions: Malfunctions = Malfunctions()  # noqa: RUF009
+
+    def draw(self, rng: np.random.Generator) -> Scenario:
+        return self.draw_on(self.draw_map(rng), rng)
+
+    def draw_map(self, rng: np.random.Generator) -> Map:
+        raise NotImplementedError
+
+    def draw_on(self, network: Map, rng: np.random.Generator) -> Scenario:
+        rail, cities = network
+        return self.schedule(rail, lines_between(rail, cities, self.train_count, rng), len(cities), rng)
 
     def schedule(self, rail: Rail, lines: Sequence[Line], cities: int, rng: np.random.Generator) -> Scenario:
         """Give the lines speeds, and Flatland's standard timetable."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from crl_envs.flatland.measures import MEASURES
 from crl_envs.flatland.rail import ACTIONS
 from crl_envs.flatland.scenario import NoScenarioError, ScenarioSource
 from crl_envs.flatland.tree import FEATURES, NODES, TreeObserver
@@ -14,10 +15,8 @@ from crl_envs.host.simulator import HostError, Outputs
 if TYPE_CHECKING:
     from crl_envs.flatland.episode import Episode
 
-MEASURES = ("return", "completion", "score", "normalised_reward")
 # A train's status is these columns, then a flag per action that is masked. Zeros, as in padding, mean ended.
 REWARD, UNDERWAY, TRUNCATED, DECIDING, MASKED = range(5)
-REFERENCES = ("random", "shortest-path", "deadlock-avoidance")
 _LAYOUT, _BREAKDOWNS, _DRIVING = _PURPOSES = range(3)
 _NO_TREES = np.zeros((0, NODES, FEATURES + 1), np.float32)
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from crl_envs.flatland.rail import EAST, WEST, Rail, track
-from crl_envs.flatland.scenario import City, Line, Scenario, Traffic, draw_line, lines_between
+from crl_envs.flatland.scenario import City, Line, Map, Scenario, Traffic, draw_line
 
 LADDER_WIDTH = 24
 
@@ -17,8 +17,11 @@ class Pathfinding(Traffic):
 
     size: int
 
-    def draw(self, rng: np.random.Generator) -> Scenario:
-        rail = _lattice(self.size)
+    def draw_map(self, rng: np.random.Generator) -> Map:
+        return Map(_lattice(self.size))
+
+    def draw_on(self, network: Map, rng: np.random.Generator) -> Scenario:
+        rail = network.rail
         rail.trim_distances(32 << 20)
         lines: list[Line] = []
         while len(lines) < self.train_count:
@@ -41,10 +44,13 @@ def _lattice(size: int) -> Rail:
 class Ladder(Traffic):
     """The Malfunction map: all trains make one trip, over parallel tracks of growing length."""
 
-    def draw(self, rng: np.random.Generator) -> Scenario:
+    def draw_map(self, rng: np.random.Generator) -> Map:
+        return Map(_ladder(self.train_count + 2))
+
+    def draw_on(self, network: Map, rng: np.random.Generator) -> Scenario:
         west, east = (0, 0), (0, LADDER_WIDTH - 1)
         line = Line(west, WEST, east) if rng.integers(2) else Line(east, EAST, west)
-        return self.schedule(_ladder(self.train_count + 2), [line] * self.train_count, 2, rng)
+        return self.schedule(network.rail, [line] * self.train_count, 2, rng)
 
 
 @lru_cache(maxsize=8)
@@ -65,10 +71,10 @@ class Lanes(Traffic):
     lanes: int
     link_probability: float
 
-    def draw(self, rng: np.random.Generator) -> Scenario:
-        rail, last = self._draw_rail(rng), self.width - 1
+    def draw_map(self, rng: np.random.Generator) -> Map:
+        last = self.width - 1
         cities = [City([(row, end), (row, last - end)], EAST) for row in (1, 2) for end in (0, last)]
-        return self.schedule(rail, lines_between(rail, cities, self.train_count, rng), len(cities), rng)
+        return Map(self._draw_rail(rng), cities)
 
     def _draw_rail(self, rng: np.random.Generator) -> Rail:
         straight = track("EW")

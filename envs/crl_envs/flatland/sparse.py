@@ -2,11 +2,12 @@
 
 import warnings
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import numpy as np
 
 from crl_envs.flatland.rail import Rail
-from crl_envs.flatland.scenario import City, NoScenarioError, Scenario, Traffic, lines_between
+from crl_envs.flatland.scenario import City, Map, NoScenarioError, Traffic, lines_between
 
 _ATTEMPTS = 20
 
@@ -21,13 +22,16 @@ class Sparse(Traffic):
     rails_between_cities: int
     rail_pairs_in_city: int
 
-    def draw(self, rng: np.random.Generator) -> Scenario:
+    def draw_map(self, rng: np.random.Generator) -> Map:
+        if not find_spec("flatland"):
+            raise NoScenarioError(
+                "making sparse maps needs flatland-rl. In a clone, install it with: pip install '.[flatland]'"
+            )
         for _ in range(_ATTEMPTS):
             try:
-                rail, cities = self._draw_network(rng)
-                return self.schedule(
-                    rail, lines_between(rail, cities, self.train_count, rng), len(cities), rng
-                )
+                network = self._draw_network(rng)
+                lines_between(*network, self.train_count, rng)  # Its stations may not be connected.
+                return network
             except ValueError as error:
                 cause = error
         raise NoScenarioError(
@@ -35,7 +39,7 @@ class Sparse(Traffic):
             "Raise its width and height, or lower rail_pairs_in_city."
         )
 
-    def _draw_network(self, rng: np.random.Generator) -> tuple[Rail, list[City]]:
+    def _draw_network(self, rng: np.random.Generator) -> Map:
         from flatland.envs.rail_generators import SparseRailGen
 
         generator = SparseRailGen(
@@ -52,4 +56,4 @@ class Sparse(Traffic):
             City([(int(row), int(column)) for (row, column), _ in stations], int(axis))
             for stations, axis in zip(hints["train_stations"], hints["city_orientations"], strict=True)
         ]
-        return Rail(network.grid), cities
+        return Map(Rail(network.grid), cities)

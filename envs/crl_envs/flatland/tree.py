@@ -4,12 +4,13 @@ In flatland-rl 4.3 that feature never fires. The other ten equal `TreeObsForRail
 """
 
 from collections.abc import Sequence
+from fractions import Fraction
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
-from crl_envs.flatland.rail import FORWARD, Rail, track
+from crl_envs.flatland.rail import CROSSING, FORWARD, Rail
 from crl_envs.flatland.scenario import Scenario
 
 DEPTH = 3
@@ -17,8 +18,13 @@ DEPTH = 3
 NODES = 2 ** (DEPTH + 1) - 1
 FEATURES = 11
 HORIZON = 30
-_CROSSING = track("NS", "EW")
 _MISSING = (-inf,) * FEATURES + (FORWARD,)
+
+
+def due_times(speed: Fraction) -> list[int]:
+    """By distance, when Flatland expects a train to have come that far, with its floating-point rounding."""
+    time_per_cell = 1.0 / float(speed)
+    return [int(distance * time_per_cell) for distance in range(HORIZON + 1)]
 
 
 class TrainView(NamedTuple):
@@ -56,6 +62,7 @@ class TreeObserver:
         self._rail, self._trains = scenario.rail, scenario.trains
         self._targets = [self._rail.place(train.target, 0) >> 2 for train in self._trains]
         self._target_set = set(self._targets)
+        self._due_times = [due_times(train.speed) for train in self._trains]
         self._branches: dict[int, _Branch] = {}
         self._forecasts: dict[int, tuple[int, _Forecast]] = {}
         self._routes: dict[tuple[int, int], int] = {}
@@ -115,12 +122,12 @@ class TreeObserver:
         return (*ahead, distances[places[-1]], same, opposite, broken_for, speed)
 
     def _first_conflict(self, train: int, places: Sequence[int], first: int) -> float:
-        time_per_cell, cells_at = self._time_per_cell(train), self._cells_at
+        dues, cells_at = self._due_times[train], self._cells_at
         own = self._expected[train].cells
         for distance, place in enumerate(places, start=first):
-            due, cell = int(distance * time_per_cell), place >> 2
-            if due > HORIZON:
+            if distance > HORIZON or (due := dues[distance]) > HORIZON:
                 break
+            cell = place >> 2
             # Only the first of these times at which another train is expected there counts.
             for time in (due, due - 1, due + (due < HORIZON)):
                 if cells_at[time].count(cell) > (own[time] == cell):
@@ -136,10 +143,6 @@ class TreeObserver:
                 if view.arrived or (heading != place & 3 and self._rail.may_leave(place, (heading + 2) % 4)):
                     return True
         return False
-
-    def _time_per_cell(self, train: int) -> float:
-        speed = self._trains[train].speed
-        return 1.0 / (speed.numerator / speed.denominator)
 
     def _forecast(self, train: int, place: int) -> _Forecast:
         if train not in self._forecasts or self._forecasts[train][0] != place:
@@ -178,7 +181,7 @@ def _follow(rail: Rail, place: int) -> tuple[list[int], float, bool]:
         exits, bits = rail.exits(place), rail.cells[place >> 2]
         if len(exits) > 1 or bits.bit_count() == 1:
             return places, unusable_switch, False
-        if bits.bit_count() > 2 and bits != _CROSSING:
+        if bits.bit_count() > 2 and bits != CROSSING:
             unusable_switch = min(unusable_switch, len(places) - 1)
         if not exits or exits[0].place is None:
             return places, unusable_switch, True

@@ -12,7 +12,7 @@ class Trainer:
 
     def __init__(self, config: Config, seconds: float) -> None:
         self.experiment = experiment = Experiment(config)
-        self.task = experiment.active_tasks[0]
+        self.task = experiment.stages[0][0]
         self.compile_seconds = machine.seconds_of(experiment.compile)
         self.state = experiment.begin_task(experiment.init(), self.task)
         self._train(1)

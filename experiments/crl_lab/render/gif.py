@@ -1,7 +1,8 @@
 """Playing one episode, and writing it as a GIF."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,10 +14,12 @@ from PIL import Image
 
 from crl_envs import EmptyRoom
 from crl_envs.flatland.hosted import HostedFlatland
+from crl_envs.flatland.native import Flatland
 from crl_envs.host.bridge import registered, seed_of
 from crl_jax.evaluation import episode_keys
 from crl_jax.learner import Policy
 from crl_jax.task import ActiveTask
+from crl_lab.arenas import Arena
 from crl_lab.config import MAX_EPISODES
 from crl_lab.errors import CrlError
 from crl_lab.experiment import evaluation_key
@@ -44,6 +47,7 @@ def render_gif(
     seed: int | None = None,
     after_task: int | None = None,
     episode: int = 0,
+    backend: str | None = None,
 ) -> Path:
     """Draw one of the greedy episodes that `crl eval` plays, and return the GIF's path.
 
@@ -56,10 +60,10 @@ def render_gif(
         raise CrlError("give either --task or --scenario, not both")
     if not 0 <= episode < MAX_EPISODES:
         raise CrlError(f"episode is {episode}: should be from 0 to {MAX_EPISODES - 1}")
-    run = load_run(path, after_task=after_task)
+    run = load_run(path, after_task=after_task, backend=backend)
     position = run.experiment.sequence.headline if task is None else task
     arena = run.arena(position) if scenario is None else run.scenario(scenario)
-    if not isinstance(arena.task.env, EmptyRoom | HostedFlatland):
+    if not isinstance(arena.task.env, EmptyRoom | Flatland | HostedFlatland):
         raise CrlError(f"{run.config.env['name']} cannot be drawn; only minigrid and flatland can")
     seed = run.config.first_seed if seed is None else seed
     policy = run.policy(seed, position if scenario is None else None)
@@ -69,7 +73,7 @@ def render_gif(
     key = evaluation_key(seed, arena.task)
     with hosting():
         rollout = roll_out(policy, arena.task, key, episode)
-    _write(file, *_frames(arena.task, rollout, episode_keys(key, jnp.array([episode]), 0)[0]))
+    _write(file, *_frames(arena, rollout, lambda time: episode_keys(key, jnp.array([episode]), time)[0]))
     return file
 
 
@@ -78,27 +82,40 @@ def roll_out(policy: Policy, task: ActiveTask, key: jax.Array, episode: int) -> 
     numbers = jnp.array([episode])
 
     @jax.jit
-    def step(policy: Policy, time: int, state: Any, timestep: Any, memory: Any) -> tuple[Any, ...]:
+    def step(
+        policy: Policy, task: ActiveTask, time: int, state: Any, timestep: Any, memory: Any
+    ) -> tuple[Any, ...]:
         memory, action = policy.act(memory, timestep)
         keys = episode_keys(key, numbers, time)
         return action, *task.step_some(keys, state, action, jnp.ones(1, bool), restart=False), memory
 
-    state, timestep = jax.jit(task.reset)(episode_keys(key, numbers, 0))
+    state, timestep = jax.jit(ActiveTask.reset)(task, episode_keys(key, numbers, 0))
     memory, rollout = policy.initial_memory((1,)), Rollout([], [])
     while not np.all(np.asarray(timestep.terminated) | np.asarray(timestep.truncated)):
         rollout.states.append(jax.tree.map(lambda x: np.asarray(x)[0], state))
-        action, state, timestep, memory = step(policy, len(rollout.states), state, timestep, memory)
+        action, state, timestep, memory = step(policy, task, len(rollout.states), state, timestep, memory)
         rollout.actions.append(np.asarray(action)[0])
     return rollout
 
 
-def _frames(task: ActiveTask, rollout: Rollout, reset_key: jax.Array) -> tuple[Iterator[Image.Image], int]:
+def _frames(
+    arena: Arena, rollout: Rollout, key_at: Callable[[int], jax.Array]
+) -> tuple[Iterator[Image.Image], int]:
     """The frames, and the milliseconds between them. A long episode skips steps."""
-    length = len(rollout.actions)
+    task, length = arena.task, len(rollout.actions)
     shown: Sequence[int] = [*range(0, length, -(-length // MOST_FRAMES)), length]
     if isinstance(task.env, HostedFlatland):
-        setup, seed = registered(int(task.params)), seed_of(reset_key).tolist()
-        return railway.frames(setup, seed, rollout.actions, set(shown)), 80
+        setup, seed = registered(int(task.params)), seed_of(key_at(0)).tolist()
+        return railway.frames(*railway.hosted_views(setup, seed, rollout.actions), shown), 80
+    if isinstance(task.env, Flatland):
+        step = jax.jit(partial(task.env.step, restart=False))
+        last, _ = step(key_at(length), rollout.states[-1], rollout.actions[-1], task.params)
+        scenario, states = (
+            arena.scenarios()[int(last.scenario)],
+            [state.trains for state in (*rollout.states, last)],
+        )
+        views = railway.compiled_views(scenario, task.params.pool.railway(last.scenario), states)
+        return railway.frames(scenario, views, shown), 80
     return room.frames(task.params, rollout.states, rollout.actions, shown), 300
 
 

@@ -1,38 +1,56 @@
 """Frames of a Flatland episode. A train is a triangle, and its target a square of the same colour."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import cycle
 from typing import Any
 
+import jax
 import numpy as np
 from PIL import Image
 
+from crl_envs.flatland.native import Railway, Trains, speed
 from crl_envs.flatland.rail import OFFSETS, Rail, exit_table
+from crl_envs.flatland.scenario import Scenario
+from crl_envs.flatland.tree import TrainView
 from crl_lab.render.canvas import INK, Canvas
 
 _COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b3294", "#8c510a"
 _TRACK = (165, 165, 165)
 
+# By time and train.
+Views = list[list[TrainView]]
 
-def frames(
-    setup: Any, seed: list[int], actions: Sequence[np.ndarray], shown: Container[int]
-) -> Iterator[Image.Image]:
+
+def hosted_views(setup: Any, seed: list[int], actions: Sequence[np.ndarray]) -> tuple[Scenario, Views]:
     """Replay `actions` in a simulator of our own, which the seed makes equal to the one that played."""
-    simulator, _ = setup.start(seed)
-    episode = simulator.episode
-    rail, trains = episode.scenario.rail, episode.scenario.trains
+    episode = setup.start(seed)[0].episode
+    views = [episode.views]
+    for action in actions:
+        episode.step(episode.complete(action.tolist()))
+        views.append(episode.views)
+    return episode.scenario, views
+
+
+def compiled_views(scenario: Scenario, railway: Railway, states: Sequence[Trains]) -> Views:
+    trains = jax.tree.map(lambda *steps: np.stack(steps), *states)
+    row, column = np.moveaxis(railway.position(trains.place), -1, 0)
+    places = (row * scenario.rail.width + column) * 4 + trains.place % 4
+    columns = places, trains.on_map, trains.done, speed(railway, trains), trains.broken_for
+    own = [np.asarray(values)[:, : scenario.train_count].tolist() for values in columns]
+    return [list(map(TrainView, *step)) for step in zip(*own, strict=True)]
+
+
+def frames(scenario: Scenario, views: Views, shown: Sequence[int]) -> Iterator[Image.Image]:
+    rail, trains = scenario.rail, scenario.trains
     canvas = Canvas(rail.height, rail.width)
     _draw_track(canvas, rail)
     size = max(0.8, 13 / canvas.cell)
-    for time in range(len(actions) + 1):
-        if time:
-            episode.step(episode.complete(actions[time - 1].tolist()))
-        if time not in shown:
-            continue
-        arrived = sum(view.arrived for view in episode.views)
-        limit = episode.scenario.time_limit
-        image, pen = canvas.frame(f"Step {time} of {limit}.  Arrived: {arrived} of {len(trains)}")
-        underway = [entry for entry in zip(trains, episode.views, cycle(_COLOURS)) if not entry[1].arrived]
+    for time in shown:
+        arrived = sum(view.arrived for view in views[time])
+        image, pen = canvas.frame(
+            f"Step {time} of {scenario.time_limit}.  Arrived: {arrived} of {len(trains)}"
+        )
+        underway = [entry for entry in zip(trains, views[time], cycle(_COLOURS)) if not entry[1].arrived]
         for train, _, colour in underway:
             pen.rectangle(
                 canvas.square(train.target[0], train.target[1], 0.4 * size), outline=colour, width=2

@@ -51,6 +51,7 @@ def describe_evaluation(
     judged = [results[sequence.headline]] if everything else results
     return {
         **describe_config(config),
+        "backend": getattr(sequence.options[0], "backend", None),
         "step": run.step,
         "finished": run.finished,
         "episodes": episodes,
@@ -69,6 +70,7 @@ def evaluation_table(evaluation: dict[str, Any]) -> Table:
     tasks, seeds = evaluation["tasks"], evaluation["seeds"]
     metrics = list(dict.fromkeys(["return", *(key for key in tasks[0] if isinstance(tasks[0][key], list))]))
     rows, notes = [], [f"{evaluation['episodes']} greedy episodes per seed and task."]
+    notes += [f"Played on the {evaluation['backend']} back end."] * bool(evaluation["backend"])
     for task in tasks:
         label = task["name"] if task["position"] is None else f"{task['position']}: {task['name']}"
         rows.append([label, *(cell(task[name]) for name in metrics)])

@@ -1,0 +1,75 @@
+"""Many scenarios in one `.npz` file of plain arrays."""
+
+import zipfile
+import zlib
+from collections.abc import Sequence
+from fractions import Fraction
+from itertools import islice
+from typing import IO
+
+import numpy as np
+
+from crl_envs.flatland.rail import Rail
+from crl_envs.flatland.scenario import Malfunctions, Scenario, Train, check_supported
+from crl_envs.flatland.stored import ScenarioFileError
+
+FORMAT_VERSION = 1
+
+
+def write_scenarios(file: IO[bytes], scenarios: Sequence[Scenario]) -> None:
+    """They must be such as the compiled simulator supports."""
+    grids: dict[tuple[int, int, bytes], int] = {}
+    speeds: dict[Fraction, int] = {}
+    rows, trains = [], []
+    for scenario in scenarios:
+        check_supported(scenario)
+        rail = scenario.rail
+        grid = grids.setdefault((rail.height, rail.width, rail.grid.astype("<u2").tobytes()), len(grids))
+        rows.append((grid, scenario.train_count, scenario.time_limit, *scenario.malfunctions[1:]))
+        trains += [
+            (
+                *t.start,
+                t.heading,
+                *t.target,
+                speeds.setdefault(t.speed, len(speeds)),
+                t.earliest_departure,
+                t.latest_arrival,
+            )
+            for t in scenario.trains
+        ]
+    np.savez_compressed(
+        file,
+        format_version=FORMAT_VERSION,
+        shapes=np.array([key[:2] for key in grids], np.int64),
+        cells=np.frombuffer(b"".join(key[2] for key in grids), "<u2"),
+        speeds=np.array(list(map(str, speeds))),
+        scenarios=np.array(rows, np.int64),
+        malfunction_rates=np.array([scenario.malfunctions.rate for scenario in scenarios], np.float64),
+        trains=np.array(trains, np.int64),
+    )
+
+
+def read_scenarios(file: IO[bytes]) -> list[Scenario]:
+    try:
+        with np.load(file, allow_pickle=False) as arrays:
+            version = int(arrays["format_version"])
+            if version == FORMAT_VERSION:
+                return _scenarios(dict(arrays))
+    except (ValueError, LookupError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error) as error:
+        raise ScenarioFileError("is damaged, or is no file of scenarios. Make it again.") from error
+    raise ScenarioFileError(f"has format version {version}, and this is {FORMAT_VERSION}. Upgrade crl-jax.")
+
+
+def _scenarios(arrays: dict[str, np.ndarray]) -> list[Scenario]:
+    grids = np.split(arrays["cells"], np.cumsum(arrays["shapes"].prod(1))[:-1])
+    rails = [Rail(grid.reshape(shape)) for grid, shape in zip(grids, arrays["shapes"], strict=True)]
+    speeds = [Fraction(*map(int, text.split("/"))) for text in arrays["speeds"].tolist()]
+    trains = (
+        Train((row, column), heading, (to_row, to_column), speeds[speed], departure, arrival)
+        for row, column, heading, to_row, to_column, speed, departure, arrival in arrays["trains"].tolist()
+    )
+    rows = zip(arrays["scenarios"].tolist(), arrays["malfunction_rates"].tolist(), strict=True)
+    return [
+        Scenario(rails[grid], tuple(islice(trains, count)), limit, Malfunctions(rate, shortest, longest))
+        for (grid, count, limit, shortest, longest), rate in rows
+    ]

@@ -1,0 +1,173 @@
+"""The compiled simulator as an environment: episodes from a pool, random breakdowns, rewards and measures."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from crl_envs.flatland.measures import IDLE_REWARD, PROGRESS_REWARD
+from crl_envs.flatland.native import dynamics, policies
+from crl_envs.flatland.native.dynamics import Trains
+from crl_envs.flatland.native.railway import Pool, Railway
+from crl_envs.flatland.native.tree import tree
+from crl_envs.flatland.observation import SATURATION, Layout, TreeVector
+from crl_envs.flatland.rail import ACTIONS
+from crl_jax.environment import EnvSpec, TimeStep
+
+
+class FlatlandParams(struct.PyTreeNode):
+    """All traced, so one compiled program serves any choice.
+
+    Attributes:
+        action_mask: Offer only one action for each different outcome.
+        progress_reward: Give −0.05 for a step closer to the target, and −1 for any other.
+        lateness_penalty: Give Flatland's own reward. The time limit is then terminal.
+        keep_going: Ignore the actions of trains that are not asked, and keep those on the map moving.
+    """
+
+    pool: Pool
+    action_mask: Any = True
+    progress_reward: Any = True
+    lateness_penalty: Any = False
+    keep_going: Any = True
+
+
+class Totals(NamedTuple):
+    """Per train, so far: its steps that were `closer` and `idle`, and Flatland's own reward."""
+
+    closer: Array
+    idle: Array
+    lateness: Array
+
+
+class FlatlandState(struct.PyTreeNode):
+    """`scenario` is its index in the pool."""
+
+    scenario: Array
+    trains: Trains
+    totals: Totals
+
+
+@dataclass(frozen=True)
+class Flatland:
+    """A `crl_jax.Environment` for pools with room for `agents` trains. Padding counts as terminated.
+
+    With a `driver`, that reference policy acts, and the actions given are ignored.
+    """
+
+    agents: int
+    layout: Layout = "compact"
+    driver: str | None = None
+
+    @property
+    def spec(self) -> EnvSpec:
+        vector = TreeVector(self.layout)
+        return EnvSpec((vector.size,), ACTIONS, agents=self.agents, packing=vector)
+
+    def reset(
+        self, key: Array, params: FlatlandParams, scenario: Any = None
+    ) -> tuple[FlatlandState, TimeStep]:
+        """Start that `scenario` of the pool, or a random one. Nobody decides at the first step."""
+        if params.pool.trains != self.agents:
+            raise ValueError(
+                f"the pool has room for {params.pool.trains} trains; use Flatland({params.pool.trains})"
+            )
+        state = _begin(params.pool, _draw(key, params.pool)[0, 0] if scenario is None else scenario)
+        railway = params.pool.railway(state.scenario)
+        timestep = TimeStep.first(
+            jnp.zeros((self.agents, *self.spec.observation_shape)), jnp.ones((self.agents, len(ACTIONS)))
+        )
+        nobody, info = ~timestep.deciding, jax.tree.map(jnp.zeros_like, _measures(railway, state))
+        return state, timestep.replace(terminated=~railway.present, deciding=nobody, info=info)
+
+    def step(
+        self, key: Array, state: FlatlandState, action: Array, params: FlatlandParams, restart: bool = True
+    ) -> tuple[FlatlandState, TimeStep]:
+        """With `restart`, an ending's state is the next episode's first. Its time step is the ended one's."""
+        railway, draws = params.pool.railway(state.scenario), _draw(key, params.pool)
+        actions = self._actions(key, railway, state.trains, action, params)
+        state, timestep = self.transition(state, actions, _breakdowns(railway, draws[1:]), params)
+        if restart:
+            fresh, over = _begin(params.pool, draws[0, 0]), timestep.ended.all()
+            state = jax.tree.map(lambda new, old: jnp.where(over, new, old), fresh, state)
+        return state, timestep
+
+    def transition(
+        self, state: FlatlandState, actions: Array, breakdowns: Array, params: FlatlandParams
+    ) -> tuple[FlatlandState, TimeStep]:
+        """The part of `step` that has no chance in it. It takes the arguments of `advance`."""
+        railway = params.pool.railway(state.scenario)
+        trains, (closer, lateness) = dynamics.advance(railway, state.trains, actions, breakdowns)
+        idle = ~closer & ~state.trains.done
+        totals = jax.tree.map(jnp.add, state.totals, Totals(closer, idle, lateness))
+        state = FlatlandState(state.scenario, trains, totals)
+
+        over = dynamics.is_over(railway, trains)
+        # The penalty at the time limit pays for the rest of the trip. Valuing that too would count it twice.
+        terminated = trains.done | (over & params.lateness_penalty)
+        progress = jnp.where(closer, PROGRESS_REWARD, IDLE_REWARD * idle)
+        # The vector cannot tell a conflict at the saturating distance from none.
+        observation = TreeVector(self.layout).encode(tree(railway, trains, SATURATION - 1))
+        return state, TimeStep(
+            observation=observation,
+            reward=progress * params.progress_reward + lateness * params.lateness_penalty,
+            terminated=terminated,
+            truncated=over & ~terminated,
+            final_observation=observation,
+            action_mask=policies.useful_actions(railway, trains) | jnp.logical_not(params.action_mask),
+            deciding=dynamics.deciding(railway, trains) & ~over,
+            info=_measures(railway, state),
+        )
+
+    def _actions(
+        self, key: Array, railway: Railway, trains: Trains, given: Array, params: FlatlandParams
+    ) -> Array:
+        match self.driver:
+            case None:
+                return jnp.where(params.keep_going, policies.complete(railway, trains, given), given)
+            case "random":
+                decisions = jax.random.randint(
+                    jax.random.fold_in(key, -1 % 2**32), (self.agents,), 0, len(ACTIONS)
+                )
+                return policies.complete(railway, trains, decisions)
+            case "shortest-path":
+                return policies.shortest_path(railway, trains)
+            case "deadlock-avoidance":
+                return policies.deadlock_avoidance(railway, trains)
+        raise ValueError(f"unknown driver {self.driver!r}; use random, shortest-path or deadlock-avoidance")
+
+
+def _draw(key: Array, pool: Pool) -> Array:
+    """Two random words for the episode, then two for each train. More padding only adds to the end."""
+    return jax.random.bits(key, (1 + pool.trains, 2), jnp.uint32)
+
+
+def _begin(pool: Pool, draw: Any) -> FlatlandState:
+    scenario = (jnp.uint32(draw) % pool.size.astype(jnp.uint32)).astype(jnp.int32)
+    trains = dynamics.start(pool.railway(scenario))
+    return FlatlandState(scenario, trains, Totals(*[jnp.zeros_like(trains.place)] * 3))
+
+
+def _breakdowns(railway: Railway, draws: Array) -> Array:
+    terms = railway.terms
+    lengths = (terms.longest_breakdown - terms.shortest_breakdown + 1).astype(jnp.uint32)
+    happens = draws[:, 0].astype(jnp.float32) < terms.breakdown_probability * 2.0**32
+    return jnp.where(
+        happens & railway.present, terms.shortest_breakdown + (draws[:, 1] % lengths).astype(jnp.int32), 0
+    )
+
+
+def _measures(railway: Railway, state: FlatlandState) -> dict[str, Array]:
+    """As of now. The paper's score also charges for the steps after a train's arrival."""
+    count, limit, (closer, idle, lateness) = railway.terms.train_count, railway.terms.time_limit, state.totals
+    closer_steps, idle_steps, room = closer.sum(), idle.sum(), jnp.float32(limit) * count
+    total = PROGRESS_REWARD * closer_steps + IDLE_REWARD * idle_steps + lateness.sum(dtype=jnp.float32)
+    return {
+        "return": total / count,
+        "completion": (state.trains.done & railway.present).sum() / count,
+        "score": (total + IDLE_REWARD * (state.trains.time * count - closer_steps - idle_steps)) / (3 * room),
+        "normalised_reward": 1 + jnp.maximum(lateness, -limit).sum() / room,
+    }

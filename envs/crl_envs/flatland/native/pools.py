@@ -1,0 +1,158 @@
+"""From scenarios on the host to pools on the device."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from fractions import Fraction
+from math import expm1
+from typing import Any
+
+import jax
+import numpy as np
+
+from crl_envs.flatland.native.branches import NOWHERE
+from crl_envs.flatland.native.network import Network
+from crl_envs.flatland.native.railway import Pool, Speeds, Terms, Timetable, Track
+from crl_envs.flatland.rail import Rail, exit_table
+from crl_envs.flatland.scenario import Scenario, UnsupportedScenarioError, check_supported
+from crl_envs.flatland.tree import due_times
+
+MAX_ROUTES = 1_000_000_000
+# Times are clipped to this, and speeds are exact for this many steps.
+_FAR, _EXACT_STEPS = 1 << 30, 1 << 24
+
+
+def make_pool(scenarios: Sequence[Scenario], trains: int = 1) -> Pool:
+    """With room for at least `trains` trains. The scenarios may differ in anything."""
+    return make_pools([scenarios], trains)[0]
+
+
+def make_pools(groups: Sequence[Sequence[Scenario]], trains: int = 1) -> list[Pool]:
+    """A pool per group. They have equal shapes, so that one compiled program serves them all."""
+    if not (groups and all(groups)):
+        raise ValueError("a pool needs at least one scenario")
+    scenarios = [scenario for group in groups for scenario in group]
+    by_network: dict[Any, list[int]] = defaultdict(list)
+    keys = {rail: (rail.grid.shape, rail.grid.tobytes()) for rail in {s.rail for s in scenarios}}
+    for row, scenario in enumerate(scenarios):
+        check_supported(scenario)
+        by_network[keys[scenario.rail]].append(row)
+    _check_size([[scenarios[row] for row in rows] for rows in by_network.values()])
+
+    tables = _Tables(len(scenarios), max(trains, *(scenario.train_count for scenario in scenarios)))
+    for rows in by_network.values():
+        tables.add_network({row: scenarios[row] for row in rows})
+    shared, firsts = jax.device_put(tables.finish()), np.cumsum([0, *map(len, groups)]).tolist()
+    return [
+        Pool(*shared, *jax.device_put((np.int32(first), np.int32(len(group)))), _round_up(tables.cells, 256))
+        for first, group in zip(firsts, groups, strict=False)
+    ]
+
+
+def _check_size(networks: Sequence[Sequence[Scenario]]) -> None:
+    routes = 0
+    for scenarios in networks:
+        targets = {frozenset(train.target for train in scenario.trains) for scenario in scenarios}
+        routes += (
+            4 * np.count_nonzero(scenarios[0].rail.grid) * (len(frozenset().union(*targets)) + len(targets))
+        )
+    if routes > MAX_ROUTES:
+        raise UnsupportedScenarioError(
+            f"these scenarios need {routes:,} table entries, and the compiled simulator takes {MAX_ROUTES:,}. "
+            "Lower env.pool_size and env.evaluation_pool_size, or use the host back end"
+        )
+
+
+class _Tables:
+    def __init__(self, scenarios: int, trains: int) -> None:
+        self.cells = 0
+        self._track: dict[str, list[np.ndarray]] = {name: [] for name in Track._fields}
+        self._lengths = dict.fromkeys(Track._fields, 0)
+        self._terms: list[Any] = [None] * scenarios
+        self._timetables = np.zeros((len(Timetable._fields), _round_up(scenarios, 64), trains), np.int32)
+        self._speeds: dict[Fraction, int] = {}
+
+    def add_network(self, scenarios: dict[int, Scenario]) -> None:
+        """`scenarios` are all that run on it, by row."""
+        trains = [train for scenario in scenarios.values() for train in scenario.trains]
+        network = _network(next(iter(scenarios.values())).rail, {train.start for train in trains})
+        self.cells, branches = max(self.cells, len(network.positions)), network.branches
+        places = self._add("exits", np.column_stack([network.exits, np.arange(network.size)]))
+        self._add("branches", np.column_stack([branches.length, branches.end, branches.unusable]))
+        self._add("nodes", branches.nodes)
+        for name in ("positions", "actions", "oncoming"):
+            self._add(name, getattr(network, name))
+
+        cells = {cell: network.cell(cell) for cell in {cell for t in trains for cell in (t.start, t.target)}}
+        targets = sorted({cells[train.target] for train in trains})
+        routes = {
+            t: self._add("routes", row) for t, row in zip(targets, network.routes(targets), strict=True)
+        }
+        first_targets: dict[frozenset[int], int] = {}
+        for row, scenario in scenarios.items():
+            own = frozenset(cells[train.target] for train in scenario.trains)
+            own = own if len(own) > 1 else frozenset()  # Then no train has another's target to see.
+            if own not in first_targets:
+                first_targets[own] = self._add("first_targets", branches.first_of(own))
+            rate, shortest, longest = scenario.malfunctions
+            limits = scenario.train_count, scenario.time_limit, -expm1(-rate), shortest + 1, longest + 1
+            self._terms[row] = *limits, places, first_targets[own]
+            self._timetables[:, row, : scenario.train_count].T[:] = [
+                (
+                    4 * cells[train.start] + train.heading,
+                    cells[train.target],
+                    max(0, min(train.earliest_departure, _FAR)),
+                    max(-_FAR, min(train.latest_arrival, _FAR)),
+                    self._speeds.setdefault(train.speed, len(self._speeds)),
+                    routes[cells[train.target]],
+                )
+                for train in scenario.trains
+            ]
+
+    def finish(self) -> tuple[Track, Terms, Timetable, Speeds]:
+        copies = max(nodes.shape[1] for nodes in self._track["nodes"])
+        self._track["nodes"] = [
+            np.pad(nodes, ((0, 0), (0, copies - nodes.shape[1]), (0, 0))) for nodes in self._track["nodes"]
+        ]
+        track = Track(*(_padded(np.concatenate(self._track.pop(name)), 1 << 16) for name in Track._fields))
+        terms = Terms(*(_padded(_single(column), 64) for column in zip(*self._terms, strict=True)))
+        rows = [(*_bounded(s).as_integer_ratio(), float(s), due_times(s)) for s in self._speeds]
+        speeds = Speeds(*(_padded(_single(column), 16) for column in zip(*rows, strict=True)))
+        return track, terms, Timetable(*self._timetables), speeds
+
+    def _add(self, name: str, rows: np.ndarray) -> int:
+        """Gives where they begin."""
+        self._track[name].append(rows.astype(np.int16 if rows.max(initial=NOWHERE) < 1 << 15 else np.int32))
+        self._lengths[name] += len(rows)
+        return self._lengths[name] - len(rows)
+
+
+def _network(rail: Rail, starts: set[tuple[int, int]]) -> Network:
+    if (exit_table(np.unique(rail.grid)).sum(-1) > 2).any():
+        raise UnsupportedScenarioError("a cell has three exits. Use only Flatland's standard track")
+    return Network(rail, starts)
+
+
+def _bounded(speed: Fraction) -> Fraction:
+    """The largest fraction up to `speed` that fits in 32 bits. Both cross each cell's edge at the same step.
+
+    Flatland reads 2/3, given as a float, as 0.6666666666666666 exactly.
+    """
+    near = speed.limit_denominator(_EXACT_STEPS)
+    if near <= speed:
+        return near
+    denominator = _EXACT_STEPS - (_EXACT_STEPS - pow(near.numerator, -1, near.denominator)) % near.denominator
+    return Fraction((near.numerator * denominator - 1) // near.denominator, denominator)
+
+
+def _single(column: Sequence[Any]) -> np.ndarray:
+    values = np.array(column)
+    return values.astype(np.float32 if values.dtype.kind == "f" else np.int32)
+
+
+def _padded(table: np.ndarray, multiple: int) -> np.ndarray:
+    """So that small pools often have equal shapes, and share a compilation."""
+    return np.pad(table, [(0, -len(table) % multiple), *[(0, 0)] * (table.ndim - 1)])
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return count + -count % multiple

@@ -1,0 +1,146 @@
+"""Scenarios as arrays on the device, and what the simulator looks up in them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from crl_envs.flatland.native.network import STAY
+
+
+class Track(NamedTuple):
+    """The rows of all networks, one after another, so that a small map takes little room beside a large one.
+
+    Attributes:
+        positions: Per cell, its row and column.
+        exits: Per place, where its two exits lead, and then the place itself.
+        actions, oncoming: Per place, as in `Network`.
+        branches: Per place, its branch's length, end and first unusable switch.
+        nodes: Per place, as in `Branches`.
+        routes: Per network, target and place, as in `Network.routes`.
+        first_targets: Per network, set of targets and place, as in `Branches.first_of`.
+    """
+
+    positions: Array
+    exits: Array
+    actions: Array
+    oncoming: Array
+    branches: Array
+    nodes: Array
+    routes: Array
+    first_targets: Array
+
+
+class Speeds(NamedTuple):
+    """A train moves `numerator` parts of a cell per step, and a cell has `denominator` parts.
+
+    Attributes:
+        value: Their ratio.
+        due: By distance, the step at which the observation expects the train there.
+    """
+
+    numerator: Array
+    denominator: Array
+    value: Array
+    due: Array
+
+
+class Timetable(NamedTuple):
+    """Per train. `routes` is where those to its target begin in `Track`, and `speed` a row of `Speeds`."""
+
+    start: Array
+    target: Array
+    earliest_departure: Array
+    latest_arrival: Array
+    speed: Array
+    routes: Array
+
+
+class Terms(NamedTuple):
+    """A scenario's scalars. `places` and `first_targets` are where its rows of `Track` begin."""
+
+    train_count: Array
+    time_limit: Array
+    breakdown_probability: Array
+    shortest_breakdown: Array
+    longest_breakdown: Array
+    places: Array
+    first_targets: Array
+
+
+def look_up(table: Array, *indices: Any) -> Array:
+    """`table[indices]`, without the checks. An index of `NOWHERE` gives a value that means nothing."""
+    return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+class Railway(struct.PyTreeNode):
+    """One scenario. In the arguments of its methods, the last axis is that of the trains.
+
+    Attributes:
+        cells: At least as many as its network has.
+    """
+
+    track: Track
+    terms: Terms
+    timetable: Timetable
+    speeds: Speeds
+    cells: int = struct.field(pytree_node=False)
+
+    @property
+    def present(self) -> Array:
+        """Which trains are the scenario's own, and not padding."""
+        return jnp.arange(len(self.timetable.start)) < self.terms.train_count
+
+    def at(self, table: Array, place: Array, *columns: Any) -> Array:
+        """From one of `track`'s tables by place."""
+        return look_up(table, self.terms.places + place, *columns).astype(jnp.int32)
+
+    def exit(self, place: Array, side: Any) -> Array:
+        return self.at(self.track.exits, place, side)
+
+    def action(self, place: Array, side: Any) -> Array:
+        return self.at(self.track.actions, place, side)
+
+    def distance(self, place: Array) -> Array:
+        """The fewest moves to each train's target, or −1 if there is no route."""
+        return self._route(place) >> 2
+
+    def best_side(self, place: Array) -> Array:
+        """The exit that a shortest route takes. `STAY` on the target, and where there is no route."""
+        return self._route(place) & (STAY | 1)
+
+    def first_target(self, place: Array) -> Array:
+        return look_up(self.track.first_targets, self.terms.first_targets + place).astype(jnp.int32)
+
+    def position(self, place: Array) -> Array:
+        """Row and column, on a new last axis."""
+        return look_up(self.track.positions, (self.terms.places + place) >> 2).astype(jnp.int32)
+
+    def _route(self, place: Array) -> Array:
+        return look_up(self.track.routes, self.timetable.routes + place).astype(jnp.int32)
+
+
+class Pool(struct.PyTreeNode):
+    """`size` scenarios, from row `first` on. Pools that were made together share all their arrays."""
+
+    track: Track
+    terms: Terms
+    timetables: Timetable
+    speeds: Speeds
+    first: Array
+    size: Array
+    cells: int = struct.field(pytree_node=False)
+
+    @property
+    def trains(self) -> int:
+        """The length of the train axis."""
+        return self.timetables.start.shape[-1]
+
+    def railway(self, index: Array | int) -> Railway:
+        terms, timetable = jax.tree.map(
+            lambda x: look_up(x, self.first + index), (self.terms, self.timetables)
+        )
+        speeds = jax.tree.map(lambda x: look_up(x, timetable.speed), self.speeds)
+        return Railway(self.track, terms, timetable, speeds, self.cells)

@@ -1,0 +1,1 @@
+"""The compiled Flatland beside flatland-rl, step by step."""
