@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from crl_envs.flatland.tree import DEPTH, FEATURES, NODES
@@ -11,6 +13,8 @@ from crl_envs.flatland.tree import DEPTH, FEATURES, NODES
 Layout = Literal["paper", "compact"]
 SATURATION = 10
 _DISTANCE, _SPEED = 6, 10
+# By feature, of its block.
+_FIRST_COLUMN, _WIDTH = np.repeat([[0, 6, 7], [6, 1, 4]], [6, 1, 4], axis=1)
 
 
 class PackedTree(NamedTuple):
@@ -57,7 +61,7 @@ class TreeVector:
             earlier_siblings = tree[..., node, FEATURES].astype(jnp.int32) - 1
             depth = (node + 1).bit_length() - 1
             slots.append(slots[(node - 1) // 2] + 1 + earlier_siblings * _subtree_slots(depth))
-        return _blocks(self._spread(nodes, jnp.stack(slots, -1)))
+        return self._spread(nodes, jnp.stack(slots, -1))
 
     def pack(self, observation: Array) -> PackedTree:
         batch = observation.shape[:-1]
@@ -75,13 +79,18 @@ class TreeVector:
     def unpack(self, packed: PackedTree) -> Array:
         ahead, counts = jnp.split(packed.tenths.astype(jnp.float32) / SATURATION, (_DISTANCE,), axis=-1)
         nodes = jnp.concatenate([ahead, packed.fractions[..., :1], counts, packed.fractions[..., 1:]], -1)
-        return _blocks(nodes if self.layout == "compact" else self._spread(nodes, packed.slots))
+        return _blocks(nodes) if self.layout == "compact" else self._spread(nodes, packed.slots)
 
     def _spread(self, nodes: Array, slots: Array) -> Array:
         """Put each real node in its slot, and −1 in the others."""
-        here = (slots[..., None, :] == jnp.arange(self.slots)[:, None]) & (nodes[..., None, :, _SPEED] >= 0)
-        occupant = jnp.where(here, jnp.arange(NODES), NODES).min(-1)
-        return jnp.take_along_axis(nodes, occupant[..., None], -2, mode="fill", fill_value=-1)
+        slots = jnp.where(nodes[..., _SPEED] >= 0, slots.astype(jnp.int32), self.size)
+        nodes, slots = jax.lax.optimization_barrier((nodes, slots))
+        places = _FIRST_COLUMN * (self.slots - 1) + np.arange(FEATURES) + slots[..., None] * _WIDTH
+
+        def place(values: Array, places: Array) -> Array:
+            return jnp.full(self.size, -1.0).at[places].set(values, mode="drop", wrap_negative_indices=False)
+
+        return jnp.vectorize(place, signature="(n,f),(n,f)->(v)")(nodes, places)
 
 
 def _blocks(nodes: Array) -> Array:

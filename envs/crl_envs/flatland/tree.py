@@ -27,6 +27,11 @@ def due_times(speed: Fraction) -> list[int]:
     return [int(distance * time_per_cell) for distance in range(HORIZON + 1)]
 
 
+def predicted_moves(speed: Fraction) -> list[int]:
+    """By time, how many moves Flatland's predictor expects a train to have made."""
+    return [min(time // (speed.denominator // speed.numerator), HORIZON - 1) for time in range(HORIZON + 1)]
+
+
 class TrainView(NamedTuple):
     """`place` is the start while a train waits, and the target once it has arrived."""
 
@@ -63,6 +68,7 @@ class TreeObserver:
         self._targets = [self._rail.place(train.target, 0) >> 2 for train in self._trains]
         self._target_set = set(self._targets)
         self._due_times = [due_times(train.speed) for train in self._trains]
+        self._moves = [predicted_moves(train.speed) for train in self._trains]
         self._branches: dict[int, _Branch] = {}
         self._forecasts: dict[int, tuple[int, _Forecast]] = {}
         self._routes: dict[tuple[int, int], int] = {}
@@ -146,12 +152,10 @@ class TreeObserver:
 
     def _forecast(self, train: int, place: int) -> _Forecast:
         if train not in self._forecasts or self._forecasts[train][0] != place:
-            speed = self._trains[train].speed
-            steps_per_cell = speed.denominator // speed.numerator
-            route = [place]
-            for _ in range(min(HORIZON // steps_per_cell, HORIZON - 1)):
+            route, moves = [place], self._moves[train]
+            for _ in range(moves[-1]):
                 route.append(self._next_on_route(train, route[-1]))
-            timed = [route[min(time // steps_per_cell, HORIZON - 1)] for time in range(HORIZON + 1)]
+            timed = [route[count] for count in moves]
             self._forecasts[train] = place, _Forecast([p >> 2 for p in timed], [p & 3 for p in timed])
         return self._forecasts[train][1]
 

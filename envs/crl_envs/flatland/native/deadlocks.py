@@ -5,7 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from crl_envs.flatland.native.dynamics import Trains, occupants
-from crl_envs.flatland.native.railway import Railway, look_up
+from crl_envs.flatland.native.lookups import look_up
+from crl_envs.flatland.native.railway import Railway
 
 
 def deadlocked(railway: Railway, trains: Trains) -> Array:

@@ -7,7 +7,8 @@ from flax import struct
 from jax import Array
 
 from crl_envs.flatland.native.branches import NOWHERE
-from crl_envs.flatland.native.railway import Railway, look_up
+from crl_envs.flatland.native.lookups import computed_once, look_up
+from crl_envs.flatland.native.railway import Railway
 from crl_envs.flatland.rail import FORWARD, LEFT, RIGHT, STOP
 
 # Flatland's `TrainState`.
@@ -111,6 +112,7 @@ def advance(railway: Railway, trains: Trains, actions: Array, breakdowns: Array)
         trains.progress + jnp.where(runs, travelled, 0),
         jnp.maximum(broken_for - 1, 0),
     )
+    after = computed_once(after)
     return after, _rewards(railway, trains, after, arrives)
 
 
@@ -136,7 +138,7 @@ def _resolve(railway: Railway, trains: Trains, cells: Array, claims: Array) -> A
     # Each round looks twice as far up the queue. A link is 2 × the train ahead + whether any is stopped.
     links = 2 * blocker + stopped
     for _ in range((count - 1).bit_length() + 1):
-        links = look_up(links, links >> 1) | (links & 1)
+        links = computed_once(look_up(links, links >> 1) | (links & 1))
     return links & 1 == 0
 
 
@@ -152,6 +154,6 @@ def _rewards(railway: Railway, before: Trains, after: Trains, arrives: Array) ->
 
 def _travel_time(railway: Railway, cells: Array) -> Array:
     """⌈cells / speed⌉, exactly. The products may overflow, but their difference is small, and so is right."""
-    numerator, denominator, value, _ = railway.speeds
+    numerator, denominator, value, *_ = railway.speeds
     guess = (cells / value).astype(jnp.int32)
     return guess - (guess * numerator - cells * denominator) // numerator

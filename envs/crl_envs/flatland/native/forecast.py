@@ -2,13 +2,15 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from crl_envs.flatland.native.dynamics import Trains
-from crl_envs.flatland.native.railway import Railway, look_up
+from crl_envs.flatland.native.lookups import computed_once, look_up
+from crl_envs.flatland.native.railway import Railway
 from crl_envs.flatland.tree import HORIZON
 
-_ARRIVED = HORIZON + 1
+_TIMES = np.arange(HORIZON + 1)[:, None]
 
 
 def predict(railway: Railway, trains: Trains) -> Array:
@@ -16,56 +18,49 @@ def predict(railway: Railway, trains: Trains) -> Array:
 
     As in Flatland, it ignores departure times, breakdowns and progress, and makes at most 29 moves.
     """
-    steps_per_cell = railway.speeds.denominator // railway.speeds.numerator
 
     def move(place: Array, _: None) -> tuple[Array, Array]:
         return railway.exit(place, railway.best_side(place)), place
 
     route = jax.lax.scan(move, trains.place, length=HORIZON)[1]
-    moves = jnp.minimum(jnp.arange(HORIZON + 1)[:, None] // steps_per_cell, HORIZON - 1)
-    return look_up(route, moves, jnp.arange(len(trains.place)))
+    return look_up(route, railway.speeds.moves.T, jnp.arange(len(trains.place)))
 
 
 def conflicts(railway: Railway, trains: Trains, paths: Array) -> Array:
-    """Whether a train would meet another head on. `paths` has its places by distance from 1, path and train."""
-    expected, count = predict(railway, trains), len(trains.place)
-    # A word holds a count of trains for each heading, or for half of them if a byte would be too small.
+    """Whether a train would meet another head on. `paths` has its places by path, distance from 1 and train."""
+    expected, count = computed_once(predict(railway, trains)), len(trains.place)
+    # For each cell and time, a count of trains per heading: four to a word, or two if bytes are too small.
     bits = 8 if count < 256 else 16
     words, per_word = bits // 8, 32 // bits
 
-    def word_and_unit(heading: Array) -> tuple[Array, Array]:
-        return heading // per_word, jnp.uint32(1) << (heading % per_word * bits).astype(jnp.uint32)
+    def unit(heading: Array | int, word: int) -> Array:
+        return jnp.where(
+            heading // per_word == word, jnp.uint32(1) << jnp.uint32(heading % per_word * bits), 0
+        )
 
-    def slot(place: Array, time: Array | int, word: Array | int) -> Array:
-        return ((place >> 2) * (_ARRIVED + 1) + time) * words + word
-
-    word, unit = word_and_unit(expected & 3)
-    times = jnp.where(trains.done, _ARRIVED, jnp.arange(HORIZON + 1)[:, None])
-    counted = railway.present & (~trains.done | (jnp.arange(HORIZON + 1)[:, None] == 0))
-    table = jnp.zeros(railway.cells * (_ARRIVED + 1) * words, jnp.uint32)
-    table = table.at[slot(expected, times, word).ravel()].add(
-        (unit * counted).ravel(), mode="promise_in_bounds", wrap_negative_indices=False
+    due = railway.speeds.due.T[1 : paths.shape[1] + 1]
+    times = jnp.minimum(jnp.stack([due, due - 1, due + 1]), HORIZON)
+    own, oncoming, times = computed_once(
+        (look_up(expected, times, jnp.arange(count)), railway.at(railway.track.oncoming, paths), times)
     )
-
-    due = railway.speeds.due.T[1 : len(paths) + 1, None]
-    oncoming = railway.at(railway.track.oncoming, paths)
-    found = jnp.zeros(paths.shape, bool)
+    own, times, cells = own[:, None], times[:, None], paths >> 2
+    others = head_on = jnp.zeros((), bool)
+    for word in range(words):
+        table = _tally(
+            railway.cells * len(_TIMES),
+            (expected >> 2) * len(_TIMES) + _TIMES,
+            unit(expected & 3, word) * ~trains.done,
+        )
+        counts = computed_once(look_up(table, cells * len(_TIMES) + times))
+        others |= counts != jnp.where(own >> 2 == cells, unit(own & 3, word), 0)
+        opposing = sum(unit(heading, word) * jnp.uint32(oncoming >> heading & 1) for heading in range(4))
+        head_on |= counts & opposing * (2**bits - 1) != 0
     # Only the first of τ, τ − 1 and τ + 1 at which another train is expected there counts.
-    for time in (due + 1, due - 1, due):
-        time = jnp.minimum(time, HORIZON)
-        own = look_up(expected, time, jnp.arange(count))
-        own_word, own_unit = word_and_unit(own & 3)
-        others = head_on = jnp.zeros(paths.shape, bool)
-        for index in range(words):
-            counts = look_up(table, slot(paths, time, index))
-            others |= counts != jnp.where((own >> 2 == paths >> 2) & (own_word == index), own_unit, 0)
-            fields = sum(
-                (oncoming >> index * per_word + k & 1).astype(jnp.uint32)
-                * jnp.uint32((1 << bits) - 1 << k * bits)
-                for k in range(per_word)
-            )
-            head_on |= counts & fields != 0
-        found = jnp.where(others, head_on, found)
-    for index in range(words):
-        found |= look_up(table, slot(paths, _ARRIVED, index)) != 0
-    return found & (due <= HORIZON)
+    found = jnp.where(others[0], head_on[0], jnp.where(others[1], head_on[1], others[2] & head_on[2]))
+    arrived = _tally(railway.cells, trains.place >> 2, trains.done & railway.present)
+    return (found | (computed_once(look_up(arrived, cells)) > 0)) & (due <= HORIZON)
+
+
+def _tally(size: int, slots: Array, amounts: Array) -> Array:
+    slots = jnp.zeros(size, jnp.uint32).at[slots.ravel()]
+    return slots.add(jnp.uint32(amounts).ravel(), mode="promise_in_bounds", wrap_negative_indices=False)

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from crl_envs.flatland.native.dynamics import Trains, deciding, occupants
+from crl_envs.flatland.native.lookups import look_up
 from crl_envs.flatland.native.network import STAY
-from crl_envs.flatland.native.railway import Railway, look_up
+from crl_envs.flatland.native.railway import Railway
 from crl_envs.flatland.rail import ACTIONS, FORWARD, LEFT, NOTHING, RIGHT, STOP
 from crl_jax.batching import largest_in_batch
 

@@ -14,7 +14,7 @@ from crl_envs.flatland.native.network import Network
 from crl_envs.flatland.native.railway import Pool, Speeds, Terms, Timetable, Track
 from crl_envs.flatland.rail import Rail, exit_table
 from crl_envs.flatland.scenario import Scenario, UnsupportedScenarioError, check_supported
-from crl_envs.flatland.tree import due_times
+from crl_envs.flatland.tree import due_times, predicted_moves
 
 MAX_ROUTES = 1_000_000_000
 # Times are clipped to this, and speeds are exact for this many steps.
@@ -115,7 +115,10 @@ class _Tables:
         ]
         track = Track(*(_padded(np.concatenate(self._track.pop(name)), 1 << 16) for name in Track._fields))
         terms = Terms(*(_padded(_single(column), 64) for column in zip(*self._terms, strict=True)))
-        rows = [(*_bounded(s).as_integer_ratio(), float(s), due_times(s)) for s in self._speeds]
+        rows = [
+            (*_bounded(s).as_integer_ratio(), float(s), due_times(s), predicted_moves(s))
+            for s in self._speeds
+        ]
         speeds = Speeds(*(_padded(_single(column), 16) for column in zip(*rows, strict=True)))
         return track, terms, Timetable(*self._timetables), speeds
 

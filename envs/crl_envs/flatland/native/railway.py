@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from crl_envs.flatland.native.lookups import computed_once, look_up
 from crl_envs.flatland.native.network import STAY
 
 
@@ -39,12 +40,14 @@ class Speeds(NamedTuple):
     Attributes:
         value: Their ratio.
         due: By distance, the step at which the observation expects the train there.
+        moves: By step, how many moves the predictor expects it to have made.
     """
 
     numerator: Array
     denominator: Array
     value: Array
     due: Array
+    moves: Array
 
 
 class Timetable(NamedTuple):
@@ -68,11 +71,6 @@ class Terms(NamedTuple):
     longest_breakdown: Array
     places: Array
     first_targets: Array
-
-
-def look_up(table: Array, *indices: Any) -> Array:
-    """`table[indices]`, without the checks. An index of `NOWHERE` gives a value that means nothing."""
-    return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 class Railway(struct.PyTreeNode):
@@ -116,7 +114,7 @@ class Railway(struct.PyTreeNode):
 
     def position(self, place: Array) -> Array:
         """Row and column, on a new last axis."""
-        return look_up(self.track.positions, (self.terms.places + place) >> 2).astype(jnp.int32)
+        return self.track.positions[(self.terms.places + place) >> 2].astype(jnp.int32)
 
     def _route(self, place: Array) -> Array:
         return look_up(self.track.routes, self.timetable.routes + place).astype(jnp.int32)
@@ -139,8 +137,6 @@ class Pool(struct.PyTreeNode):
         return self.timetables.start.shape[-1]
 
     def railway(self, index: Array | int) -> Railway:
-        terms, timetable = jax.tree.map(
-            lambda x: look_up(x, self.first + index), (self.terms, self.timetables)
-        )
-        speeds = jax.tree.map(lambda x: look_up(x, timetable.speed), self.speeds)
-        return Railway(self.track, terms, timetable, speeds, self.cells)
+        terms, timetable = jax.tree.map(lambda x: x[self.first + index], (self.terms, self.timetables))
+        speeds = jax.tree.map(lambda x: x[timetable.speed], self.speeds)
+        return Railway(self.track, *computed_once((terms, timetable, speeds)), self.cells)

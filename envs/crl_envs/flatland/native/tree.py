@@ -9,11 +9,15 @@ from jax import Array
 
 from crl_envs.flatland.native.dynamics import Trains, speed
 from crl_envs.flatland.native.forecast import conflicts
+from crl_envs.flatland.native.lookups import computed_once
 from crl_envs.flatland.native.railway import Railway
 from crl_envs.flatland.rail import FORWARD
 from crl_envs.flatland.tree import DEPTH, HORIZON
 
 _FAR = 1 << 30
+# Without the root: by level, the node above each leaf, and by node, the first leaf below it.
+_ANCESTORS = [2**level - 2 + (np.arange(2**DEPTH) >> DEPTH - level) for level in range(1, DEPTH + 1)]
+_FIRST_LEAVES = np.concatenate([np.arange(2**level) << DEPTH - level for level in range(1, DEPTH + 1)])
 
 
 class _Nodes(NamedTuple):
@@ -35,7 +39,7 @@ def tree(railway: Railway, trains: Trains, conflict_reach: int = HORIZON) -> Arr
     `conflict_reach` cells ahead. The trees of trains that have arrived mean nothing.
     """
     levels = _levels(railway, trains)
-    nodes = jax.tree.map(lambda *parts: jnp.concatenate(parts), *levels)
+    nodes = computed_once(jax.tree.map(lambda *parts: jnp.concatenate(parts), *levels))
     last = nodes.length - 1
     on_target = nodes.distance == last
 
@@ -49,7 +53,7 @@ def tree(railway: Railway, trains: Trains, conflict_reach: int = HORIZON) -> Arr
         ahead(last, on_target),
         ahead(other_target, other_target < nodes.length - on_target),
         ahead(nearest, nearest < _FAR),
-        _first_conflict(railway, trains, levels, conflict_reach),
+        _first_conflict(railway, trains, nodes, conflict_reach),
         ahead(unusable, unusable < nodes.length - on_target),
         ahead(last, on_target | (nodes.end >= 0)),
         jnp.where(nodes.distance < 0, jnp.inf, nodes.distance - last),
@@ -94,59 +98,52 @@ def _levels(railway: Railway, trains: Trains) -> list[_Nodes]:
 
 
 def _trains_on(railway: Railway, trains: Trains, nodes: _Nodes) -> tuple[Array, ...]:
-    """The index of the nearest, the counts by direction, the longest breakdown and the lowest speed."""
+    """The index of the nearest, the counts by direction, the longest breakdown and the lowest speed.
+
+    Every node is compared with every place of every train's cell. That is quadratic, but it vectorises.
+    """
     table = railway.track.nodes
-    number, depth = (railway.at(table, nodes.start, 0, column).ravel()[:, None] for column in (0, 2))
     turn, copy = np.divmod(np.arange(4 * table.shape[1])[:, None], table.shape[1])
-    places = trains.place ^ turn
-    low, size, level = (railway.at(table, places, copy, column) for column in range(3))
-
-    def flat(x: Array) -> Array:
-        return jnp.broadcast_to(x, places.shape).ravel()
-
-    index = depth - flat(level)
-    hit = ((number - flat(low)).astype(jnp.uint32) < flat(size * trains.on_map).astype(jnp.uint32)) & (
-        index < nodes.length.ravel()[:, None]
+    low, size, level = (railway.at(table, trains.place ^ turn, copy, column) for column in range(3))
+    # As integers, which the compiler may combine in any order. Positive floats' bits keep their order.
+    speeds = jnp.where(turn == 0, speed(railway, trains), 1.0).view(jnp.int32)
+    marks = low, size * trains.on_map, level, np.where(turn == 0, 1, 1 << 16), trains.broken_for, speeds
+    low, size, level, count, broken_for, speeds = computed_once(
+        [x.ravel() for x in jnp.broadcast_arrays(*marks)]
     )
-    same = flat(turn == 0)
-    speeds = jax.lax.bitcast_convert_type(jnp.where(same, flat(speed(railway, trains)), 1.0), jnp.int32)
-    one = np.float32(1).view(np.int32)
-    nearest, counts, broken_for, slowest = jax.lax.reduce(
-        (
-            jnp.where(hit, index, _FAR),
-            jnp.where(hit, jnp.where(same, 1, 1 << 16), 0),
-            jnp.where(hit, flat(trains.broken_for), 0),
-            jnp.where(hit, speeds, one),
+    branches = railway.at(table, nodes.start, 0, 0), railway.at(table, nodes.start, 0, 2), nodes.length
+    number, depth, length = (x[:, None] for x in computed_once([x.ravel() for x in branches]))
+
+    index = depth - level
+    hit = (jnp.uint32(number - low) < jnp.uint32(size)) & (index < length)
+    neutral = (_FAR, 0, 0, np.float32(1).view(np.int32))
+    found = jax.lax.reduce(
+        tuple(
+            jnp.where(hit, *pair) for pair in zip((index, count, broken_for, speeds), neutral, strict=True)
         ),
-        (_FAR, 0, 0, one),
+        neutral,
         lambda a, b: (jnp.minimum(a[0], b[0]), a[1] + b[1], jnp.maximum(a[2], b[2]), jnp.minimum(a[3], b[3])),
         (1,),
     )
-    slowest = jax.lax.bitcast_convert_type(slowest, jnp.float32)
-    return tuple(
-        x.reshape(nodes.start.shape) for x in (nearest, counts & 0xFFFF, counts >> 16, broken_for, slowest)
+    nearest, count, broken_for, speeds = (x.reshape(nodes.start.shape) for x in found)
+    return nearest, count & 0xFFFF, count >> 16, broken_for, speeds.view(jnp.float32)
+
+
+def _first_conflict(railway: Railway, trains: Trains, nodes: _Nodes, reach: int) -> Array:
+    """Walk towards each leaf. Bit d of a word stands for the cell at distance d."""
+    first, beyond = (
+        1 << jnp.minimum(x, reach + 1).astype(jnp.uint32) for x in (nodes.first, nodes.first + nodes.length)
     )
+    right_turns = computed_once(sum(first[above] * (above[:, None] % 2 == 1) for above in _ANCESTORS))
 
-
-def _first_conflict(railway: Railway, trains: Trains, levels: list[_Nodes], reach: int) -> Array:
-    leaves, distances = 2**DEPTH, np.arange(1, reach + 1)[:, None, None]
-    # The way to each leaf takes a right exit where a right child begins.
-    sides = sum(
-        ((level.first == distances) & (np.arange(len(level.first))[:, None] % 2 == 1)).repeat(
-            leaves // len(level.first), 1
-        )
-        for level in levels
-    )
-
-    def move(place: Array, side: Array) -> tuple[Array, Array]:
-        place = jnp.maximum(railway.exit(place, side), 0)
+    def move(place: Array, distance: Array) -> tuple[Array, Array]:
+        place = jnp.maximum(railway.exit(place, jnp.int32(right_turns >> distance & 1)), 0)
         return place, place
 
-    here = jnp.broadcast_to(trains.place, (leaves, len(trains.place)))
-    found = conflicts(railway, trains, jax.lax.scan(move, here, sides.astype(jnp.int32))[1])
-    firsts = []
-    for level in levels:
-        inside = (distances >= level.first) & (distances < level.first + level.length)
-        firsts.append(jnp.where(found[:, :: leaves // len(level.first)] & inside, distances, _FAR).min(0))
-    first = jnp.concatenate(firsts)
-    return jnp.where(first < _FAR, first, jnp.inf)
+    distances = np.arange(1, reach + 1, dtype=np.uint32)
+    paths = jax.lax.scan(move, jnp.broadcast_to(trains.place, right_turns.shape), distances)[1]
+    found = computed_once(conflicts(railway, trains, computed_once(paths.swapaxes(0, 1))))
+    found = computed_once(sum(jnp.uint32(found[:, d - 1]) << d for d in distances))[_FIRST_LEAVES] & (
+        beyond - first
+    )
+    return jnp.where(found > 0, jax.lax.population_count(~found & (found - 1)), jnp.inf)
