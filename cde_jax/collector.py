@@ -1,7 +1,9 @@
 """Filling the replay: the ensemble's members act, until a round's transitions are stored."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -54,6 +56,7 @@ class Collector:
     options: DqnOptions
     network: QNetwork
     rank_by: str | None
+    in_turn: bool
 
     @property
     def packing(self) -> Packing:
@@ -76,18 +79,14 @@ class Collector:
     ) -> tuple[Gathering, Tally]:
         """Step until `credit` is at least `wanted`. Under `vmap`, a seed with enough waits for the rest."""
 
-        def values_of(rows: tuple[Any, Array]) -> Array:
-            observations, drivers = self.packing.unpack(rows[0]), rows[1]
-            values = jax.vmap(self.network.values, (0, None))(params, observations)
-            return jnp.take_along_axis(values, drivers[None, :, None], 0)[0]
+        values_of = self._acting_values(params)
 
         def step(carry: tuple[Gathering, Tally, int]) -> tuple[Gathering, Tally, int]:
             (actors, roster, replay, credit), tally, time = carry
             active = credit < wanted
             action_key, env_key = jax.random.split(jax.random.fold_in(key, time))
             drivers = jnp.broadcast_to(roster.driving, actors.deciding.shape[::-1]).T
-            rows, deciding = (actors.observation, drivers), actors.deciding & active
-            values = for_deciding(values_of, rows, deciding, self.spec.action_count)
+            values = values_of(actors.observation, drivers, actors.deciding & active)
             action = epsilon_greedy(action_key, values, actors.legal, epsilon)
             actors, outcome = self._step(
                 env_key, task, actors, action, active, allowed=allowed, discount=discount
@@ -118,6 +117,31 @@ class Collector:
         """Those of one packed transition."""
         rows = self._outcome_shapes(task).transitions
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), rows)
+
+    def _acting_values(self, params: Any) -> Callable[[Any, Array, Array], Array]:
+        """From packed observations, their drivers and who decides, to each driver's Q-values."""
+        unpack, actions = self.packing.unpack, self.spec.action_count
+        # Sliced here, because inside the loop that would copy the weights at every step.
+        members = [jax.tree.map(itemgetter(slot), params) for slot in range(len(jax.tree.leaves(params)[0]))]
+
+        def in_turn(observations: Any, drivers: Array, deciding: Array) -> Array:
+            values = jnp.zeros((*deciding.shape, actions))
+            for slot, own in enumerate(members):
+                its = deciding & (drivers == slot)
+                found = for_deciding(
+                    lambda rows, own=own: self.network.values(own, unpack(rows)), observations, its, actions
+                )
+                values = jnp.where(its[..., None], found, values)
+            return values
+
+        def of_drivers(rows: tuple[Any, Array]) -> Array:
+            values = jax.vmap(self.network.values, (0, None))(params, unpack(rows[0]))
+            return jnp.take_along_axis(values, rows[1][None, :, None], 0)[0]
+
+        def together(observations: Any, drivers: Array, deciding: Array) -> Array:
+            return for_deciding(of_drivers, (observations, drivers), deciding, actions)
+
+        return in_turn if self.in_turn else together
 
     @property
     def _step(self) -> partial[tuple[Actors, Outcome]]:

@@ -78,7 +78,11 @@ class Dqn:
     @cached_property
     def _collector(self) -> Collector:
         return Collector(
-            self.spec, self.options, self.network, self.expansion.rank_by if self.expansion else None
+            self.spec,
+            self.options,
+            self.network,
+            self.expansion.rank_by if self.expansion else None,
+            self.in_turn,
         )
 
     @property
@@ -210,7 +214,10 @@ class Dqn:
 
             keys = jax.random.split(key, self.options.updates_per_round)
             member, logs = jax.lax.scan(once, member, (batches, keys))
-            return member, jax.tree.map(jnp.mean, logs)
+            # Once a round: a penalty's value takes two more passes over the weights than its gradient does.
+            context = self._context(keys[-1], member, task, hyper, epsilon, draw)
+            extra_loss = jnp.float32(self.method.extra_loss(member.method, member.model.params, context))
+            return member, jax.tree.map(jnp.mean, logs) | {"extra_loss": extra_loss}
 
         return each_member(of_member, members, inputs, present, self.in_turn)
 

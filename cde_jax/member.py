@@ -47,7 +47,7 @@ def update(
     (loss, value), gradients = jax.value_and_grad(td_loss, has_aux=True)(
         params, member.target, network, batch
     )
-    extra_loss, extra_gradients = jax.value_and_grad(method.extra_loss, 1)(state, params, own[1])
+    extra_gradients = jax.grad(method.extra_loss, 1)(state, params, own[1])
     gradients = jax.tree.map(jnp.add, gradients, extra_gradients)
     state, gradients = method.transform_gradients(state, gradients, params, own[2])
 
@@ -55,5 +55,4 @@ def update(
     steps = hold_activations(steps, member.plastic)
     params = jax.tree.map(lambda x, step: x - hyper["learning_rate"] * step, params, steps)
     target = jax.tree.map(lambda old, new: old + hyper["target_rate"] * (new - old), member.target, params)
-    log = {"loss": loss, "q_value": value, "extra_loss": jnp.float32(extra_loss)}
-    return Member(Model(params, opt_state), target, state, member.plastic), log
+    return Member(Model(params, opt_state), target, state, member.plastic), {"loss": loss, "q_value": value}

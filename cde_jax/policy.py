@@ -24,7 +24,7 @@ def for_deciding(values_of: Callable[[Any], Array], rows: Any, deciding: Array, 
     flat = jax.tree.map(lambda x: x.reshape(deciding.size, *x.shape[deciding.ndim :]), rows)
     if deciding.size <= _TILE or jax.default_backend() != "cpu":
         return values_of(flat).reshape(*deciding.shape, actions)
-    order = jnp.argsort(~deciding.ravel())
+    order = jnp.nonzero(deciding.ravel(), size=deciding.size)[0]
 
     def fill_tile(tile: Array, values: Array) -> Array:
         chosen = jax.lax.dynamic_slice_in_dim(order, tile * _TILE, _TILE)
