@@ -11,6 +11,8 @@ install: $(INSTALLED)
 demo: $(INSTALLED)
 	$(DEMO) --method aacl --out runs/demo/aacl
 	$(DEMO) --method ft --out runs/demo/ft
+	$(BIN)/crl train flatland-custom --method cde --out runs/demo/cde \
+		--set steps_per_stage=20000 learner.exploration_decay=2e-5 evaluation.interval=80000
 	$(BIN)/crl report runs/demo --out report
 
 test: $(INSTALLED)

@@ -15,9 +15,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def compilation_cache(tmp_path_factory):
+def caches(tmp_path_factory):
     folder = str(tmp_path_factory.mktemp("compilations"))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 

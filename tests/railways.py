@@ -36,3 +36,24 @@ def train(start, target, heading=EAST, speed=1, departure=0, arrival=1000):
 def single_track(length, *trains, limit=40, malfunctions=()):
     grid = np.array([[track("E"), *[track("EW")] * (length - 2), track("W")]], np.uint16)
     return Scenario(Rail(grid), trains, limit, Malfunctions(*malfunctions))
+
+
+def on(**options):
+    return {"env": {"map": options}}
+
+
+RUN = {
+    "env": "flatland",
+    "method": "cde",
+    "scale": "smoke",
+    "seeds": 2,
+    "tasks": [
+        {"stages": [on(kind="pathfinding", size=3), on(kind="pathfinding", size=4)]},
+        {"stages": [on(kind="deadlock", width=8, lanes=2, trains=2, speeds=[1, "1/2"])]},
+    ],
+    "evaluation": {
+        "episodes": 4,
+        "tasks": [on(kind="malfunction", trains=3, speeds=[1], malfunction_rate=0)],
+    },
+    "learner": {"learning_rate": 0.01, "exploration_decay": 0.002},
+}

@@ -2,11 +2,14 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from aacl_jax import ImpalaOptions
 from crl_lab.bench import flatland, machine, minigrid
+from crl_lab.bench.flatland import learning
+from crl_lab.bench.flatland.simulation import Cost
 
 
 def test_the_figures_follow_from_the_clock(crl, monkeypatch):
@@ -23,17 +26,27 @@ def test_the_figures_follow_from_the_clock(crl, monkeypatch):
     assert "160 steps/s" in minigrid.describe(found)
 
 
-def test_the_flatland_benchmark_sets_the_bridge_against_a_plain_loop(crl, monkeypatch):
+def test_the_flatland_figures_follow_from_the_clock(crl, monkeypatch):
     def by_loop(work):
         work()
         name = getattr(work, "func", work).__name__
         return {"bridge": 1.0, "plain": 4.0}.get(name, 1.0)
 
     monkeypatch.setattr(machine, "seconds_of", by_loop)
+    monkeypatch.setattr(flatland, "SIZES", ((30, 14, 2),))
+    monkeypatch.setattr(learning, "CompiledLoop", lambda *_: SimpleNamespace(time=lambda _: Cost(1000, 1.0)))
     found = json.loads(crl("bench", "flatland", "--scale", "smoke", "--seconds", "0.5", "--json")[1])
-    # One round of 25 steps in 2 environments, and one of 200 transitions.
+    # A second then holds 50 steps of 32 environments, 25 steps of the bridge's 2, or 200 transitions.
+    assert (found["native_steps_per_s"], found["by_size"][0]["native_us_per_step"]) == (1600, 625)
+    assert found["native_speedup"] == pytest.approx(1600 / found["stock_steps_per_s"])
     assert (found["bridge_steps_per_s"], found["plain_steps_per_s"], found["bridge_speedup"]) == (50, 12.5, 4)
     assert found["network_steps_per_s"] == 200
+    by_map = found["training_by_map"]
+    assert [figures["networks"] for figures in by_map.values()] == [1, 1, 2, 3]
+    # On Pathfinding, nearly every environment step gives one transition.
+    assert 0.2 <= by_map["pathfinding"]["simulation_share"] < 0.25
+    flops = 2 * 32 * (3 * 165 * 16 + 4 * 16 * 5)
+    assert found["cde_matmul_fraction"] == pytest.approx(25 * 2 * flops / (2 * 2048**3))
     assert "4.00 times as fast" in flatland.describe(found)
 
 

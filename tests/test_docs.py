@@ -30,7 +30,7 @@ def test_the_python_examples_run_in_order(tmp_path, monkeypatch):
 def test_the_example_files_load():
     tasks = load_config(ROOT / "examples" / "partial-change.yaml").build_tasks()
     assert [(task.params.size, task.steps) for task in tasks] == [(6, 320_000), (6, 320_000), (8, 160_000)]
-    tasks = load_config(ROOT / "examples" / "own-stages.yaml").build_tasks()
+    tasks = load_config(ROOT / "examples" / "own-stages.yaml", scale="smoke").build_tasks()
     assert [[stage.steps for stage in task.stages] for task in tasks] == [[40_000, 40_000], [40_000, 80_000]]
 
 

@@ -145,7 +145,8 @@ def test_the_presets_are_the_papers_curricula(preset, tasks, steps):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"env.backend": "gpu"}, "should be 'host'"),
+        ({"env.backend": "gpu"}, "should be 'native' or 'host'"),
+        ({"tasks.0.stages.1.env.backend": "host"}, "a run has one backend"),
         ({"env.map.trains": 3}, "needs a kind"),
         ({"env.map": "corridor"}, "every task has its own"),
         ({"tasks.0.stages.0.env.map.lanes": 3}, "a pathfinding map has no lanes"),

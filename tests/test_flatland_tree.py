@@ -3,56 +3,26 @@
 import jax
 import numpy as np
 import pytest
-from flatland.envs import observations
-from flatland.envs.predictions import ShortestPathPredictorForRailEnv
 
 from crl_envs import load_scenario
 from crl_envs.flatland.observation import TreeVector
 from crl_envs.flatland.rail import FORWARD, WEST
 from crl_envs.flatland.tree import TreeObserver
+from crl_lab.bench.flatland_parity.stock_tree import (
+    all_slots,
+    papers_vector,
+    stock_observer,
+    working_conflicts,
+)
 from railways import MAPS, SAMPLES, draw, single_track, start, train
 
 CONFLICT = 3
 
 
-@pytest.fixture
-def working_conflicts(monkeypatch):
-    """Give flatland-rl back the array helpers that its conflict lookup was written for."""
-    monkeypatch.setattr(observations, "fast_delete", np.delete)
-    monkeypatch.setattr(observations, "fast_where", lambda flags: np.flatnonzero(flags).tolist())
-    monkeypatch.setattr(
-        observations,
-        "coordinate_to_position",
-        lambda _, cells: np.array([row * 10_000 + column for row, column in cells]),
-    )
-
-
-def stock_observer(episode):
-    stock = observations.TreeObsForRailEnv(3, ShortestPathPredictorForRailEnv(30))
-    stock.reset(episode.env)
-    return stock
-
-
-def all_slots(node, depth=0):
-    """The 85 nodes in pre-order."""
-    if node == -np.inf:
-        return [[-np.inf] * 11] * ((4 ** (4 - depth) - 1) // 3)
-    children = [node.childs.get(side, -np.inf) for side in "LFRB"] if depth < 3 else []
-    return [list(map(float, node[:11])), *(row for child in children for row in all_slots(child, depth + 1))]
-
-
-def papers_vector(slots):
-    slots = np.array(slots)
-    left = slots[:, 6]
-    low, high = left[left >= 0].min(), 1 + max(1, left[left < 1000].max())
-    left = (left - low) / (high - low) if low < high else left / high
-    return np.concatenate([slots[:, :6].ravel() / 10, left, slots[:, 7:].ravel()]).clip(-1, 1)
-
-
 def trees_of(scenario, steps=70):
     """Our trees and Flatland's, for the trains still underway, along a mostly forward walk."""
     episode, ours, rng = start(scenario), TreeObserver(scenario), np.random.default_rng(0)
-    stock = stock_observer(episode)
+    stock = stock_observer(episode.env)
     every = max(1, min(scenario.time_limit, 300) // steps)
     while not episode.over and episode.time < steps * every:
         episode.step(episode.complete(rng.choice([1, 2, 2, 2, 3, 4], len(scenario.trains)).tolist()))
@@ -66,9 +36,10 @@ def trees_of(scenario, steps=70):
 @pytest.mark.parametrize(
     "source", [*MAPS, "railway/complex_scene.pkl", "tests/service_test/Test_0/Level_1.pkl"]
 )
-def test_the_observation_is_flatlands_with_working_conflicts(source, working_conflicts):
+def test_the_observation_is_flatlands_with_working_conflicts(source):
     scenario = draw(MAPS[source]) if source in MAPS else load_scenario(SAMPLES / source)
-    trees, expected = map(np.array, zip(*trees_of(scenario), strict=True))
+    with working_conflicts():
+        trees, expected = map(np.array, zip(*trees_of(scenario), strict=True))
     for tree, slots in zip(trees, expected, strict=True):
         real = [sorted(rows[rows[:, 0] > -np.inf, :11].tolist()) for rows in (tree, slots.astype(np.float32))]
         assert real[0] == real[1]
@@ -89,7 +60,7 @@ def test_the_observation_is_flatlands_with_working_conflicts(source, working_con
 def test_two_trains_head_on_see_the_conflict_that_stock_flatland_misses():
     scenario = single_track(12, train(1, 11), train(9, 0, WEST))
     episode, ours = start(scenario), TreeObserver(scenario)
-    stock, seen = stock_observer(episode), []
+    stock, seen = stock_observer(episode.env), []
     for _ in range(5):
         episode.step(episode.complete([FORWARD, FORWARD]))
         ours.update(episode.views)

@@ -4,8 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from crl_envs.flatland.archive import read_scenarios, write_scenarios
     from crl_envs.flatland.files import load_scenario
     from crl_envs.flatland.options import FlatlandOptions
+    from crl_envs.flatland.rail_env import scenario_of
+    from crl_envs.flatland.scenario import UnsupportedScenarioError
+    from crl_envs.flatland.splits import ScenarioList
     from crl_envs.flatland.stored import ScenarioFileError
     from crl_envs.host.bridge import host_session
     from crl_envs.host.simulator import HostError
@@ -20,8 +24,13 @@ __all__ = [
     "MiniGridOptions",
     "RoomParams",
     "ScenarioFileError",
+    "ScenarioList",
+    "UnsupportedScenarioError",
     "host_session",
     "load_scenario",
+    "read_scenarios",
+    "scenario_of",
+    "write_scenarios",
 ]
 
 # Imported on first use, so that the bridge's workers do not each load JAX.
@@ -33,8 +42,13 @@ _MODULES = {
     "MiniGridOptions": "minigrid",
     "RoomParams": "minigrid",
     "ScenarioFileError": "flatland.stored",
+    "ScenarioList": "flatland.splits",
+    "UnsupportedScenarioError": "flatland.scenario",
     "host_session": "host.bridge",
     "load_scenario": "flatland.files",
+    "read_scenarios": "flatland.archive",
+    "scenario_of": "flatland.rail_env",
+    "write_scenarios": "flatland.archive",
 }
 
 

@@ -27,7 +27,7 @@ class EnvOptions(Options):
         raise NotImplementedError
 
     def plan(self, agents: int, split: Split) -> tuple[Environment, Any]:
-        """As `build`, but quick: where a pool of scenarios belongs, the parameters have only its description."""
+        """As `build`, but quick: in place of a pool of scenarios, the parameters have its description."""
         return self.build(agents)
 
     def references(self, env: Environment, params: Any) -> dict[str, tuple[Environment, Any]]:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from crl_lab.config import Config
     from crl_lab.driver import train
     from crl_lab.errors import CrlError
+    from crl_lab.pools import cached_scenarios
     from crl_lab.render.gif import render_gif
     from crl_lab.report.files import write_report
     from crl_lab.resolve import load_config
@@ -18,6 +19,7 @@ __all__ = [
     "METHODS",
     "Config",
     "CrlError",
+    "cached_scenarios",
     "load_config",
     "load_policy",
     "load_results",
@@ -32,6 +34,7 @@ _MODULES = {
     "METHODS": "catalogue",
     "Config": "config",
     "CrlError": "errors",
+    "cached_scenarios": "pools",
     "load_config": "resolve",
     "load_policy": "restore",
     "load_results": "results",

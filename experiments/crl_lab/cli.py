@@ -110,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--method",
         metavar="M",
-        help="the method to time (default: ft on MiniGrid, cde on Flatland, dqn on its bridge)",
+        help="the method to time (default: ft on MiniGrid, cde on Flatland)",
     )
     add("--scale", metavar="smoke|cpu|paper", default="paper", help="the network and batch (default: paper)")
     add(

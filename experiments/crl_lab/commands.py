@@ -90,6 +90,10 @@ def run_benchmark(name: str, method: str | None, scale: str, seconds: float, as_
         raise CrlError(f"seconds is {seconds}: should be above 0 and at most a day")
     figures = module.measure(method or module.METHOD, scale, seconds, say=notify)
     print(json.dumps(figures, indent=2, allow_nan=False) if as_json else module.describe(figures))
+    if figures.get("mismatches"):
+        raise CrlError(
+            "the two simulators differ. Use env.backend=host, and report this with the output above."
+        )
 
 
 def _parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:

@@ -82,9 +82,9 @@ class Experiment:
             list(map(task.with_params, own)) for task, own in zip(self.active_tasks, params, strict=False)
         ], digest
 
-    def compile(self) -> None:
-        """Compile now what first calls would compile."""
-        state, task, episodes = self.state_shapes(), self.stages[0][0], self.config.evaluation.episodes
+    def compile(self, task: ActiveTask) -> None:
+        """Compile now what first calls would compile, to train on `task`."""
+        state, episodes = self.state_shapes(), self.config.evaluation.episodes
         calls = [
             (self.train_chunk, (state, task, 1)),
             (self.begin_task, (state, task)),
@@ -102,8 +102,8 @@ class Experiment:
             if task.hosted:
                 start(task).block_until_ready()
 
-    def init(self) -> Any:
-        return self._init(self._seeds, self.stages[0][0])
+    def init(self, task: ActiveTask | None = None) -> Any:
+        return self._init(self._seeds, task or self.stages[0][0])
 
     def state_shapes(self) -> Any:
         return self._init.eval_shape(self._seeds, self.active_tasks[0])
@@ -133,8 +133,14 @@ class Experiment:
 
     def play(self, state: Any, task: ActiveTask, episodes: int) -> Means:
         """Without a state, for a task that a reference policy drives."""
+        return {
+            name: values.mean(axis=1) for name, values in self.play_episodes(state, task, episodes).items()
+        }
+
+    def play_episodes(self, state: Any, task: ActiveTask, episodes: int) -> dict[str, np.ndarray]:
+        """Each metric by seed and episode."""
         results = jax.device_get(self._play(state, self._seeds, task, episodes))
-        return {name: values.astype(np.float64).mean(axis=1) for name, values in results.items()}
+        return {name: values.astype(np.float64) for name, values in results.items()}
 
 
 def evaluation_key(seed: Array | int, task: ActiveTask) -> Array:

@@ -3,15 +3,12 @@
 import hashlib
 import os
 import tempfile
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import jax
-from joblib.externals import loky
 
 from crl_envs.flatland import archive
 from crl_envs.flatland.native import make_pools
@@ -19,6 +16,7 @@ from crl_envs.flatland.scenario import NoScenarioError, Scenario, UnsupportedSce
 from crl_envs.flatland.splits import SCENARIOS_PER_MAP, ScenarioList, fingerprint
 from crl_envs.flatland.stored import ScenarioFileError
 from crl_lab.errors import CrlError
+from crl_lab.parallel import parallel_map
 
 Say = Callable[[str], None]
 # Fewer are made sooner than a worker starts.
@@ -64,10 +62,9 @@ def cached_scenarios(lists: Sequence[ScenarioList], say: Say = silent) -> list[l
         missing = [range(len(group) // SCENARIOS_PER_MAP, wanted.maps) for wanted, group in short]
         many = sum(map(len, missing)) >= _MAPS_FOR_WORKERS
         if many:
-            say(
-                f"Making {sum(w.size for w, _ in short):,} {short[0][0].split} scenarios, once, in {scenario_folder()}."
-            )
-        with _mapper(many) as apply:
+            total, split = sum(wanted.size for wanted, _ in short), short[0][0].split
+            say(f"Making {total:,} {split} scenarios, once, in {scenario_folder()}.")
+        with parallel_map(many) as apply:
             for (wanted, group), numbers in zip(short, missing, strict=True):
                 group += [scenario for made in apply(wanted.draw_on_map, numbers) for scenario in made]
                 _store(wanted, group, say)
@@ -101,21 +98,5 @@ def _store(wanted: ScenarioList, scenarios: list[Scenario], say: Say) -> None:
                 archive.write_scenarios(file, scenarios)
             path.replace(scenario_folder() / path.name)
     except OSError as error:
-        say(
-            f"warning: scenarios cannot be kept in {scenario_folder()}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
-        )
-
-
-@contextmanager
-def _mapper(in_workers: bool) -> Iterator[Callable[..., Iterator[Any]]]:
-    if not in_workers or loky.cpu_count() == 1:
-        yield map
-        return
-    # Unlike multiprocessing's, these do not import the user's script again. Orphans end when idle.
-    workers = loky.ProcessPoolExecutor(min(loky.cpu_count(), 32), timeout=10)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "A worker stopped")  # It is replaced, and no work is lost.
-            yield lambda function, numbers: workers.map(function, numbers, chunksize=4)
-    finally:
-        workers.shutdown(kill_workers=True)
+        fix = "Set XDG_CACHE_HOME to another folder."
+        say(f"warning: scenarios cannot be kept in {scenario_folder()}: {error.strerror}. {fix}")

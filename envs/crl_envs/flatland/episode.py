@@ -1,6 +1,7 @@
 """One episode in flatland-rl, with the CDE paper's reward and measures."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from flatland.envs.agent_utils import virtual_configuration
@@ -42,10 +43,9 @@ class Episode:
 
         It is for progress, plus Flatland's own `lateness_penalty`. The measures always include that.
         """
-        _, flatland_rewards, dones, info = self.env.step(actions)
-        self.time, self.over = self.time + 1, dones["__all__"]
-        self.deciding = [asked and not self.over for asked in info["action_required"].values()]
-        before, self.views = self.views, self._look()
+        before, result = self.views, self.env.step(actions)
+        flatland_rewards = result[1]
+        self.follow(result)
         rewards = [0.0] * len(before)
         for train, (old, new, distances) in enumerate(zip(before, self.views, self._distances, strict=True)):
             if old.arrived:
@@ -57,6 +57,12 @@ class Episode:
             self._return += progress + penalty
             rewards[train] = progress + penalty * lateness_penalty
         return rewards
+
+    def follow(self, result: tuple[Any, ...]) -> None:
+        """Catch up with what `env.step` returned."""
+        *_, dones, info = result
+        self.time, self.over, self.views = self.time + 1, dones["__all__"], self._look()
+        self.deciding = [asked and not self.over for asked in info["action_required"].values()]
 
     def measures(self) -> dict[str, float]:
         """As of now. The paper's score also charges for the steps after a train's arrival."""

@@ -38,7 +38,7 @@ def load_scenario(path: str | PathLike[str]) -> Scenario:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise ScenarioFileError(f"is over {MAX_BYTES // 10**6} MB. Save it without distance maps.")
-        return _scenario(read_stored(data))
+        return stored_scenario(data)
     except OSError as error:
         raise ScenarioFileError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except ScenarioFileError as error:
@@ -49,7 +49,8 @@ def load_scenario(path: str | PathLike[str]) -> Scenario:
         ) from error
 
 
-def _scenario(saved: dict[str, Any]) -> Scenario:
+def stored_scenario(data: bytes) -> Scenario:
+    saved = read_stored(data)
     rail = _rail(saved["grid"])
     entries = saved.get("agents_static", saved.get("agents", []))
     if not 0 < len(entries) <= MAX_TRAINS:

@@ -1,6 +1,9 @@
-"""A scenario as flatland-rl's own `RailEnv`."""
+"""A scenario as flatland-rl's own `RailEnv`, and back."""
 
 import math
+import pickle
+from dataclasses import replace
+from fractions import Fraction
 from functools import lru_cache
 from itertools import count
 from typing import Any
@@ -8,14 +11,17 @@ from typing import Any
 import numpy as np
 from flatland.core.env_observation_builder import ObservationBuilder
 from flatland.envs.malfunction_generators import Malfunction, MalfunctionProcessData
+from flatland.envs.persistence import RailEnvPersister
 from flatland.envs.rail_env import RailEnv
 from flatland.envs.rail_generators import rail_from_grid_transition_map
 from flatland.envs.rail_grid_transition_map import RailGridTransitionMap
 from flatland.envs.rail_trainrun_data_structures import Waypoint
 from flatland.envs.timetable_utils import Line, Timetable
 
+from crl_envs.flatland.files import stored_scenario
 from crl_envs.flatland.rail import Rail
-from crl_envs.flatland.scenario import Malfunctions, Scenario, Train
+from crl_envs.flatland.scenario import Malfunctions, Scenario, Train, UnsupportedScenarioError
+from crl_envs.flatland.stored import ScenarioFileError
 
 _MAPS_BETWEEN_CLEARINGS = 16
 _maps_made = count(1)
@@ -71,6 +77,19 @@ def make_rail_env(scenario: Scenario, rng: np.random.Generator, observer: Any = 
     )
     env.reset()
     return env
+
+
+def scenario_of(env: RailEnv) -> Scenario:
+    """The episode that `env` was last reset to, from its start, without its rewards and observations."""
+    if not env.remove_agents_at_target:
+        raise UnsupportedScenarioError("neither back end supports remove_agents_at_target=False. Leave it on")
+    try:
+        scenario = stored_scenario(pickle.dumps(RailEnvPersister.get_full_state(env)))
+    except ScenarioFileError as error:
+        raise UnsupportedScenarioError(f"the environment {error}") from None
+    return replace(
+        scenario, acceleration=Fraction(env.acceleration_delta), braking=-Fraction(env.braking_delta)
+    )
 
 
 def _waypoints(train: Train) -> list[list[Waypoint]]:

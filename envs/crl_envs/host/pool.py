@@ -2,7 +2,6 @@
 
 import secrets
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,7 +23,6 @@ class Pool:
 
     def __init__(self) -> None:
         self.failure: BaseException | None = None
-        self.seconds_stepping = 0.0
         self._workers: list[Worker] = []
         self._simulators: dict[Ticket, tuple[Worker, int]] = {}
         self._mark, self._serials = 1 + secrets.randbelow(2**31 - 1), count()
@@ -52,9 +50,7 @@ class Pool:
                     "this state of a hosted environment was already stepped or closed, or comes from another "
                     "process. Use each state once, and after a restore call the learner's restart_episodes."
                 ) from None
-            start = time.perf_counter()
             outputs = self._ask("step", places, [job[1:] for job in jobs])
-            self.seconds_stepping += time.perf_counter() - start
             return list(zip(map(self._issue, places), outputs, strict=True))
 
     def close(self, tickets: Sequence[Ticket]) -> None:

@@ -8,7 +8,7 @@ from jax import Array
 
 from crl_envs.flatland.native.branches import NOWHERE
 from crl_envs.flatland.native.lookups import computed_once, look_up
-from crl_envs.flatland.native.railway import Railway
+from crl_envs.flatland.native.railway import Railway, Speeds
 from crl_envs.flatland.rail import FORWARD, LEFT, RIGHT, STOP
 
 # Flatland's `TrainState`.
@@ -61,7 +61,7 @@ def is_over(railway: Railway, trains: Trains) -> Array:
 
 
 def deciding(railway: Railway, trains: Trains) -> Array:
-    """Flatland's `action_required`: the train is ready to depart, or could leave its cell in the next step."""
+    """Flatland's `action_required`: it is ready to depart, or could leave its cell in the next step."""
     return (trains.state == READY_TO_DEPART) | (trains.on_map & _at_exit(railway, trains))
 
 
@@ -79,7 +79,7 @@ def place_after(railway: Railway, place: Array, actions: Array) -> Array:
 
 
 def advance(railway: Railway, trains: Trains, actions: Array, breakdowns: Array) -> tuple[Trains, Rewards]:
-    """`RailEnv.step`. A train breaks down for as many steps as `breakdowns` says, unless it is broken already."""
+    """`RailEnv.step`. A train that is not broken yet breaks down for as many steps as `breakdowns` says."""
     time, state, timetable = trains.time + 1, trains.state, railway.timetable
     broken_for = jnp.where(trains.broken_for > 0, trains.broken_for, breakdowns)
     broken, due = broken_for > 0, time >= timetable.earliest_departure
@@ -145,15 +145,15 @@ def _resolve(railway: Railway, trains: Trains, cells: Array, claims: Array) -> A
 def _rewards(railway: Railway, before: Trains, after: Trains, arrives: Array) -> Rewards:
     was, distance = railway.distance(before.place), railway.distance(after.place)
     slack = railway.timetable.latest_arrival - after.time
-    travel = _travel_time(railway, distance + 1)
+    travel = _travel_time(railway.speeds, distance + 1)
     unfinished = jnp.where(after.on_map, slack - travel, -travel)
     at_limit = ~after.done & (after.time >= railway.terms.time_limit)
     lateness = jnp.minimum(jnp.where(arrives, slack, jnp.where(at_limit, unfinished, 0)), 0)
     return Rewards(arrives | ((distance >= 0) & (distance < was)), lateness)
 
 
-def _travel_time(railway: Railway, cells: Array) -> Array:
+def _travel_time(speeds: Speeds, cells: Array) -> Array:
     """⌈cells / speed⌉, exactly. The products may overflow, but their difference is small, and so is right."""
-    numerator, denominator, value, *_ = railway.speeds
+    numerator, denominator, value, *_ = speeds
     guess = (cells / value).astype(jnp.int32)
     return guess - (guess * numerator - cells * denominator) // numerator

@@ -27,7 +27,7 @@ def predict(railway: Railway, trains: Trains) -> Array:
 
 
 def conflicts(railway: Railway, trains: Trains, paths: Array) -> Array:
-    """Whether a train would meet another head on. `paths` has its places by path, distance from 1 and train."""
+    """Whether a train would meet another head on. `paths` is by path, distance from 1 and train."""
     expected, count = computed_once(predict(railway, trains)), len(trains.place)
     # For each cell and time, a count of trains per heading: four to a word, or two if bytes are too small.
     bits = 8 if count < 256 else 16

@@ -60,7 +60,7 @@ class Network:
         return int(self._numbers[position])
 
     def routes(self, targets: Sequence[int]) -> Iterator[np.ndarray]:
-        """For each target cell, the route from each place. Ties go to the left, as in Flatland's predictor."""
+        """For each target cell, the route from each place. Ties go left, as in Flatland's predictor."""
         linked, side = np.nonzero(self.exits >= 0)
         tracked = np.flatnonzero(self._has_track)
         # The search runs backwards, from an extra node per cell.

@@ -34,6 +34,7 @@ def make_pools(groups: Sequence[Sequence[Scenario]], trains: int = 1) -> list[Po
     by_network: dict[Any, list[int]] = defaultdict(list)
     keys = {rail: (rail.grid.shape, rail.grid.tobytes()) for rail in {s.rail for s in scenarios}}
     for row, scenario in enumerate(scenarios):
+        _check_trains(scenario)
         check_supported(scenario)
         by_network[keys[scenario.rail]].append(row)
     _check_size([[scenarios[row] for row in rows] for rows in by_network.values()])
@@ -48,6 +49,24 @@ def make_pools(groups: Sequence[Sequence[Scenario]], trains: int = 1) -> list[Po
     ]
 
 
+def _check_trains(scenario: Scenario) -> None:
+    """A scenario may be made by hand, and an index that is out of range raises nothing in compiled code."""
+    if not scenario.trains:
+        raise ValueError("a scenario has no trains; give it at least one")
+    height, width = scenario.rail.grid.shape
+    for number, ((row, column), heading, target, speed, *_) in enumerate(scenario.trains):
+        if not (
+            0 <= row < height and 0 <= column < width and 0 <= target[0] < height and 0 <= target[1] < width
+        ):
+            raise ValueError(f"train {number} has its start or its target off the map")
+        if not (0 <= heading < 4 and scenario.rail.cells[target[0] * width + target[1]]):
+            raise ValueError(f"train {number} needs a heading from 0 to 3, and track at its target")
+        if not (
+            isinstance(speed, Fraction) and 0 < speed.numerator <= speed.denominator <= 1000 * speed.numerator
+        ):
+            raise ValueError(f"train {number} needs a speed that is a Fraction from 1/1000 to 1")
+
+
 def _check_size(networks: Sequence[Sequence[Scenario]]) -> None:
     routes = 0
     for scenarios in networks:
@@ -57,7 +76,7 @@ def _check_size(networks: Sequence[Sequence[Scenario]]) -> None:
         )
     if routes > MAX_ROUTES:
         raise UnsupportedScenarioError(
-            f"these scenarios need {routes:,} table entries, and the compiled simulator takes {MAX_ROUTES:,}. "
+            f"these scenarios need {routes:,} table entries, and the limit is {MAX_ROUTES:,}. "
             "Lower env.pool_size and env.evaluation_pool_size, or use the host back end"
         )
 

@@ -17,8 +17,8 @@ from crl_envs.flatland.rail_env import Breakdowns
 from crl_envs.flatland.references import DRIVERS
 from crl_envs.flatland.scenario import Scenario
 from crl_envs.flatland.tree import FEATURES, TreeObserver
-from crl_lab.bench.parity.rare_cases import rare_cases
-from crl_lab.bench.parity.stock_tree import (
+from crl_lab.bench.flatland_parity.rare_cases import rare_cases
+from crl_lab.bench.flatland_parity.stock_tree import (
     all_slots,
     compact_slots,
     papers_vector,
@@ -33,7 +33,7 @@ _TRAINS = 16
 _ROUNDED = ("reward", "paper_vector", "compact_vector", *MEASURES)
 
 
-def compare_episode(scenario: Scenario, policy: str, seed: int, most_steps: int = 10**9) -> Counter[str]:
+def compare_episode(scenario: Scenario, policy: str, seed: int) -> Counter[str]:
     """Counts of `train_steps`, of rare cases, and under "mismatch in NAME" of the values that differed."""
     episode, count = Episode(scenario, np.random.default_rng(seed)), scenario.train_count
     breakdowns = Breakdowns(scenario.malfunctions, np.random.default_rng(seed))
@@ -48,7 +48,7 @@ def compare_episode(scenario: Scenario, policy: str, seed: int, most_steps: int 
     def padded(values: list[Any]) -> np.ndarray:
         return np.array(values + [0] * (pool.trains - count), np.int32)
 
-    while not episode.over and episode.time < most_steps:
+    while not episode.over:
         given = drive()
         actions = [int(getattr(given[train], "value", given[train])) for train in range(count)]
         broken = [(breakdowns.generate(None) or [0])[0] for _ in range(count)]

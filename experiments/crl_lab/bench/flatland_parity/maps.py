@@ -1,15 +1,13 @@
-"""What the two simulators are compared on: every map family, maps made for rare cases, and shipped files."""
+"""Maps that are made to bring about rare cases."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from crl_envs.flatland.options import MapOptions
 from crl_envs.flatland.rail import EAST, NORTH, SOUTH, WEST, Rail, exit_table, track
-from crl_envs.flatland.scenario import Scenario, ScenarioSource, Train, exact_speed
+from crl_envs.flatland.scenario import Scenario, Train, exact_speed
 
-_SPEEDS = (1, 1, 0.8, 0.6, 0.5, 0.4, 1 / 3, 0.2, 2 / 3, 0.73)
+SPEEDS = (1, 1, 0.8, 0.6, 0.5, 0.4, 1 / 3, 0.2, 2 / 3, 0.73)
 _SIDES = "NESW"
 _PIECES = [
     track(*("".join(_SIDES[(_SIDES.index(side) + turn) % 4] for side in link) for link in links.split()))
@@ -40,7 +38,7 @@ class Circuit:
 
 @dataclass(frozen=True)
 class Jumble:
-    """Random links between cells, made of any piece that fits. `gaps` cells are then replaced by any piece."""
+    """Random links between cells, made of any piece that fits. `gaps` cells then get any piece at all."""
 
     train_count: int = 8
     gaps: int = 0
@@ -57,34 +55,9 @@ class Jumble:
         places = np.argwhere(exit_table(grid).any(-1))
         trains = []
         for start, target in rng.choice(places, (self.train_count, 2)).tolist():
-            speed = exact_speed(rng.choice(_SPEEDS).item())
+            speed = exact_speed(rng.choice(SPEEDS).item())
             departure, allowance = rng.integers(12, size=2).tolist()
             trains.append(
                 Train(tuple(start[:2]), start[2], tuple(target[:2]), speed, departure, departure + allowance)
             )
         return Scenario(Rail(grid), tuple(trains), 60)
-
-
-def families() -> dict[str, ScenarioSource]:
-    maps = {
-        "pathfinding": {"kind": "pathfinding"},
-        "crowded pathfinding": {"kind": "pathfinding", "size": 5, "trains": 14, "speeds": _SPEEDS},
-        "malfunction": {"kind": "malfunction"},
-        "deadlock": {"kind": "deadlock"},
-        "corridor": {"kind": "corridor"},
-        "small sparse": {"kind": "sparse", "width": 28, "height": 32, "trains": 7, "speeds": _SPEEDS},
-        "sparse": {"kind": "sparse"},
-    }
-    built = {name: MapOptions.model_validate(options).build() for name, options in maps.items()}
-    return built | {"circuit": Circuit(), "jumble": Jumble(), "broken jumble": Jumble(gaps=5)}
-
-
-def shipped_files() -> dict[str, Path]:
-    import env_data
-
-    root = Path(env_data.__path__[0])
-    return {
-        path.relative_to(root).as_posix(): path
-        for path in sorted(root.rglob("*"))
-        if path.suffix in (".pkl", ".mpk")
-    }

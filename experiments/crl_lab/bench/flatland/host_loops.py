@@ -1,9 +1,5 @@
 """Ways to step the same Flatland episodes with the same random actions, without learning."""
 
-import time
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -13,7 +9,6 @@ from jax import Array
 
 from crl_envs import FlatlandOptions
 from crl_envs.flatland.rail import ACTIONS
-from crl_envs.flatland.tree import DEPTH, HORIZON, TreeObserver
 from crl_envs.host.bridge import registered, seed_of
 
 
@@ -47,49 +42,6 @@ class TwoLoops:
         for row in actions.tolist():
             for simulator, action in zip(self._simulators, row, strict=True):
                 self.totals["plain"] += float(simulator.step(action, True)[1][:, 0].sum())
-
-
-def simulator_seconds(options: FlatlandOptions, episodes: int) -> dict[str, float]:
-    """Seconds per step in whole episodes, by part. `stock_tree` is Flatland's own, in place of `tree`."""
-    from flatland.envs.observations import TreeObsForRailEnv
-    from flatland.envs.predictions import ShortestPathPredictorForRailEnv
-
-    from crl_envs.flatland.episode import Episode
-
-    spent: Counter[str] = Counter()
-    rng, source, steps, stock_steps = np.random.default_rng(0), options.map.build(), 0, 0
-
-    @contextmanager
-    def timing(part: str) -> Iterator[None]:
-        start = time.perf_counter_ns()
-        yield
-        spent[part] += time.perf_counter_ns() - start
-
-    for _ in range(episodes):
-        with timing("new_map"):
-            episode = Episode(source.draw(rng), rng)
-        observer, stock = (
-            TreeObserver(episode.scenario),
-            TreeObsForRailEnv(DEPTH, ShortestPathPredictorForRailEnv(HORIZON)),
-        )
-        stock.reset(episode.env)
-        while not episode.over:
-            actions = rng.integers(len(ACTIONS), size=options.agents).tolist()
-            with timing("flatland_step"):
-                episode.step(episode.complete(actions))
-            with timing("tree"):
-                if deciding := np.flatnonzero(episode.deciding).tolist():
-                    observer.update(episode.views)
-                    for train in deciding:
-                        observer.observe(train)
-            if steps % 8 == 0:  # It takes far longer than the rest.
-                with timing("stock_tree"):
-                    stock.get_many(episode.env.get_agent_handles())
-                stock_steps += 1
-            steps += 1
-    return {
-        part: total / 1e9 / (stock_steps if part == "stock_tree" else steps) for part, total in spent.items()
-    }
 
 
 def visit_maps(options: FlatlandOptions, batch: int, steps: int) -> Any:

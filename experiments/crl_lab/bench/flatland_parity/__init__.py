@@ -1,0 +1,71 @@
+"""The compiled Flatland beside flatland-rl, step by step."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from itertools import count
+from typing import Any
+
+from crl_lab.errors import CrlError
+from crl_lab.parallel import parallel_map
+from crl_lab.provenance import describe_machine
+from crl_lab.validation import choose
+
+METHOD = None
+# By scale: the train-steps to reach, and the most that one episode may have.
+BUDGETS = {"smoke": (1, 200), "cpu": (100_000, 2000), "paper": (1_000_000, 25_000)}
+_MISMATCH = "mismatch in "
+
+
+def measure(method: None, scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
+    """Whole rounds of episodes, until there are enough train-steps. It takes no notice of `seconds`."""
+    if not (find_spec("flatland") and find_spec("flatland_baselines")):
+        raise CrlError(
+            "this compares with flatland-rl. In a clone, install it with: pip install '.[flatland]'"
+        )
+    from crl_lab.bench.flatland_parity import cases
+    from crl_lab.bench.flatland_parity.rare_cases import RARE_CASES
+
+    scale = choose("scale", scale, BUDGETS)
+    (wanted, most), (files, refused) = BUDGETS[scale], cases.shipped_scenarios()
+    totals, by_source, by_policy = Counter[str](), Counter[str](), Counter[str]()
+    with parallel_map(scale != "smoke") as apply:
+        for number in count():
+            played = cases.round_of(number, files if number == 0 else {})
+            for case, counts in zip(played, apply(partial(cases.play, most), played), strict=True):
+                totals += counts
+                by_source[case.name] += counts["train_steps"]
+                by_policy[case.policy] += counts["train_steps"]
+            say(f"{totals['train_steps']:,} train-steps")
+            if totals["train_steps"] >= wanted:
+                break
+    mismatches = {name.removeprefix(_MISMATCH): found for name, found in totals.items() if _MISMATCH in name}
+    return {
+        "benchmark": "flatland-parity",
+        "scale": scale,
+        **{name: totals[name] for name in ("train_steps", "episodes", "stock_observations")},
+        "mismatches": sum(mismatches.values()),
+        "mismatches_by_field": mismatches,
+        "rare_cases": {name: totals[name] for name in RARE_CASES},
+        "train_steps_by_policy": by_policy,
+        "train_steps_by_source": by_source,
+        "refused_files": refused,
+        **describe_machine(),
+    }
+
+
+def describe(figures: dict[str, Any]) -> str:
+    def listed(key: str) -> str:
+        return ", ".join(f"{name.replace('_', ' ')} {value:,}" for name, value in figures[key].items())
+
+    lines = {
+        "Train-steps": f"{figures['train_steps']:,} in {figures['episodes']:,} episodes",
+        "Mismatches": f"{figures['mismatches']:,} {listed('mismatches_by_field')}".strip(),
+        "Rare cases": listed("rare_cases"),
+        "Policies": listed("train_steps_by_policy"),
+        "Refused files": ", ".join(figures["refused_files"]) or "none",
+    }
+    return "\n".join(
+        ["Compiled Flatland against flatland-rl", *(f"  {name:<14} {line}" for name, line in lines.items())]
+    )

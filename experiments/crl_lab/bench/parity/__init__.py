@@ -1,1 +1,0 @@
-"""The compiled Flatland beside flatland-rl, step by step."""

@@ -1,0 +1,28 @@
+"""Plain Python work on all the cores that the job may use."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from joblib.externals import loky
+
+_MOST_WORKERS = 32
+
+
+@contextmanager
+def parallel_map(wanted: bool = True) -> Iterator[Callable[..., Iterator[Any]]]:
+    """A function like `map`. Unless `wanted`, it is `map`."""
+    if not wanted or loky.cpu_count() == 1:
+        yield map
+        return
+    # Unlike multiprocessing's, these do not import the user's script again. Orphans end when idle.
+    workers = loky.ProcessPoolExecutor(
+        min(loky.cpu_count(), _MOST_WORKERS), timeout=30, env={"JAX_PLATFORMS": "cpu"}
+    )
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "A worker stopped")  # It is replaced, and no work is lost.
+            yield workers.map
+    finally:
+        workers.shutdown(kill_workers=True)

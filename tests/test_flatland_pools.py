@@ -1,0 +1,124 @@
+"""The lists of scenarios that pools hold, their file format and their cache."""
+
+import hashlib
+import io
+import os
+import sys
+from importlib import resources
+
+import numpy as np
+import pytest
+
+from crl_envs import FlatlandOptions, ScenarioFileError, read_scenarios, write_scenarios
+from crl_envs.flatland.splits import ScenarioList, fingerprint
+from crl_lab import CrlError, cached_scenarios
+from crl_lab.pools import file_name, scenario_folder
+from railways import MAPS
+
+
+def listed(options, split="training", size=16):
+    return ScenarioList(FlatlandOptions(map=options).map.build(), split, size)
+
+
+def contents(scenarios):
+    return [(s.rail.grid.tolist(), s.trains, s.time_limit, s.malfunctions) for s in scenarios]
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "options", [{"kind": "pathfinding", "size": 3}, {"kind": "malfunction", "trains": 2, "speeds": [1]}]
+)
+def test_training_and_evaluation_share_nothing_even_where_each_repeats_itself(options):
+    def problems(split):
+        trains = [scenario.trains for scenario in listed(options, split, 400).draw()]
+        return {(own[0][:3] if len(own) == 1 else own) for own in trains}
+
+    training, evaluation = problems("training"), problems("evaluation")
+    assert 5 < len(evaluation) < len(training) < 150
+    assert not training & evaluation
+
+
+def test_random_track_differs_from_map_to_map_and_between_the_two():
+    found = [s for split in ("training", "evaluation") for s in listed(MAPS["deadlock"], split, 80).draw()]
+    assert len({scenario.rail.grid.tobytes() for scenario in found}) == 20
+    assert len({scenario.trains for scenario in found}) == 160
+
+
+def test_the_lists_never_change():
+    """Stored runs refer to scenarios by their numbers. Other draws need another format version."""
+    found = [s for options in MAPS.values() for s in listed(options).draw()]
+    assert hashlib.sha256(b"".join(map(fingerprint, found))).hexdigest()[:16] == "PINNED"
+
+
+def test_the_shipped_list_is_the_default_one_and_needs_no_flatland(empty_cache, monkeypatch):
+    wanted = FlatlandOptions().scenarios("evaluation")
+    assert [path.name for path in (resources.files("crl_envs.flatland") / "shipped").iterdir()] == [
+        file_name(wanted)
+    ]
+    last = wanted.draw_on_map(wanted.maps - 1)
+    monkeypatch.setitem(sys.modules, "flatland", None)
+    assert contents(cached_scenarios([wanted])[0][-8:]) == contents(last)
+    with pytest.raises(CrlError, match=r"pip install '.\[flatland\]'"):
+        cached_scenarios([FlatlandOptions().scenarios("training")])
+
+
+def test_a_file_keeps_everything():
+    scenarios = [
+        s for kind in ("corridor", "deadlock") for s in listed(MAPS[kind] | {"speeds": [2 / 3, 1]}).draw()
+    ]
+    write_scenarios(file := io.BytesIO(), scenarios)
+    assert contents(read_scenarios(io.BytesIO(file.getvalue()))) == contents(scenarios)
+
+
+def test_a_file_runs_no_code_and_a_newer_one_is_refused(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    for arrays, message in (
+        ({"format_version": 1, "cells": np.array([Payload()])}, "damaged"),
+        ({"format_version": 2}, "Upgrade crl-jax"),
+    ):
+        np.savez(file := io.BytesIO(), **arrays)
+        with pytest.raises(ScenarioFileError, match=message):
+            read_scenarios(io.BytesIO(file.getvalue()))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_cache_gives_what_drawing_gives_and_makes_only_what_it_lacks(empty_cache, monkeypatch):
+    short, long = (listed(MAPS["deadlock"], size=size) for size in (11, 24))
+    expected, drawn, draw = contents(long.draw()), [], ScenarioList.draw_on_map
+    monkeypatch.setattr(
+        ScenarioList, "draw_on_map", lambda own, number: drawn.append(number) or draw(own, number)
+    )
+    for wanted in (short, long, short, long):
+        assert contents(cached_scenarios([wanted])[0]) == expected[: wanted.size]
+    assert drawn == [0, 1, 2]
+
+    (path,), said = scenario_folder().iterdir(), []
+    for damaged in (
+        b"",
+        path.read_bytes()[:-99],
+        path.read_bytes()[:400] + bytes(9) + path.read_bytes()[409:],
+    ):
+        path.write_bytes(damaged)
+        assert contents(cached_scenarios([long], said.append)[0]) == expected
+    assert ["made again" in text for text in said] == [True] * 3
+
+
+def test_workers_make_the_same_and_an_unwritable_cache_costs_only_a_warning(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    wanted, said = listed({"kind": "pathfinding", "size": 5}, size=600), []
+    assert contents(cached_scenarios([wanted], said.append)[0]) == contents(wanted.draw())
+    assert ("Making 600 training scenarios" in said[0], "XDG_CACHE_HOME" in said[1]) == (True, True)
+
+
+def test_a_family_too_small_to_split_is_named(empty_cache, monkeypatch):
+    monkeypatch.setattr("crl_envs.flatland.splits.split_of", lambda scenario: "training")
+    with pytest.raises(CrlError, match="too few scenarios"):
+        cached_scenarios([listed({"kind": "pathfinding", "size": 2}, "evaluation")])
