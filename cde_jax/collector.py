@@ -124,13 +124,14 @@ class Collector:
         # Sliced here, because inside the loop that would copy the weights at every step.
         members = [jax.tree.map(itemgetter(slot), params) for slot in range(len(jax.tree.leaves(params)[0]))]
 
+        def of_member(own: Any, observations: Any) -> Array:
+            return self.network.values(own, unpack(observations))
+
         def in_turn(observations: Any, drivers: Array, deciding: Array) -> Array:
             values = jnp.zeros((*deciding.shape, actions))
             for slot, own in enumerate(members):
                 its = deciding & (drivers == slot)
-                found = for_deciding(
-                    lambda rows, own=own: self.network.values(own, unpack(rows)), observations, its, actions
-                )
+                found = for_deciding(partial(of_member, own), observations, its, actions)
                 values = jnp.where(its[..., None], found, values)
             return values
 

@@ -28,7 +28,7 @@ def estimate(values: np.ndarray) -> str:
 
 def memorisation(path: str, episodes: int) -> pd.DataFrame:
     """A small pool may happen to be easy, so each is also read against the shortest path."""
-    rows = {}
+    rows: dict[str, dict[str, str]] = {}
     for position in range(len(crl_lab.load_run(path).config.tasks)):
         run = crl_lab.load_run(path, after_task=position)
         row = rows[run.experiment.tasks[position].name] = {}

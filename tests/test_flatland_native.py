@@ -241,7 +241,7 @@ def test_a_live_environment_becomes_a_scenario():
     env.acceleration_delta = Fraction(1, 4)
     assert start(scenario_of(env)).env.acceleration_delta == Fraction(1, 4)
     bridged, *_ = env_generator(
-        n_agents=4, x_dim=40, y_dim=40, n_cities=5, line_length=3, p_level_free=1.0, seed=1
+        seed=3, n_agents=5, x_dim=50, y_dim=50, n_cities=3, line_length=3, p_level_free=0.5
     )
     with pytest.raises(UnsupportedScenarioError, match="intermediate stops or level-free crossings"):
         make_pool([scenario_of(bridged)])

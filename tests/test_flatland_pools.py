@@ -30,7 +30,8 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "options", [{"kind": "pathfinding", "size": 3}, {"kind": "malfunction", "trains": 2, "speeds": [1]}]
+    "options",
+    [{"kind": "pathfinding", "size": 3}, {"kind": "malfunction", "trains": 2, "speeds": [1, 0.9, 0.8]}],
 )
 def test_training_and_evaluation_share_nothing_even_where_each_repeats_itself(options):
     def problems(split):
@@ -38,7 +39,7 @@ def test_training_and_evaluation_share_nothing_even_where_each_repeats_itself(op
         return {(own[0][:3] if len(own) == 1 else own) for own in trains}
 
     training, evaluation = problems("training"), problems("evaluation")
-    assert 5 < len(evaluation) < len(training) < 150
+    assert 5 < len(evaluation) < len(training) < 300
     assert not training & evaluation
 
 
@@ -51,7 +52,7 @@ def test_random_track_differs_from_map_to_map_and_between_the_two():
 def test_the_lists_never_change():
     """Stored runs refer to scenarios by their numbers. Other draws need another format version."""
     found = [s for options in MAPS.values() for s in listed(options).draw()]
-    assert hashlib.sha256(b"".join(map(fingerprint, found))).hexdigest()[:16] == "PINNED"
+    assert hashlib.sha256(b"".join(map(fingerprint, found))).hexdigest()[:16] == "85698198f7d061ac"
 
 
 def test_the_shipped_list_is_the_default_one_and_needs_no_flatland(empty_cache, monkeypatch):

@@ -2,7 +2,7 @@
 
 import difflib
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -26,7 +26,7 @@ _EXPECTED = {
 _EXAMPLE_PLACES = {"tasks": "tasks.0", "stages": "tasks.0.stages.0", "map": "env.map"}
 
 
-def choose(kind: str, name: Any, known: Mapping[str, Any]) -> str:
+def choose(kind: str, name: Any, known: Collection[str]) -> str:
     """The entry of `known` that `name` spells."""
     if name is None:
         raise CrlError(f"no {kind} is named. Choose from: {', '.join(known)}")

@@ -161,9 +161,8 @@ class FlatlandOptions(EnvOptions):
     def references(self, env: Environment, params: Any) -> dict[str, tuple[Environment, Any]]:
         if isinstance(env, Flatland):
             return {name: (replace(env, driver=name), params) for name in REFERENCES}
-        return {
-            name: (env, register(replace(registered(int(params)), reference=name))) for name in REFERENCES
-        }
+        setup: Any = registered(int(params))
+        return {name: (env, register(replace(setup, reference=name))) for name in REFERENCES}
 
     def _assemble(self, source: Any, agents: int) -> tuple[Environment, Any]:
         rules = {"action_mask": self.action_mask, "lateness_penalty": self.lateness_penalty}

@@ -33,7 +33,7 @@ def hosted_views(setup: Any, seed: list[int], actions: Sequence[np.ndarray]) -> 
 
 def compiled_views(scenario: Scenario, railway: Railway, states: Sequence[Trains]) -> Views:
     trains = jax.tree.map(lambda *steps: np.stack(steps), *states)
-    row, column = np.moveaxis(railway.position(trains.place), -1, 0)
+    row, column = railway.position(trains.place).transpose(2, 0, 1)
     places = (row * scenario.rail.width + column) * 4 + trains.place % 4
     columns = places, trains.on_map, trains.done, speed(railway, trains), trains.broken_for
     own = [np.asarray(values)[:, : scenario.train_count].tolist() for values in columns]

@@ -62,5 +62,5 @@ def conflicts(railway: Railway, trains: Trains, paths: Array) -> Array:
 
 
 def _tally(size: int, slots: Array, amounts: Array) -> Array:
-    slots = jnp.zeros(size, jnp.uint32).at[slots.ravel()]
-    return slots.add(jnp.uint32(amounts).ravel(), mode="promise_in_bounds", wrap_negative_indices=False)
+    table = jnp.zeros(size, jnp.uint32).at[slots.ravel()]
+    return table.add(jnp.uint32(amounts).ravel(), mode="promise_in_bounds", wrap_negative_indices=False)

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
+from itertools import accumulate
 from math import expm1
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from crl_envs.flatland.native.branches import NOWHERE
@@ -42,9 +44,10 @@ def make_pools(groups: Sequence[Sequence[Scenario]], trains: int = 1) -> list[Po
     tables = _Tables(len(scenarios), max(trains, *(scenario.train_count for scenario in scenarios)))
     for rows in by_network.values():
         tables.add_network({row: scenarios[row] for row in rows})
-    shared, firsts = jax.device_put(tables.finish()), np.cumsum([0, *map(len, groups)]).tolist()
+    track, terms, timetables, speeds = jax.device_put(tables.finish())
+    firsts, cells = accumulate(map(len, groups), initial=0), _round_up(tables.cells, 256)
     return [
-        Pool(*shared, *jax.device_put((np.int32(first), np.int32(len(group)))), _round_up(tables.cells, 256))
+        Pool(track, terms, timetables, speeds, jnp.int32(first), jnp.int32(len(group)), cells)
         for first, group in zip(firsts, groups, strict=False)
     ]
 
@@ -72,7 +75,9 @@ def _check_size(networks: Sequence[Sequence[Scenario]]) -> None:
     for scenarios in networks:
         targets = {frozenset(train.target for train in scenario.trains) for scenario in scenarios}
         routes += (
-            4 * np.count_nonzero(scenarios[0].rail.grid) * (len(frozenset().union(*targets)) + len(targets))
+            4
+            * int(np.count_nonzero(scenarios[0].rail.grid))
+            * (len(frozenset().union(*targets)) + len(targets))
         )
     if routes > MAX_ROUTES:
         raise UnsupportedScenarioError(
@@ -171,7 +176,7 @@ def _single(column: Sequence[Any]) -> np.ndarray:
     return values.astype(np.float32 if values.dtype.kind == "f" else np.int32)
 
 
-def _padded(table: np.ndarray, multiple: int) -> np.ndarray:
+def _padded(table: np.ndarray, multiple: int) -> Any:
     """So that small pools often have equal shapes, and share a compilation."""
     return np.pad(table, [(0, -len(table) % multiple), *[(0, 0)] * (table.ndim - 1)])
 

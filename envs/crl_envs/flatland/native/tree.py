@@ -1,6 +1,6 @@
 """Flatland's tree observation of depth 3, compiled. Arrays here are by node and train."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -63,7 +63,7 @@ def tree(railway: Railway, trains: Trains, conflict_reach: int = HORIZON) -> Arr
         slowest,
     ]
     distance = railway.distance(trains.place)
-    root = [0] * 6 + [
+    root: list[Any] = [0] * 6 + [
         jnp.where(distance < 0, jnp.inf, distance),
         0,
         0,
@@ -116,10 +116,11 @@ def _trains_on(railway: Railway, trains: Trains, nodes: _Nodes) -> tuple[Array, 
 
     index = depth - level
     hit = (jnp.uint32(number - low) < jnp.uint32(size)) & (index < length)
-    neutral = (_FAR, 0, 0, np.float32(1).view(np.int32))
+    neutral: tuple[Any, ...] = (_FAR, 0, 0, np.float32(1).view(np.int32))
     found = jax.lax.reduce(
         tuple(
-            jnp.where(hit, *pair) for pair in zip((index, count, broken_for, speeds), neutral, strict=True)
+            jnp.where(hit, value, none)
+            for value, none in zip((index, count, broken_for, speeds), neutral, strict=True)
         ),
         neutral,
         lambda a, b: (jnp.minimum(a[0], b[0]), a[1] + b[1], jnp.maximum(a[2], b[2]), jnp.minimum(a[3], b[3])),
@@ -134,16 +135,15 @@ def _first_conflict(railway: Railway, trains: Trains, nodes: _Nodes, reach: int)
     first, beyond = (
         1 << jnp.minimum(x, reach + 1).astype(jnp.uint32) for x in (nodes.first, nodes.first + nodes.length)
     )
-    right_turns = computed_once(sum(first[above] * (above[:, None] % 2 == 1) for above in _ANCESTORS))
+    right_turns: Any = computed_once(sum(first[above] * (above[:, None] % 2 == 1) for above in _ANCESTORS))
 
-    def move(place: Array, distance: Array) -> tuple[Array, Array]:
+    def move(place: Array, distance: Any) -> tuple[Array, Array]:
         place = jnp.maximum(railway.exit(place, jnp.int32(right_turns >> distance & 1)), 0)
         return place, place
 
     distances = np.arange(1, reach + 1, dtype=np.uint32)
     paths = jax.lax.scan(move, jnp.broadcast_to(trains.place, right_turns.shape), distances)[1]
     found = computed_once(conflicts(railway, trains, computed_once(paths.swapaxes(0, 1))))
-    found = computed_once(sum(jnp.uint32(found[:, d - 1]) << d for d in distances))[_FIRST_LEAVES] & (
-        beyond - first
-    )
-    return jnp.where(found > 0, jax.lax.population_count(~found & (found - 1)), jnp.inf)
+    by_leaf: Any = computed_once(sum(jnp.uint32(found[:, d - 1]) << d for d in distances))
+    on_node = by_leaf[_FIRST_LEAVES] & (beyond - first)
+    return jnp.where(on_node > 0, jax.lax.population_count(~on_node & (on_node - 1)), jnp.inf)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from crl_envs.flatland.native import Flatland, FlatlandParams, make_pool
+from crl_envs.flatland.native import FlatlandParams, make_pool
 from crl_envs.flatland.rail import ACTIONS, Rail
 from crl_envs.flatland.scenario import Scenario
 from crl_lab.bench import machine
@@ -43,20 +43,18 @@ class Cost:
 class CompiledLoop:
     """A scan over `count` environments, which makes every train's observation at every step."""
 
-    def __init__(self, env: Flatland, params: FlatlandParams, count: int) -> None:
+    def __init__(self, env: Any, params: FlatlandParams, count: int) -> None:
         env, self._params, self._count = replace(env, driver="random"), params, count
 
-        def run(
-            state: Any, observation: Array, key: Array, params: FlatlandParams
-        ) -> tuple[Any, Array, Array]:
-            def step(carry: tuple[Any, Array], keys: Array) -> tuple[tuple[Any, Array], None]:
+        def run(state: Any, timestep: Any, key: Array, params: FlatlandParams) -> tuple[Any, Any, Array]:
+            def step(carry: tuple[Any, Any], keys: Array) -> tuple[tuple[Any, Any], None]:
                 state, timestep = jax.vmap(env.step, (0, 0, None, None))(keys, carry[0], None, params)
+                # Carried, so that the compiler cannot leave it out.
                 return (state, timestep.replace(final_observation=None)), None
 
             key, own = jax.random.split(key)
-            return *jax.lax.scan(step, (state, observation), jax.random.split(own, (_STEPS_PER_CALL, count)))[
-                0
-            ], key
+            keys = jax.random.split(own, (_STEPS_PER_CALL, count))
+            return *jax.lax.scan(step, (state, timestep), keys)[0], key
 
         key = jax.random.PRNGKey(0)
         state, first = jax.jit(jax.vmap(env.reset, (0, None)))(jax.random.split(key, count), params)
@@ -66,7 +64,7 @@ class CompiledLoop:
 
     @property
     def bytes_per_environment(self) -> float:
-        memory = self._run.memory_analysis()
+        memory: Any = self._run.memory_analysis()
         return (memory.temp_size_in_bytes + memory.output_size_in_bytes) / self._count
 
     def time(self, seconds: float) -> Cost:

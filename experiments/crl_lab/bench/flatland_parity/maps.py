@@ -30,7 +30,7 @@ class Circuit:
         places += [((1, width - 1 - back), WEST if back else SOUTH) for back in range(width)]
         speeds = rng.choice([1, 1, 1, 1, 1, 1, 0.5], len(places)).tolist()
         trains = [
-            Train(*places[index], places[index - 1][0], exact_speed(speeds[index]), 0, 10)
+            Train(places[index][0], places[index][1], places[index - 1][0], exact_speed(speeds[index]), 0, 10)
             for index in rng.permutation(len(places)).tolist()
         ]
         return Scenario(Rail(grid), tuple(trains), 40)
