@@ -19,7 +19,7 @@ def page(name):
 def test_the_python_examples_run_in_order(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for name in ("configuration", "runs", "architecture", "flatland"):
+    for name in ("configuration", "runs", "architecture", "compiled-flatland", "flatland"):
         for code in re.findall(r"```python\n(.*?)```", page(name), re.DOTALL):
             exec(code, names)
     assert (tmp_path / "report" / "report.html").exists()
@@ -44,7 +44,7 @@ def test_every_name_and_option_is_documented():
 
 @pytest.mark.parametrize(
     ("heading", "preset", "count"),
-    [("MiniGrid", "minigrid-expansion", 10), ("Flatland", "flatland-custom", 13)],
+    [("MiniGrid", "minigrid-expansion", 10), ("Flatland", "flatland-custom", 15)],
 )
 def test_the_tables_of_scales_are_true(heading, preset, count):
     section = page("configuration").split(f"### {heading}")[1].split("\n#")[0]
