@@ -41,12 +41,12 @@ def test_the_flatland_figures_follow_from_the_clock(crl, monkeypatch):
     assert found["native_speedup"] == pytest.approx(1600 / found["stock_steps_per_s"])
     assert (found["bridge_steps_per_s"], found["plain_steps_per_s"], found["bridge_speedup"]) == (50, 12.5, 4)
     assert found["network_steps_per_s"] == 200
-    by_map = found["training_by_map"]
-    assert [figures["networks"] for figures in by_map.values()] == [1, 1, 2, 3]
+    stages = found["training_by_stage"]
+    assert [stage["networks"] for stage in stages] == [1] * 4 + [2] * 8 + [1]
     # On Pathfinding, nearly every environment step gives one transition.
-    assert 0.2 <= by_map["pathfinding"]["simulation_share"] < 0.25
+    assert 0.2 <= stages[3]["simulation_share"] < 0.26
     flops = 2 * 32 * (3 * 165 * 16 + 4 * 16 * 5)
-    assert found["cde_matmul_fraction"] == pytest.approx(25 * 2 * flops / (2 * 2048**3))
+    assert found["cde_matmul_fraction"] == pytest.approx(25 * 20 / 12 * flops / (2 * 2048**3))
     assert "4.00 times as fast" in flatland.describe(found)
 
 

@@ -9,14 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flatland.env_generation.env_generator import env_generator
+from flatland.envs import malfunction_generators as generators
 from flatland.envs.predictions import ShortestPathPredictorForRailEnv
 from flatland.envs.rail_env import RailEnv
+from flatland.envs.step_utils.speed_counter import SpeedCounter
 from hypothesis import given
 from hypothesis import strategies as st
 
 from crl_envs import FlatlandOptions, UnsupportedScenarioError, scenario_of
 from crl_envs.flatland import native
-from crl_envs.flatland.native import Flatland, FlatlandParams, make_pool, pools
+from crl_envs.flatland.native import Flatland, FlatlandParams, checks, make_pool, pools
 from crl_envs.flatland.native.dynamics import MOVING, _travel_time
 from crl_envs.flatland.native.railway import Speeds
 from crl_envs.flatland.rail import EAST, FORWARD, STOP, WEST, Rail, track
@@ -99,6 +101,43 @@ def test_an_episode_does_not_depend_on_padding_or_on_the_other_maps_of_its_pool(
     assert same(alone[1].replace(info={}), trimmed)
 
 
+@pytest.mark.parametrize("x64", [False, True])
+def test_nested_batches_of_a_mixed_pool_equal_single_episodes(x64):
+    rng = np.random.default_rng(0)
+    scenarios = [family.draw(rng) for family in (Jumble(5, gaps=4), Circuit(), Jumble(), Jumble(3))]
+    actions = rng.choice([-1, 0, 1, 2, 2, 2, 3, 4, 7], (4, STEPS, TRAINS)).astype(np.int32)
+    alone = [played([scenario], own)[1:] for scenario, own in zip(scenarios, actions, strict=True)]
+    params, batched = (
+        FlatlandParams(make_pool(scenarios)),
+        jax.vmap(partial(roll_out, Flatland(TRAINS)), (None, 0, 0)),
+    )
+    with jax.enable_x64(x64):
+        together = jax.vmap(batched, (None, 0, 0))(
+            params, actions.reshape(2, 2, STEPS, TRAINS), np.arange(4).reshape(2, 2)
+        )
+    for index, (timesteps, stuck) in enumerate(alone):
+        steps = timesteps.ended.all(1).argmax()  # What follows comes from another pool.
+        ours, our_stuck = jax.tree.map(lambda x, i=index: np.asarray(x)[i // 2, i % 2], together[1:])
+        assert steps > 5
+        assert same((ours.reward[:steps], our_stuck[:steps]), (timesteps.reward[:steps], stuck[:steps]))
+        underway = ~timesteps.terminated[:steps]
+        assert same(ours.observation[:steps][underway], timesteps.observation[:steps][underway])
+
+
+def test_without_a_restart_an_ended_episode_stays_as_it_is():
+    env, key = Flatland(1), jax.random.key(0)
+    params = FlatlandParams(
+        make_pool([single_track(12, train(1, 10, arrival=5), limit=6)]), lateness_penalty=True
+    )
+
+    def step(state, _):
+        return env.step(key, state, jnp.full(1, FORWARD), params, restart=False)
+
+    state, timesteps = jax.lax.scan(step, env.reset(key, params, 0)[0], length=20)
+    assert (state.trains.time, timesteps.reward[6:].any(), timesteps.ended[5:].all()) == (6, False, True)
+    assert timesteps.info["return"][5:].tolist() == pytest.approx([-2 - 0.2 - 7] * 15)
+
+
 def test_breakdowns_have_flatlands_distribution():
     scenario = single_track(5, *[train(1, 3)] * TRAINS, malfunctions=(0.5, 2, 4))
     env, params = Flatland(TRAINS), FlatlandParams(make_pool([scenario]))
@@ -164,6 +203,7 @@ def test_a_way_out_or_a_closed_ring_is_no_deadlock():
 
     assert deadlocked(standing("switch", "oncoming")) == [False, False]
     assert deadlocked(standing("switch", "oncoming", "siding")) == [True, True, True]
+    assert deadlocked(single_track(4, train(1, 1), train(2, 0, WEST))) == [False, False]
     assert not any(deadlocked(Circuit().draw(np.random.default_rng(0))))
 
 
@@ -216,13 +256,28 @@ def test_other_mistakes_are_named(monkeypatch):
         ({"trains": (train(-1, 3),)}, "off the map"),
         ({"trains": (train(1, 3, speed=2),)}, "speed"),
         ({"trains": ()}, "no trains"),
+        ({"time_limit": 2**31}, "time limit"),
+        ({"malfunctions": Malfunctions(1, 10, 5)}, "in order"),
+        ({"rail": Rail(np.full((1, 8), track("EW", "W"), np.uint16))}, "reverses"),
         ({"rail": Rail(np.full((1, 8), track("EW", "NW", "SW"), np.uint16))}, "three exits"),
     ):
         with pytest.raises(ValueError, match=message):
             make_pool([replace(good, **change)])
-    with pytest.raises(ValueError, match=r"use Flatland\(1\)"):
-        Flatland(3).reset(jax.random.PRNGKey(0), FlatlandParams(make_pool([good])))
-    monkeypatch.setattr(pools, "MAX_ROUTES", 50)
+    key, params = jax.random.PRNGKey(0), FlatlandParams(make_pool([good]))
+    state = Flatland(1).reset(key, params)[0]
+    for mistake, message in (
+        (lambda: Flatland(3).reset(key, params), r"use Flatland\(1\)"),
+        (lambda: Flatland(1, "Compact"), "layout"),
+        (lambda: Flatland(1, driver="shortest"), "driver"),
+        (lambda: Flatland(1).reset(key, params, 1), "no scenario 1"),
+        (lambda: Flatland(1).reset(key, params.pool), "not the pool itself"),
+        (lambda: Flatland(1).step(key, state, {0: 2}, params), "array of 1 integers"),
+        (lambda: Flatland(1).step(key, state, [2.0], params), "array of 1 integers"),
+        (lambda: make_pool(good), "needs a list"),
+    ):
+        with pytest.raises((ValueError, TypeError, IndexError), match=message):
+            mistake()
+    monkeypatch.setattr(checks, "MAX_ROUTES", 50)
     with pytest.raises(UnsupportedScenarioError, match=r"Lower env\.pool_size"):
         make_pool([good])
 
@@ -245,3 +300,21 @@ def test_a_live_environment_becomes_a_scenario():
     )
     with pytest.raises(UnsupportedScenarioError, match="intermediate stops or level-free crossings"):
         make_pool([scenario_of(bridged)])
+
+
+def test_an_environment_keeps_its_breakdowns_or_is_refused():
+    scenario = single_track(8, train(1, 5), malfunctions=(0.1, 2, 5))
+    assert scenario_of(start(scenario).env).malfunctions == (0.1, 2, 5)
+    parameters = generators.MalfunctionParameters(0.1, 2, 5)
+    env = RailEnv(30, 30, malfunction_generator=generators.ParamMalfunctionGen(parameters), random_seed=1)
+    env.reset()
+    assert scenario_of(env).malfunctions == (0.1, 2, 5)
+    for change, message in (
+        (lambda env: setattr(env, "malfunction_generator", lambda *_: None), "custom malfunction generator"),
+        (lambda env: setattr(env, "remove_agents_at_target", False), "remove_agents_at_target"),
+        (lambda env: setattr(env.agents[0], "targets", {((0, 5), WEST)}), "only some headings"),
+        (lambda env: setattr(env.agents[0], "speed_counter", SpeedCounter(0.25, 1.0)), "below its top speed"),
+    ):
+        change(env := start(scenario).env)
+        with pytest.raises(UnsupportedScenarioError, match=message):
+            scenario_of(env)

@@ -12,7 +12,7 @@ import pytest
 from crl_envs import FlatlandOptions, ScenarioFileError, read_scenarios, write_scenarios
 from crl_envs.flatland.splits import ScenarioList, fingerprint
 from crl_lab import CrlError, cached_scenarios
-from crl_lab.pools import file_name, scenario_folder
+from crl_lab.pools import scenario_folder
 from railways import MAPS
 
 
@@ -36,7 +36,7 @@ def empty_cache(tmp_path, monkeypatch):
 def test_training_and_evaluation_share_nothing_even_where_each_repeats_itself(options):
     def problems(split):
         trains = [scenario.trains for scenario in listed(options, split, 400).draw()]
-        return {(own[0][:3] if len(own) == 1 else own) for own in trains}
+        return {(own[0][:3] if len(own) == 1 else tuple(sorted(own))) for own in trains}
 
     training, evaluation = problems("training"), problems("evaluation")
     assert 5 < len(evaluation) < len(training) < 300
@@ -58,7 +58,7 @@ def test_the_lists_never_change():
 def test_the_shipped_list_is_the_default_one_and_needs_no_flatland(empty_cache, monkeypatch):
     wanted = FlatlandOptions().scenarios("evaluation")
     assert [path.name for path in (resources.files("crl_envs.flatland") / "shipped").iterdir()] == [
-        file_name(wanted)
+        wanted.file_name
     ]
     last = wanted.draw_on_map(wanted.maps - 1)
     monkeypatch.setitem(sys.modules, "flatland", None)
@@ -123,3 +123,8 @@ def test_a_family_too_small_to_split_is_named(empty_cache, monkeypatch):
     monkeypatch.setattr("crl_envs.flatland.splits.split_of", lambda scenario: "training")
     with pytest.raises(CrlError, match="too few scenarios"):
         cached_scenarios([listed({"kind": "pathfinding", "size": 2}, "evaluation")])
+
+
+def test_a_list_too_large_for_a_pool_is_refused_before_it_is_made(empty_cache):
+    with pytest.raises(CrlError, match=r"Lower env\.pool_size"):
+        cached_scenarios([listed("sparse", size=1_000_000)])

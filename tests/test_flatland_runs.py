@@ -37,7 +37,7 @@ def test_a_run_logs_its_decisions_and_its_headline(trained):
     assert np.all(np.isin(spent - [800, 400, 800, 400], range(4)))
 
 
-def test_a_run_that_is_stopped_in_mid_episode_resumes_exactly(trained, tmp_path, monkeypatch):
+def test_a_run_that_is_stopped_in_mid_episode_resumes_exactly(trained, tmp_path, monkeypatch, capsys):
     save, cached = Checkpoints.save, pools.cached_scenarios
 
     def save_and_stop(checkpoints, checkpoint):
@@ -56,6 +56,8 @@ def test_a_run_that_is_stopped_in_mid_episode_resumes_exactly(trained, tmp_path,
         patch.setattr(pools, "cached_scenarios", lambda *given: [group[::-1] for group in cached(*given)])
         with pytest.raises(CrlError, match="began on other scenarios"):
             train(settings, tmp_path, progress=False)
+        load_run(trained)
+        assert "evaluated on other scenarios" in capsys.readouterr().err
     shutil.rmtree(pools.scenario_folder())
     train(settings, tmp_path, progress=False)
     assert same(load_run(tmp_path).state, load_run(trained).state)

@@ -37,7 +37,9 @@ class Experiment:
     def __init__(self, config: Config, say: Say = silent, backend: str | None = None) -> None:
         self.config, self.sequence, self._say = config, build_sequence(config, backend), say
         self.tasks = self.sequence.tasks
-        params, self._digest = with_pools([task.params for task in self.tasks], self.sequence.agents, say)
+        params, self.evaluation_digest = with_pools(
+            [task.params for task in self.tasks], self.sequence.agents, say
+        )
         self.active_tasks = activate([replace(t, params=p) for t, p in zip(self.tasks, params, strict=True)])
         self.identities = [int(task.identity) for task in self.active_tasks]
         self.learner = learner = config.build_learner()
@@ -71,7 +73,11 @@ class Experiment:
     @property
     def scenario_digests(self) -> dict[str, str]:
         """Empty unless the run draws from pools."""
-        return {"training": self._training[1], "evaluation": self._digest} if self._digest else {}
+        return (
+            {"training": self._training[1], "evaluation": self.evaluation_digest}
+            if self.evaluation_digest
+            else {}
+        )
 
     @cached_property
     def _training(self) -> tuple[list[list[ActiveTask]], str]:

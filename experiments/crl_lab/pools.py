@@ -4,14 +4,16 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Sequence
-from importlib import resources
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from crl_envs.flatland import archive
 from crl_envs.flatland.native import make_pools
+from crl_envs.flatland.native.checks import check_size
 from crl_envs.flatland.scenario import NoScenarioError, Scenario, UnsupportedScenarioError
 from crl_envs.flatland.splits import SCENARIOS_PER_MAP, ScenarioList, fingerprint
 from crl_envs.flatland.stored import ScenarioFileError
@@ -31,12 +33,6 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "crl-jax"
 
 
-def file_name(wanted: ScenarioList) -> str:
-    """The same for every size, because a short list is the start of a long one."""
-    options = hashlib.sha256(repr(wanted.family).encode()).hexdigest()[:16]
-    return f"{type(wanted.family).__name__.lower()}-{options}-{wanted.split}-v{archive.FORMAT_VERSION}.npz"
-
-
 def with_pools(planned: Any, trains: int, say: Say = silent) -> tuple[Any, str]:
     """The pytree `planned`, with a pool in place of each `ScenarioList`. Also a digest of their scenarios."""
     lists = list(dict.fromkeys(leaf for leaf in jax.tree.leaves(planned) if isinstance(leaf, ScenarioList)))
@@ -47,9 +43,8 @@ def with_pools(planned: Any, trains: int, say: Say = silent) -> tuple[Any, str]:
         pools = dict(zip(lists, make_pools(groups, trains), strict=True))
     except UnsupportedScenarioError as error:
         raise CrlError(str(error)) from None
-    digest = hashlib.sha256(b"".join(fingerprint(scenario) for group in groups for scenario in group))
     filled = jax.tree.map(lambda leaf: pools[leaf] if isinstance(leaf, ScenarioList) else leaf, planned)
-    return filled, digest.hexdigest()
+    return filled, _digest(groups)
 
 
 def cached_scenarios(lists: Sequence[ScenarioList], say: Say = silent) -> list[list[Scenario]]:
@@ -57,8 +52,8 @@ def cached_scenarios(lists: Sequence[ScenarioList], say: Say = silent) -> list[l
     groups = [_stored(wanted, say) for wanted in lists]
     short = [(wanted, group) for wanted, group in zip(lists, groups, strict=True) if len(group) < wanted.size]
     try:
-        for wanted, group in short:  # One that cannot be made fails now, and not after the others.
-            group += wanted.draw_on_map(len(group) // SCENARIOS_PER_MAP)
+        for wanted, group in short:
+            _begin(wanted, group)
         missing = [range(len(group) // SCENARIOS_PER_MAP, wanted.maps) for wanted, group in short]
         many = sum(map(len, missing)) >= _MAPS_FOR_WORKERS
         if many:
@@ -68,7 +63,7 @@ def cached_scenarios(lists: Sequence[ScenarioList], say: Say = silent) -> list[l
             for (wanted, group), numbers in zip(short, missing, strict=True):
                 group += [scenario for made in apply(wanted.draw_on_map, numbers) for scenario in made]
                 _store(wanted, group, say)
-    except NoScenarioError as error:
+    except (NoScenarioError, UnsupportedScenarioError) as error:
         raise CrlError(str(error)) from None
     return [group[: wanted.size] for wanted, group in zip(lists, groups, strict=True)]
 
@@ -77,16 +72,34 @@ def scenario_folder() -> Path:
     return cache_folder() / "scenarios"
 
 
+def _digest(groups: Sequence[Sequence[Scenario]]) -> str:
+    digest = hashlib.sha256()
+    for scenario in chain(*groups):
+        times = [(train.start, train.earliest_departure, train.latest_arrival) for train in scenario.trains]
+        digest.update(
+            fingerprint(scenario) + repr((times, scenario.time_limit, *scenario.malfunctions)).encode()
+        )
+    return digest.hexdigest()
+
+
 def _stored(wanted: ScenarioList, say: Say) -> list[Scenario]:
-    found: list[Scenario] = []
-    for folder in (resources.files("crl_envs.flatland") / "shipped", scenario_folder()):
-        if len(found) < wanted.size and (path := folder / file_name(wanted)).is_file():
-            try:
-                with path.open("rb") as file:
-                    found = max(found, archive.read_scenarios(file), key=len)
-            except (ScenarioFileError, OSError):
-                say(f"warning: {path} cannot be read, and will be made again.")
+    found, path = wanted.shipped(), scenario_folder() / wanted.file_name
+    try:
+        if len(found) < wanted.size and path.is_file():
+            with path.open("rb") as file:
+                return max(found, archive.read_scenarios(file), key=len)
+    except (ScenarioFileError, OSError):
+        say(f"warning: {path} cannot be read, and will be made again.")
     return found
+
+
+def _begin(wanted: ScenarioList, group: list[Scenario]) -> None:
+    """Add two maps' scenarios, so that a list that cannot be made or used fails now and not hours in."""
+    have = len(group) // SCENARIOS_PER_MAP
+    for number in range(have, min(have + 2, wanted.maps)):
+        group += wanted.draw_on_map(number)
+    track_varies = not np.array_equal(group[0].rail.grid, group[-1].rail.grid)
+    check_size([group[:SCENARIOS_PER_MAP]], times=wanted.maps if track_varies else 1)
 
 
 def _store(wanted: ScenarioList, scenarios: list[Scenario], say: Say) -> None:
@@ -94,7 +107,7 @@ def _store(wanted: ScenarioList, scenarios: list[Scenario], say: Say) -> None:
     try:
         scenario_folder().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=scenario_folder()) as scratch:
-            with (path := Path(scratch, file_name(wanted))).open("wb") as file:
+            with (path := Path(scratch, wanted.file_name)).open("wb") as file:
                 archive.write_scenarios(file, scenarios)
             path.replace(scenario_folder() / path.name)
     except OSError as error:

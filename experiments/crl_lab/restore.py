@@ -17,6 +17,7 @@ from crl_lab.config import MAX_EPISODES, Config
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Experiment, Means
 from crl_lab.hosting import hosting
+from crl_lab.pools import scenario_folder
 from crl_lab.progress import notify
 from crl_lab.run_directory import RunDirectory
 from crl_lab.validation import choose
@@ -110,6 +111,11 @@ def load_run(
     state = checkpoints.load(steps[-1], experiment.state_shapes()).state
     if backend not in (None, config.env.get("backend")):
         experiment = Experiment(config, notify, backend)
+    elif run.read_record().get("scenario_digests", {}).get("evaluation", "") != experiment.evaluation_digest:
+        notify(
+            f"warning: {run.path} was evaluated on other scenarios, so its figures will not repeat. "
+            f"Copy {scenario_folder()} from where it was trained."
+        )
     return RestoredRun(experiment, steps[-1], state)
 
 

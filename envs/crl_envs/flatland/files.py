@@ -62,6 +62,8 @@ def stored_scenario(data: bytes) -> Scenario:
     trains = tuple(map(_static_train if "agents_static" in saved else _train, entries))
     for number, train in enumerate(trains):
         _check_train(number, train, rail)
+        if isinstance(entries[number], Stored):
+            _check_standard(number, entries[number].arguments, train, rail)
     limit = int(_number(saved.get("max_episode_steps") or _DEFAULT_TIME_LIMIT))
     if not 0 < limit <= MAX_TIME:
         raise ScenarioFileError(f"needs a max_episode_steps from 1 to {MAX_TIME:,}. Save it with one.")
@@ -116,6 +118,29 @@ def _check_train(number: int, train: Train, rail: Rail) -> None:
             raise ScenarioFileError(f"has the start or the target of train {number} off the map. Move it.")
     if not rail.cells[rail.place(train.target, 0) >> 2]:
         raise ScenarioFileError(f"has no track at the target of train {number}. Move its target.")
+
+
+def _check_standard(number: int, fields: list[Any], train: Train, rail: Rail) -> None:
+    """Only agents that were edited by hand fail this."""
+    if isinstance(fields[_TARGET][0], list):
+        given = {
+            (_cell(cell), None if heading is None else int(_number(heading)))
+            for cell, heading in fields[_TARGET]
+        }
+        lacking = [h for h in range(4) if rail.has_track(train.target, h) and (train.target, h) not in given]
+        if {cell for cell, _ in given} != {train.target} or (lacking and (train.target, None) not in given):
+            raise ScenarioFileError(
+                f"gives train {number} several target cells, or only some headings there. Use one whole cell."
+            )
+    counter = getattr(fields[_SPEED], "state", None) if len(fields) > _SPEED else None
+    if (
+        isinstance(counter, dict)
+        and counter.get("max_speed")
+        and 0 < _number(counter["speed"]) < _number(counter["max_speed"])
+    ):
+        raise ScenarioFileError(
+            f"has train {number} below its top speed. Save it with every train at that speed."
+        )
 
 
 def _malfunctions(saved: dict[str, Any]) -> Malfunctions:

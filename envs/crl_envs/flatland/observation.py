@@ -88,7 +88,11 @@ class TreeVector:
         places = _FIRST_COLUMN * (self.slots - 1) + np.arange(FEATURES) + slots[..., None] * _WIDTH
 
         def place(values: Array, places: Array) -> Array:
-            return jnp.full(self.size, -1.0).at[places].set(values, mode="drop", wrap_negative_indices=False)
+            return (
+                jnp.full(self.size, -1, values.dtype)
+                .at[places]
+                .set(values, mode="drop", wrap_negative_indices=False)
+            )
 
         return jnp.vectorize(place, signature="(n,f),(n,f)->(v)")(nodes, places)
 

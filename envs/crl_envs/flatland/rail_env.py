@@ -10,7 +10,12 @@ from typing import Any
 
 import numpy as np
 from flatland.core.env_observation_builder import ObservationBuilder
-from flatland.envs.malfunction_generators import Malfunction, MalfunctionProcessData
+from flatland.envs.malfunction_generators import (
+    Malfunction,
+    MalfunctionProcessData,
+    NoMalfunctionGen,
+    ParamMalfunctionGen,
+)
 from flatland.envs.persistence import RailEnvPersister
 from flatland.envs.rail_env import RailEnv
 from flatland.envs.rail_generators import rail_from_grid_transition_map
@@ -81,6 +86,8 @@ def make_rail_env(scenario: Scenario, rng: np.random.Generator, observer: Any = 
 
 def scenario_of(env: RailEnv) -> Scenario:
     """The episode that `env` was last reset to, from its start, without its rewards and observations."""
+    if not env.agents:
+        raise ValueError("the environment has no trains yet; reset it first")
     if not env.remove_agents_at_target:
         raise UnsupportedScenarioError("neither back end supports remove_agents_at_target=False. Leave it on")
     try:
@@ -88,8 +95,22 @@ def scenario_of(env: RailEnv) -> Scenario:
     except ScenarioFileError as error:
         raise UnsupportedScenarioError(f"the environment {error}") from None
     return replace(
-        scenario, acceleration=Fraction(env.acceleration_delta), braking=-Fraction(env.braking_delta)
+        scenario,
+        malfunctions=_malfunctions_of(env.malfunction_generator, scenario.malfunctions),
+        acceleration=Fraction(env.acceleration_delta),
+        braking=-Fraction(env.braking_delta),
     )
+
+
+def _malfunctions_of(generator: Any, stored: Malfunctions) -> Malfunctions:
+    """Flatland stores only its own generator's parameters. Any other would pass for no breakdowns at all."""
+    if isinstance(generator, Breakdowns):
+        return Malfunctions(*generator.get_process_data())
+    if type(generator) not in (ParamMalfunctionGen, NoMalfunctionGen):
+        raise UnsupportedScenarioError(
+            "neither back end supports a custom malfunction generator. Use ParamMalfunctionGen"
+        )
+    return stored
 
 
 def _waypoints(train: Train) -> list[list[Waypoint]]:

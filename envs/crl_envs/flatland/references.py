@@ -40,7 +40,7 @@ def deadlock_avoidance(episode: Episode, _: np.random.Generator) -> Driver:
     def drive() -> Mapping[int, int]:
         try:
             return policy.act_many(handles, [episode.env] * len(handles))
-        except AssertionError:
+        except (AssertionError, IndexError):
             raise DrivingError(
                 "flatland-baselines' deadlock avoidance finds no route for one of the trains, or loses it"
             ) from None

@@ -2,10 +2,12 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from importlib import resources
 from typing import Literal, get_args
 
 import numpy as np
 
+from crl_envs.flatland import archive
 from crl_envs.flatland.rail import Rail
 from crl_envs.flatland.scenario import Map, NoScenarioError, Scenario, Traffic
 
@@ -30,8 +32,24 @@ class ScenarioList:
     def maps(self) -> int:
         return -(-self.size // SCENARIOS_PER_MAP)
 
+    @property
+    def file_name(self) -> str:
+        """The same for every size, because a short list is the start of a long one."""
+        options = hashlib.sha256(repr(self.family).encode()).hexdigest()[:16]
+        return f"{type(self.family).__name__.lower()}-{options}-{self.split}-v{archive.FORMAT_VERSION}.npz"
+
+    def shipped(self) -> list[Scenario]:
+        """As much of the endless list as the package has ready."""
+        if not (path := resources.files(__package__) / "shipped" / self.file_name).is_file():
+            return []
+        with path.open("rb") as file:
+            return archive.read_scenarios(file)
+
     def draw(self) -> list[Scenario]:
-        return [scenario for number in range(self.maps) for scenario in self.draw_on_map(number)][: self.size]
+        scenarios = self.shipped()
+        for number in range(len(scenarios) // SCENARIOS_PER_MAP, self.maps):
+            scenarios += self.draw_on_map(number)
+        return scenarios[: self.size]
 
     def draw_on_map(self, number: int) -> list[Scenario]:
         rng = np.random.default_rng([get_args(Split).index(self.split), number])
@@ -55,7 +73,10 @@ def split_of(scenario: Scenario) -> Split:
 
 
 def fingerprint(scenario: Scenario) -> bytes:
-    """Of the track, lines, speeds and departures. A lone train's departure changes none of its choices."""
+    """Of the track, and of the trains' lines, speeds and departures, in any order.
+
+    A lone train's departure changes none of its choices, and is left out.
+    """
     several = scenario.train_count > 1
     numbers = [
         (
@@ -69,5 +90,5 @@ def fingerprint(scenario: Scenario) -> bytes:
     ]
     grid = scenario.rail.grid
     return hashlib.sha256(
-        grid.astype("<u2").tobytes() + np.array([grid.shape[1], *np.ravel(numbers)], "<i8").tobytes()
+        grid.astype("<u2").tobytes() + np.array([grid.shape[1], *np.ravel(sorted(numbers))], "<i8").tobytes()
     ).digest()

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from crl_envs.flatland.native.dynamics import Trains, occupants
+from crl_envs.flatland.native.dynamics import DONE, Trains, occupants
 from crl_envs.flatland.native.lookups import look_up
 from crl_envs.flatland.native.railway import Railway
 
@@ -15,6 +15,10 @@ def deadlocked(railway: Railway, trains: Trains) -> Array:
     Two that face each other count once they touch, as do those that then queue behind them. A closed ring
     does not count, because it can turn as one.
     """
+    # One that stands on its target can still arrive without leaving its cell.
+    trains = trains.replace(
+        state=jnp.where(trains.place >> 2 == railway.timetable.target, DONE, trains.state)
+    )
     exits = railway.exit(trains.place, jnp.arange(2)[:, None])
     blocker = look_up(occupants(railway, trains), jnp.maximum(exits, 0) >> 2)
     leads_back = blocker[:, blocker] == jnp.arange(len(trains.place))

@@ -1,7 +1,9 @@
 """One step of flatland-rl 4.3: actions, conflicts, the state machine, speeds and rewards."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
@@ -78,8 +80,22 @@ def place_after(railway: Railway, place: Array, actions: Array) -> Array:
     return jnp.where((wanted == left) | (wanted == right), ahead, NOWHERE)
 
 
+def as_actions(actions: Any, trains: Trains) -> Array:
+    if not isinstance(actions, Mapping):
+        actions = jnp.asarray(actions)
+        if actions.shape == trains.place.shape and jnp.issubdtype(actions.dtype, jnp.integer):
+            return actions
+    raise ValueError(
+        f"actions should be an array of {len(trains.place)} integers: one per train, padding too"
+    )
+
+
 def advance(railway: Railway, trains: Trains, actions: Array, breakdowns: Array) -> tuple[Trains, Rewards]:
-    """`RailEnv.step`. A train that is not broken yet breaks down for as many steps as `breakdowns` says."""
+    """`RailEnv.step`. A train that is not broken yet breaks down for as many steps as `breakdowns` says.
+
+    Once the episode is over, nothing changes and no reward is given.
+    """
+    actions, over = as_actions(actions, trains), is_over(railway, trains)
     time, state, timetable = trains.time + 1, trains.state, railway.timetable
     broken_for = jnp.where(trains.broken_for > 0, trains.broken_for, breakdowns)
     broken, due = broken_for > 0, time >= timetable.earliest_departure
@@ -108,12 +124,15 @@ def advance(railway: Railway, trains: Trains, actions: Array, breakdowns: Array)
     after = Trains(
         time,
         place,
-        jnp.where(arrives | trains.done, DONE, state).astype(jnp.int32),
+        jnp.where(arrives | trains.done, DONE, state),
         trains.progress + jnp.where(runs, travelled, 0),
         jnp.maximum(broken_for - 1, 0),
     )
-    after = computed_once(after)
-    return after, _rewards(railway, trains, after, arrives)
+    after = computed_once(
+        jax.tree.map(lambda old, new: jnp.where(over, old, new).astype(old.dtype), trains, after)
+    )
+    closer, lateness = _rewards(railway, trains, after, arrives)
+    return after, Rewards(closer & ~over, jnp.where(over, 0, lateness))
 
 
 def occupants(railway: Railway, trains: Trains) -> Array:

@@ -1,14 +1,14 @@
 """The compiled simulator as an environment: episodes from a pool, random breakdowns, rewards and measures."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from crl_envs.flatland.measures import IDLE_REWARD, PROGRESS_REWARD
+from crl_envs.flatland.measures import IDLE_REWARD, PROGRESS_REWARD, REFERENCES
 from crl_envs.flatland.native import dynamics, policies
 from crl_envs.flatland.native.dynamics import Trains
 from crl_envs.flatland.native.railway import Pool, Railway
@@ -16,6 +16,7 @@ from crl_envs.flatland.native.tree import tree
 from crl_envs.flatland.observation import SATURATION, Layout, TreeVector
 from crl_envs.flatland.rail import ACTIONS
 from crl_jax.environment import EnvSpec, TimeStep
+from crl_jax.names import unknown_name
 
 
 class FlatlandParams(struct.PyTreeNode):
@@ -62,6 +63,12 @@ class Flatland:
     layout: Layout = "compact"
     driver: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.layout not in get_args(Layout):
+            raise ValueError(unknown_name("layout", self.layout, get_args(Layout)))
+        if self.driver not in (None, *REFERENCES):
+            raise ValueError(unknown_name("driver", str(self.driver), REFERENCES))
+
     @property
     def spec(self) -> EnvSpec:
         vector = TreeVector(self.layout)
@@ -71,14 +78,17 @@ class Flatland:
         self, key: Array, params: FlatlandParams, scenario: Any = None
     ) -> tuple[FlatlandState, TimeStep]:
         """Start that `scenario` of the pool, or a random one. Nobody decides at the first step."""
+        if isinstance(params, Pool):
+            raise TypeError("params should be FlatlandParams(pool), not the pool itself")
         if params.pool.trains != self.agents:
             raise ValueError(
                 f"the pool has room for {params.pool.trains} trains; use Flatland({params.pool.trains})"
             )
-        state = _begin(params.pool, _draw(key, params.pool)[0, 0] if scenario is None else scenario)
+        state = _begin(params.pool, _draw(key, params.pool)[0, 0] >> 1 if scenario is None else scenario)
         railway = params.pool.railway(state.scenario)
         timestep = TimeStep.first(
-            jnp.zeros((self.agents, *self.spec.observation_shape)), jnp.ones((self.agents, len(ACTIONS)))
+            jnp.zeros((self.agents, *self.spec.observation_shape), jnp.float32),
+            jnp.ones((self.agents, len(ACTIONS))),
         )
         nobody, info = ~timestep.deciding, jax.tree.map(jnp.zeros_like, _measures(railway, state))
         return state, timestep.replace(terminated=~railway.present, deciding=nobody, info=info)
@@ -86,12 +96,12 @@ class Flatland:
     def step(
         self, key: Array, state: FlatlandState, action: Array, params: FlatlandParams, restart: bool = True
     ) -> tuple[FlatlandState, TimeStep]:
-        """With `restart`, an ending's state is the next episode's first. Its time step is the ended one's."""
+        """With `restart`, an ending gives a new episode's state. Without, further steps do nothing."""
         railway, draws = params.pool.railway(state.scenario), _draw(key, params.pool)
         actions = self._actions(key, railway, state.trains, action, params)
         state, timestep = self.transition(state, actions, _breakdowns(railway, draws[1:]), params)
         if restart:
-            fresh, over = _begin(params.pool, draws[0, 0]), timestep.ended.all()
+            fresh, over = _begin(params.pool, draws[0, 0] >> 1), timestep.ended.all()
             state = jax.tree.map(lambda new, old: jnp.where(over, new, old), fresh, state)
         return state, timestep
 
@@ -101,7 +111,7 @@ class Flatland:
         """The part of `step` that has no chance in it. It takes the arguments of `advance`."""
         railway = params.pool.railway(state.scenario)
         trains, (closer, lateness) = dynamics.advance(railway, state.trains, actions, breakdowns)
-        idle = ~closer & ~state.trains.done
+        idle = ~closer & ~state.trains.done & (trains.time > state.trains.time)
         totals = jax.tree.map(jnp.add, state.totals, Totals(closer, idle, lateness))
         state = FlatlandState(state.scenario, trains, totals)
 
@@ -113,7 +123,7 @@ class Flatland:
         observation = TreeVector(self.layout).encode(tree(railway, trains, SATURATION - 1))
         return state, TimeStep(
             observation=observation,
-            reward=progress * params.progress_reward + lateness * params.lateness_penalty,
+            reward=jnp.float32(progress * params.progress_reward + lateness * params.lateness_penalty),
             terminated=terminated,
             truncated=over & ~terminated,
             final_observation=observation,
@@ -127,6 +137,7 @@ class Flatland:
     ) -> Array:
         match self.driver:
             case None:
+                given = dynamics.as_actions(given, trains)
                 return jnp.where(params.keep_going, policies.complete(railway, trains, given), given)
             case "random":
                 decisions = jax.random.randint(
@@ -135,9 +146,7 @@ class Flatland:
                 return policies.complete(railway, trains, decisions)
             case "shortest-path":
                 return policies.shortest_path(railway, trains)
-            case "deadlock-avoidance":
-                return policies.deadlock_avoidance(railway, trains)
-        raise ValueError(f"unknown driver {self.driver!r}; use random, shortest-path or deadlock-avoidance")
+        return policies.deadlock_avoidance(railway, trains)
 
 
 def _draw(key: Array, pool: Pool) -> Array:
@@ -145,8 +154,8 @@ def _draw(key: Array, pool: Pool) -> Array:
     return jax.random.bits(key, (1 + pool.trains, 2), jnp.uint32)
 
 
-def _begin(pool: Pool, draw: Any) -> FlatlandState:
-    scenario = (jnp.uint32(draw) % pool.size.astype(jnp.uint32)).astype(jnp.int32)
+def _begin(pool: Pool, index: Any) -> FlatlandState:
+    scenario = pool.wrap(index)
     trains = dynamics.start(pool.railway(scenario))
     return FlatlandState(scenario, trains, Totals(*[jnp.zeros_like(trains.place)] * 3))
 

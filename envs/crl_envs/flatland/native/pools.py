@@ -12,13 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from crl_envs.flatland.native.branches import NOWHERE
+from crl_envs.flatland.native.checks import check_scenario, check_size, check_track
 from crl_envs.flatland.native.network import Network
 from crl_envs.flatland.native.railway import Pool, Speeds, Terms, Timetable, Track
-from crl_envs.flatland.rail import Rail, exit_table
-from crl_envs.flatland.scenario import Scenario, UnsupportedScenarioError, check_supported
+from crl_envs.flatland.scenario import Scenario
 from crl_envs.flatland.tree import due_times, predicted_moves
 
-MAX_ROUTES = 1_000_000_000
 # Times are clipped to this, and speeds are exact for this many steps.
 _FAR, _EXACT_STEPS = 1 << 30, 1 << 24
 
@@ -30,16 +29,17 @@ def make_pool(scenarios: Sequence[Scenario], trains: int = 1) -> Pool:
 
 def make_pools(groups: Sequence[Sequence[Scenario]], trains: int = 1) -> list[Pool]:
     """A pool per group. They have equal shapes, so that one compiled program serves them all."""
-    if not (groups and all(groups)):
-        raise ValueError("a pool needs at least one scenario")
+    if not (groups and all(isinstance(group, Sequence) and group for group in groups)):
+        raise ValueError(
+            "a pool needs a list of one or more scenarios, such as a ScenarioList's draw() gives"
+        )
     scenarios = [scenario for group in groups for scenario in group]
     by_network: dict[Any, list[int]] = defaultdict(list)
     keys = {rail: (rail.grid.shape, rail.grid.tobytes()) for rail in {s.rail for s in scenarios}}
     for row, scenario in enumerate(scenarios):
-        _check_trains(scenario)
-        check_supported(scenario)
+        check_scenario(scenario)
         by_network[keys[scenario.rail]].append(row)
-    _check_size([[scenarios[row] for row in rows] for rows in by_network.values()])
+    check_size([[scenarios[row] for row in rows] for rows in by_network.values()])
 
     tables = _Tables(len(scenarios), max(trains, *(scenario.train_count for scenario in scenarios)))
     for rows in by_network.values():
@@ -50,40 +50,6 @@ def make_pools(groups: Sequence[Sequence[Scenario]], trains: int = 1) -> list[Po
         Pool(track, terms, timetables, speeds, jnp.int32(first), jnp.int32(len(group)), cells)
         for first, group in zip(firsts, groups, strict=False)
     ]
-
-
-def _check_trains(scenario: Scenario) -> None:
-    """A scenario may be made by hand, and an index that is out of range raises nothing in compiled code."""
-    if not scenario.trains:
-        raise ValueError("a scenario has no trains; give it at least one")
-    height, width = scenario.rail.grid.shape
-    for number, ((row, column), heading, target, speed, *_) in enumerate(scenario.trains):
-        if not (
-            0 <= row < height and 0 <= column < width and 0 <= target[0] < height and 0 <= target[1] < width
-        ):
-            raise ValueError(f"train {number} has its start or its target off the map")
-        if not (0 <= heading < 4 and scenario.rail.cells[target[0] * width + target[1]]):
-            raise ValueError(f"train {number} needs a heading from 0 to 3, and track at its target")
-        if not (
-            isinstance(speed, Fraction) and 0 < speed.numerator <= speed.denominator <= 1000 * speed.numerator
-        ):
-            raise ValueError(f"train {number} needs a speed that is a Fraction from 1/1000 to 1")
-
-
-def _check_size(networks: Sequence[Sequence[Scenario]]) -> None:
-    routes = 0
-    for scenarios in networks:
-        targets = {frozenset(train.target for train in scenario.trains) for scenario in scenarios}
-        routes += (
-            4
-            * int(np.count_nonzero(scenarios[0].rail.grid))
-            * (len(frozenset().union(*targets)) + len(targets))
-        )
-    if routes > MAX_ROUTES:
-        raise UnsupportedScenarioError(
-            f"these scenarios need {routes:,} table entries, and the limit is {MAX_ROUTES:,}. "
-            "Lower env.pool_size and env.evaluation_pool_size, or use the host back end"
-        )
 
 
 class _Tables:
@@ -98,7 +64,8 @@ class _Tables:
     def add_network(self, scenarios: dict[int, Scenario]) -> None:
         """`scenarios` are all that run on it, by row."""
         trains = [train for scenario in scenarios.values() for train in scenario.trains]
-        network = _network(next(iter(scenarios.values())).rail, {train.start for train in trains})
+        check_track(rail := next(iter(scenarios.values())).rail)
+        network = Network(rail, {train.start for train in trains})
         self.cells, branches = max(self.cells, len(network.positions)), network.branches
         places = self._add("exits", np.column_stack([network.exits, np.arange(network.size)]))
         self._add("branches", np.column_stack([branches.length, branches.end, branches.unusable]))
@@ -151,12 +118,6 @@ class _Tables:
         self._track[name].append(rows.astype(np.int16 if rows.max(initial=NOWHERE) < 1 << 15 else np.int32))
         self._lengths[name] += len(rows)
         return self._lengths[name] - len(rows)
-
-
-def _network(rail: Rail, starts: set[tuple[int, int]]) -> Network:
-    if (exit_table(np.unique(rail.grid)).sum(-1) > 2).any():
-        raise UnsupportedScenarioError("a cell has three exits. Use only Flatland's standard track")
-    return Network(rail, starts)
 
 
 def _bounded(speed: Fraction) -> Fraction:

@@ -1,5 +1,6 @@
 """Scenarios as arrays on the device, and what the simulator looks up in them."""
 
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import jax
@@ -136,7 +137,20 @@ class Pool(struct.PyTreeNode):
         """The length of the train axis."""
         return self.timetables.start.shape[-1]
 
+    def wrap(self, index: Any) -> Array:
+        """A traced index cannot be refused, so it counts modulo `size`."""
+        if not jnp.issubdtype(jnp.result_type(index), jnp.integer):
+            raise TypeError("a scenario's index should be a whole number")
+        if (
+            isinstance(index, Integral)
+            and not isinstance(self.size, jax.core.Tracer)
+            and not 0 <= int(index) < int(self.size)
+        ):
+            raise IndexError(f"the pool has no scenario {index}; choose from 0 to {int(self.size) - 1}")
+        return jnp.int32(index) % self.size
+
     def railway(self, index: Array | int) -> Railway:
-        terms, timetable = jax.tree.map(lambda x: x[self.first + index], (self.terms, self.timetables))
+        row = self.first + self.wrap(index)
+        terms, timetable = jax.tree.map(lambda x: x[row], (self.terms, self.timetables))
         speeds = jax.tree.map(lambda x: x[timetable.speed], self.speeds)
         return Railway(self.track, *computed_once((terms, timetable, speeds)), self.cells)

@@ -38,6 +38,10 @@ def tree(railway: Railway, trains: Trains, conflict_reach: int = HORIZON) -> Arr
     Node i has the children 2i + 1 and 2i + 2. A missing node has −inf. Conflicts are sought up to
     `conflict_reach` cells ahead. The trees of trains that have arrived mean nothing.
     """
+    if not 1 <= conflict_reach <= HORIZON:
+        raise ValueError(
+            f"conflict_reach should be from 1 to {HORIZON}, which is as far as the predictor looks"
+        )
     levels = _levels(railway, trains)
     nodes = computed_once(jax.tree.map(lambda *parts: jnp.concatenate(parts), *levels))
     last = nodes.length - 1
@@ -107,7 +111,14 @@ def _trains_on(railway: Railway, trains: Trains, nodes: _Nodes) -> tuple[Array, 
     low, size, level = (railway.at(table, trains.place ^ turn, copy, column) for column in range(3))
     # As integers, which the compiler may combine in any order. Positive floats' bits keep their order.
     speeds = jnp.where(turn == 0, speed(railway, trains), 1.0).view(jnp.int32)
-    marks = low, size * trains.on_map, level, np.where(turn == 0, 1, 1 << 16), trains.broken_for, speeds
+    marks = (
+        low,
+        size * trains.on_map,
+        level,
+        np.int32(np.where(turn == 0, 1, 1 << 16)),
+        trains.broken_for,
+        speeds,
+    )
     low, size, level, count, broken_for, speeds = computed_once(
         [x.ravel() for x in jnp.broadcast_arrays(*marks)]
     )
@@ -116,7 +127,7 @@ def _trains_on(railway: Railway, trains: Trains, nodes: _Nodes) -> tuple[Array, 
 
     index = depth - level
     hit = (jnp.uint32(number - low) < jnp.uint32(size)) & (index < length)
-    neutral: tuple[Any, ...] = (_FAR, 0, 0, np.float32(1).view(np.int32))
+    neutral: tuple[Any, ...] = tuple(np.array([_FAR, 0, 0, np.float32(1).view(np.int32)], np.int32))
     found = jax.lax.reduce(
         tuple(
             jnp.where(hit, value, none)

@@ -1,17 +1,15 @@
 """Where the time goes while a Q-learner trains on the compiled simulator."""
 
-from statistics import median
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from crl_lab.bench import machine
 from crl_lab.bench.flatland.simulation import CompiledLoop
 from crl_lab.bench.training import Trainer
 from crl_lab.config import Config
 from crl_lab.resolve import load_config
-
-_ROUNDS = 3
-# Each is timed on its evaluation maps. The first two have one network, as in a run without a curriculum.
-_MAPS = ("Pathfinding", "Sparse", "Malfunction", "Deadlock")
 
 
 def update_flops(params: Any, batch_size: int) -> int:
@@ -22,53 +20,54 @@ def update_flops(params: Any, batch_size: int) -> int:
 
 def measure_learning(method: str, scale: str, seconds: float) -> dict[str, Any]:
     """The time is that of whole rounds, acting included. The work counted is only the updates' products."""
-    config = _with_every_anchor(load_config("flatland-custom", method=method, scale=scale))
-    trainer = Trainer(config, seconds / len(_MAPS) / _ROUNDS, evaluation_maps=True)
-    experiment, matmul, options = trainer.experiment, machine.matmul_meter(), config.learner
-    tasks = {
-        task.name: active for task, active in zip(experiment.tasks, experiment.active_tasks, strict=True)
-    }
-    flops = (
-        update_flops(trainer.state.members.model.params, options["batch_size"])
-        / options["transitions_per_update"]
+    matmul = machine.matmul_meter()
+    stages: list[dict[str, Any]] = []
+    trainer = Trainer(
+        _with_fewest_anchors(load_config("flatland-custom", method=method, scale=scale)), seconds / 24
     )
-    by_map = {}
-    for name in _MAPS:
-        trainer.move_to(tasks[name], new_task=name in _MAPS[2:])
-        loop, rounds = CompiledLoop(tasks[name].env, tasks[name].params, options["environments"]), []
-        networks = int(trainer.state.roster.count[0])
-        for _ in range(_ROUNDS):
-            rate = trainer.steps_per_second()
-            simulated = rate * float(
-                trainer.log["environment_steps"][0] / (trainer.updates * experiment.learner.steps_per_update)
-            )
-            rounds.append(
-                (rate, rate * networks * flops / matmul(), simulated / loop.time(seconds / 120).rate)
-            )
-        keys = "network_steps_per_s", "matmul_fraction", "simulation_share"
-        by_map[name.lower()] = {
-            "networks": networks,
-            **dict(zip(keys, map(median, zip(*rounds, strict=True)), strict=True)),
-        }
-    # The curriculum's tasks have equal budgets, so each weighs as its time does.
-    curriculum = [figures for name, figures in by_map.items() if name != "sparse"]
-    times = [1 / figures["network_steps_per_s"] for figures in curriculum]
-    return {
-        "method": config.method["name"],
-        "network_steps_per_s": by_map["sparse"]["network_steps_per_s"],
-        "cde_matmul_fraction": sum(
-            t * figures["matmul_fraction"] for t, figures in zip(times, curriculum, strict=True)
-        )
-        / sum(times),
-        "simulation_share": max(figures["simulation_share"] for figures in by_map.values()),
-        "training_by_map": by_map,
+    for position, tasks in enumerate(trainer.experiment.stages):
+        for index, task in enumerate(tasks):
+            if stages:
+                trainer.move_to(task, new_task=index == 0)
+            name = f"{trainer.experiment.tasks[position].name} {index}"
+            stages.append({"stage": name, **_time_stage(trainer, matmul, seconds)})
+    # The stages have equal budgets, so each weighs as its time does.
+    times = [1 / stage["network_steps_per_s"] for stage in stages]
+    figures = {
+        "method": trainer.experiment.config.method["name"],
+        "cde_matmul_fraction": np.average([stage["matmul_fraction"] for stage in stages], weights=times),
         "matmul_flops_per_s": matmul(),
         "compile_s": trainer.compile_seconds,
         "peak_memory_mb": machine.peak_megabytes(),
     }
+    # Its evaluation maps are in the package, and only the time matters here.
+    trainer = Trainer(
+        load_config("flatland-none", method=method, scale=scale), seconds / 12, evaluation_maps=True
+    )
+    stages.append({"stage": "Sparse", **_time_stage(trainer, matmul, seconds)})
+    return figures | {
+        "network_steps_per_s": stages[-1]["network_steps_per_s"],
+        "simulation_share": max(stage["simulation_share"] for stage in stages),
+        "training_by_stage": stages,
+    }
 
 
-def _with_every_anchor(config: Config) -> Config:
+def _time_stage(trainer: Trainer, matmul: Callable[[], float], seconds: float) -> dict[str, Any]:
+    options, networks = trainer.experiment.config.learner, int(trainer.state.roster.count[0])
+    flops = update_flops(trainer.state.members.model.params, options["batch_size"])
+    rate, steps = trainer.steps_per_second(), trainer.updates * trainer.experiment.learner.steps_per_update
+    simulated = rate * float(trainer.log["environment_steps"][0]) / steps
+    loop = CompiledLoop(trainer.task.env, trainer.task.params, options["environments"])
+    return {
+        "networks": networks,
+        "network_steps_per_s": rate,
+        "matmul_fraction": rate / options["transitions_per_update"] * networks * flops / matmul(),
+        "simulation_share": simulated / loop.time(seconds / 120).rate,
+    }
+
+
+def _with_fewest_anchors(config: Config) -> Config:
+    """Every new anchor is dropped again. More would only raise the updates' share of the time."""
     return (
-        load_config(config, overrides={"method.threshold": -1e6}) if "threshold" in config.method else config
+        load_config(config, overrides={"method.threshold": 1e6}) if "threshold" in config.method else config
     )

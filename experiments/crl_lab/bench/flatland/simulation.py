@@ -4,6 +4,7 @@ import time
 import tracemalloc
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -40,26 +41,30 @@ class Cost:
         return self.steps / self.core_seconds
 
 
+@partial(jax.jit, static_argnums=0)
+def _run(env: Any, state: Any, timestep: Any, key: Array, params: FlatlandParams) -> tuple[Any, Any, Array]:
+    def step(carry: tuple[Any, Any], keys: Array) -> tuple[tuple[Any, Any], None]:
+        state, timestep = jax.vmap(env.step, (0, 0, None, None))(keys, carry[0], None, params)
+        # Carried, so that the compiler cannot leave it out.
+        return (state, timestep.replace(final_observation=None)), None
+
+    key, own = jax.random.split(key)
+    keys = jax.random.split(own, (_STEPS_PER_CALL, len(state.scenario)))
+    return *jax.lax.scan(step, (state, timestep), keys)[0], key
+
+
 class CompiledLoop:
     """A scan over `count` environments, which makes every train's observation at every step."""
 
     def __init__(self, env: Any, params: FlatlandParams, count: int) -> None:
-        env, self._params, self._count = replace(env, driver="random"), params, count
-
-        def run(state: Any, timestep: Any, key: Array, params: FlatlandParams) -> tuple[Any, Any, Array]:
-            def step(carry: tuple[Any, Any], keys: Array) -> tuple[tuple[Any, Any], None]:
-                state, timestep = jax.vmap(env.step, (0, 0, None, None))(keys, carry[0], None, params)
-                # Carried, so that the compiler cannot leave it out.
-                return (state, timestep.replace(final_observation=None)), None
-
-            key, own = jax.random.split(key)
-            keys = jax.random.split(own, (_STEPS_PER_CALL, count))
-            return *jax.lax.scan(step, (state, timestep), keys)[0], key
-
-        key = jax.random.PRNGKey(0)
-        state, first = jax.jit(jax.vmap(env.reset, (0, None)))(jax.random.split(key, count), params)
-        self._carry = state, first.replace(final_observation=None), key
-        self._run = jax.jit(run).lower(*self._carry, params).compile()
+        env, key = replace(env, driver="random"), jax.random.PRNGKey(0)
+        state, first = jax.vmap(env.reset, (0, None))(jax.random.split(key, count), params)
+        self._params, self._count, self._carry = (
+            params,
+            count,
+            (state, first.replace(final_observation=None), key),
+        )
+        self._run = _run.lower(env, *self._carry, params).compile()
         self.time(0)
 
     @property
@@ -93,6 +98,7 @@ def stock_episode(scenario: Scenario, every: int) -> Cost:
     """
     episode, observer = _start(scenario)
     rng, handles, total = np.random.default_rng(0), episode.env.get_agent_handles(), Cost()
+    observer.get_many(handles)  # Fills its caches.
     while not episode.over:
         actions = episode.complete(rng.integers(len(ACTIONS), size=len(handles)).tolist())
         began = time.perf_counter()

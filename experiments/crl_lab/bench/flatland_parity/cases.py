@@ -67,6 +67,7 @@ def round_of(number: int, files: dict[str, ScenarioSource]) -> list[Case]:
         Case(name, source, policy, 10_001 * number + 101 * row + column)
         for row, (name, source) in enumerate(sources)
         for column, policy in enumerate(POLICIES)
+        if (name, policy) != ("broken jumble", "deadlock-avoidance")  # Its search fails on broken track.
     ]
 
 
@@ -74,8 +75,10 @@ def play(most_train_steps: int, case: Case) -> Counter[str]:
     """The counts of `compare_episode`. A longer episode gets an earlier time limit."""
     scenario = case.source.draw(np.random.default_rng([case.seed, 2]))
     rail, trains = scenario.rail, scenario.trains
-    if case.policy == "deadlock-avoidance":  # flatland-baselines fails on a train without a route.
-        trains = tuple(t for t in trains if rail.distances(t.target)[rail.place(t.start, t.heading)] < inf)
+    if case.policy == "deadlock-avoidance":  # flatland-baselines fails on a train without a trip to make.
+        trains = tuple(
+            t for t in trains if 0 < rail.distances(t.target)[rail.place(t.start, t.heading)] < inf
+        )
     if not trains:
         return Counter()
     limit = max(1, min(scenario.time_limit, most_train_steps // len(trains)))

@@ -40,6 +40,8 @@ def compare_episode(scenario: Scenario, policy: str, seed: int) -> Counter[str]:
     drive, rail = _driver(policy, episode, seed), scenario.rail
     # Flatland's own tree fails where the track breaks off.
     breaks_off = any(exit.place is None for place in range(4 * rail.grid.size) for exit in rail.exits(place))
+    episode.env.distance_map.set(None)  # Flatland then finds the distances itself.
+    episode.env.distance_map.get()
     observer = TreeObserver(scenario) if breaks_off else stock_observer(episode.env)
     pool = native.make_pool([scenario], _TRAINS)
     params = native.FlatlandParams(pool, lateness_penalty=True)
