@@ -277,7 +277,7 @@ def test_other_mistakes_are_named(monkeypatch):
     ):
         with pytest.raises((ValueError, TypeError, IndexError), match=message):
             mistake()
-    monkeypatch.setattr(checks, "MAX_ROUTES", 50)
+    monkeypatch.setattr(checks, "MAX_ROUTES", 20)
     with pytest.raises(UnsupportedScenarioError, match=r"Lower env\.pool_size"):
         make_pool([good])
 

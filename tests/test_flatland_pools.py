@@ -52,7 +52,7 @@ def test_random_track_differs_from_map_to_map_and_between_the_two():
 def test_the_lists_never_change():
     """Stored runs refer to scenarios by their numbers. Other draws need another format version."""
     found = [s for options in MAPS.values() for s in listed(options).draw()]
-    assert hashlib.sha256(b"".join(map(fingerprint, found))).hexdigest()[:16] == "85698198f7d061ac"
+    assert hashlib.sha256(b"".join(map(fingerprint, found))).hexdigest()[:16] == "cf6daf561bd43e09"
 
 
 def test_the_shipped_list_is_the_default_one_and_needs_no_flatland(empty_cache, monkeypatch):

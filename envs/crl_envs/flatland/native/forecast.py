@@ -10,7 +10,7 @@ from crl_envs.flatland.native.lookups import computed_once, look_up
 from crl_envs.flatland.native.railway import Railway
 from crl_envs.flatland.tree import HORIZON
 
-_TIMES = np.arange(HORIZON + 1)[:, None]
+_TIMES = np.arange(HORIZON + 1, dtype=np.int32)[:, None]
 
 
 def predict(railway: Railway, trains: Trains) -> Array:

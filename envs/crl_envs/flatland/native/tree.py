@@ -16,8 +16,12 @@ from crl_envs.flatland.tree import DEPTH, HORIZON
 
 _FAR = 1 << 30
 # Without the root: by level, the node above each leaf, and by node, the first leaf below it.
-_ANCESTORS = [2**level - 2 + (np.arange(2**DEPTH) >> DEPTH - level) for level in range(1, DEPTH + 1)]
-_FIRST_LEAVES = np.concatenate([np.arange(2**level) << DEPTH - level for level in range(1, DEPTH + 1)])
+_ANCESTORS = [
+    2**level - 2 + (np.arange(2**DEPTH, dtype=np.int32) >> DEPTH - level) for level in range(1, DEPTH + 1)
+]
+_FIRST_LEAVES = np.concatenate(
+    [np.arange(2**level, dtype=np.int32) << DEPTH - level for level in range(1, DEPTH + 1)]
+)
 
 
 class _Nodes(NamedTuple):
