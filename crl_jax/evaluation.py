@@ -12,8 +12,8 @@ from crl_jax.environment import TimeStep
 from crl_jax.learner import Policy
 from crl_jax.task import ActiveTask
 
-# A hosted environment takes megabytes, where a compiled one takes bytes.
-MOST_HOSTED_EPISODES = 32
+# The most that run at once. A hosted environment takes megabytes, and a compiled railway a fraction of one.
+MOST_HOSTED_EPISODES, MOST_MULTI_AGENT_EPISODES = 32, 128
 
 
 class IdlePolicy(struct.PyTreeNode):
@@ -35,7 +35,8 @@ def evaluate(policy: Policy, task: ActiveTask, key: Array, episodes: int) -> dic
     Every episode has an environment of its own, so short ones are not favoured, and episode i is the
     same however many are played. A policy with non-finite weights gets NaN: its arg-max means nothing.
     """
-    waves = -(-episodes // MOST_HOSTED_EPISODES) if task.hosted else 1
+    compiled = MOST_MULTI_AGENT_EPISODES if task.env.spec.agents else episodes
+    waves = -(-episodes // (MOST_HOSTED_EPISODES if task.hosted else compiled))
     numbers = jnp.arange(waves * -(-episodes // waves)).reshape(waves, -1)
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)], bool).all()
     results = jax.lax.map(lambda wave: _play(policy, task, key, wave, finite & (wave < episodes)), numbers)
