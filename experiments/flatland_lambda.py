@@ -15,13 +15,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lambdas", type=float, nargs="+", default=[0, 0.1, 1, 10, 100, 1000, 10_000])
     parser.add_argument("--scale", default="cpu")
+    parser.add_argument("--backend", default="native")
     parser.add_argument("--seed", type=int, default=1000, help="one that no reported result uses")
     parser.add_argument("--stage-steps", type=int, default=40_000, help="for each stage after the first task")
     parser.add_argument("--episodes", type=int, default=32)
     arguments = parser.parse_args()
 
     settings = {"method": "dqn-ewc", "scale": arguments.scale, "first_seed": arguments.seed}
-    experiment = Experiment(crl_lab.load_config("flatland-custom", **settings))
+    experiment = Experiment(
+        crl_lab.load_config("flatland-custom", **settings, overrides={"env.backend": arguments.backend})
+    )
     learner, strengths = experiment.learner, jnp.array(arguments.lambdas, jnp.float32)
     first_budget = experiment.sequence.curriculum[0].training_stages[0].steps
     with host_session():
