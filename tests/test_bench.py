@@ -4,12 +4,20 @@ import json
 import sys
 from types import SimpleNamespace
 
+import jax
 import pytest
 
 from aacl_jax import ImpalaOptions
 from crl_lab.bench import flatland, machine, minigrid
 from crl_lab.bench.flatland import learning
 from crl_lab.bench.flatland.simulation import Cost
+from crl_lab.experiment import Experiment
+
+
+@pytest.fixture(autouse=True)
+def cache_for_later_tests():
+    yield
+    jax.config.update("jax_enable_compilation_cache", True)
 
 
 def test_the_figures_follow_from_the_clock(crl, monkeypatch):
@@ -33,6 +41,8 @@ def test_the_flatland_figures_follow_from_the_clock(crl, monkeypatch):
         return {"bridge": 1.0, "plain": 4.0}.get(name, 1.0)
 
     monkeypatch.setattr(machine, "seconds_of", by_loop)
+    monkeypatch.setattr(machine, "matmul_meter", lambda: lambda: 1e9)
+    monkeypatch.setattr(Experiment, "compile", lambda *_: None)
     monkeypatch.setattr(flatland, "SIZES", ((30, 14, 2),))
     monkeypatch.setattr(learning, "CompiledLoop", lambda *_: SimpleNamespace(time=lambda _: Cost(1000, 1.0)))
     found = json.loads(crl("bench", "flatland", "--scale", "smoke", "--seconds", "0.5", "--json")[1])
@@ -46,7 +56,7 @@ def test_the_flatland_figures_follow_from_the_clock(crl, monkeypatch):
     # On Pathfinding, nearly every environment step gives one transition.
     assert 0.2 <= stages[3]["simulation_share"] < 0.26
     flops = 2 * 32 * (3 * 165 * 16 + 4 * 16 * 5)
-    assert found["cde_matmul_fraction"] == pytest.approx(25 * 20 / 12 * flops / (2 * 2048**3))
+    assert found["cde_matmul_fraction"] == pytest.approx(25 * 20 / 12 * flops / 1e9)
     assert "4.00 times as fast" in flatland.describe(found)
 
 
