@@ -9,6 +9,7 @@ from jax import Array
 
 from cde_jax.replay import Transition
 from crl_jax import masked
+from crl_jax.batching import select
 from crl_jax.environment import Packing, TimeStep
 from crl_jax.task import ActiveTask
 
@@ -120,15 +121,6 @@ def step_actors(
     rows = jax.tree.map(lambda x: x.reshape(complete.size, *x.shape[len(shape) :]), transitions)
     outcome = Outcome(rows, complete.ravel() & active, totals | timestep.info, finished & active)
     return select(active, moved, actors), outcome
-
-
-def select(condition: Array, chosen: Any, other: Any) -> Any:
-    """`where` over pytrees, for a condition on their leading axes."""
-
-    def pick(a: Array, b: Array) -> Array:
-        return jnp.where(jnp.expand_dims(condition, range(jnp.ndim(condition), jnp.ndim(a))), a, b)
-
-    return jax.tree.map(pick, chosen, other)
 
 
 def _final_mask(timestep: TimeStep) -> Array:

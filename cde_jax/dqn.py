@@ -11,7 +11,7 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from cde_jax.actors import Actors, select
+from cde_jax.actors import Actors
 from cde_jax.collector import Collector, Gathering
 from cde_jax.ensemble import each_member
 from cde_jax.expansion import Decision, Expansion, keep
@@ -21,7 +21,7 @@ from cde_jax.options import TRACED, DqnOptions
 from cde_jax.policy import QPolicy
 from cde_jax.replay import Replay, Transition
 from cde_jax.roster import Roster
-from crl_jax.batching import repeat_and_sum
+from crl_jax.batching import repeat_and_sum, select
 from crl_jax.environment import EnvSpec
 from crl_jax.method import Context, Method, Model, merge_named, resolve_hyper
 from crl_jax.task import ActiveTask

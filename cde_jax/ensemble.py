@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from cde_jax.actors import select
 from cde_jax.member import Member
+from crl_jax.batching import select
 
 
 def each_member(

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from cde_jax.actors import select
 from cde_jax.member import Member
 from cde_jax.roster import Roster
+from crl_jax.batching import select
 
 OUTCOMES = ("extend", "revert", "prune")
 EXTEND, REVERT, PRUNE = range(3)

@@ -8,6 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 
 
+def select(condition: Any, chosen: Any, other: Any) -> Any:
+    """`where` over pytrees, for a condition on their leading axes."""
+
+    def pick(a: Array, b: Array) -> Array:
+        return jnp.where(jnp.expand_dims(condition, range(jnp.ndim(condition), jnp.ndim(a))), a, b)
+
+    return jax.tree.map(pick, chosen, other)
+
+
 def sum_over_slices(function: Callable[[Any], Any], batch: Any, most_rows: int) -> Any:
     """`function(batch)` for a function that sums over rows, with at most `most_rows` in memory at once."""
     rows = len(jax.tree.leaves(batch)[0])

@@ -10,6 +10,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from crl_jax.batching import select
 from crl_jax.environment import Environment, HostedEnvironment, TimeStep
 from crl_jax.names import unknown_name
 
@@ -107,7 +108,7 @@ class ActiveTask(struct.PyTreeNode):
             if isinstance(self.env, HostedEnvironment):
                 return self.env.step(key, state, action, self.params, active, restart)
             moved, timestep = self.env.step(key, state, action, self.params)
-            return jax.tree.map(lambda new, old: jnp.where(active, new, old), moved, state), timestep
+            return select(active, moved, state), timestep
 
         return jax.vmap(step)(keys, states, actions, active)
 

@@ -1,13 +1,13 @@
 """Do a run's policies score the same on their training pools, on unseen scenarios and in flatland-rl?"""
 
 import argparse
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 import crl_lab
 from crl_jax.task import ActiveTask
+from crl_lab.arenas import references_of
 from crl_lab.hosting import hosting
 from crl_lab.restore import RestoredRun
 
@@ -15,7 +15,7 @@ from crl_lab.restore import RestoredRun
 def completions(run: RestoredRun, task: ActiveTask, episodes: int, reference: bool = False) -> np.ndarray:
     """Of all the seeds' episodes, played by their own policies or by the shortest path."""
     if reference:
-        task = task.replace(env=replace(task.env, driver="shortest-path"))  # type: ignore[type-var]
+        task = references_of(run.experiment.sequence.options[int(task.position)], task)["shortest-path"]
     with hosting():
         return run.experiment.play_episodes(None if reference else run.state, task, episodes)["completion"]
 

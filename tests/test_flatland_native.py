@@ -252,7 +252,7 @@ def test_what_is_not_supported_is_refused_by_name(change, name):
 def test_other_mistakes_are_named(monkeypatch):
     good = single_track(8, train(1, 5))
     for change, message in (
-        ({"trains": (train(1, 8),)}, "train 0 has its start or its target off the map"),
+        ({"trains": (train(1, 8),)}, "the start or the target of train 0 off the map"),
         ({"trains": (train(-1, 3),)}, "off the map"),
         ({"trains": (train(1, 3, speed=2),)}, "speed"),
         ({"trains": ()}, "no trains"),

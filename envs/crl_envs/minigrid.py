@@ -11,6 +11,7 @@ from jax import Array
 from pydantic import Field
 
 from crl_envs.options import EnvOptions
+from crl_jax.batching import select
 from crl_jax.environment import EnvSpec, TimeStep
 from crl_jax.options import Count
 
@@ -100,7 +101,7 @@ class EmptyRoom:
         time_limit = 4 * params.size**2
         terminated, truncated = _is_goal(pose.x, pose.y, params), moved.time >= time_limit
         restarted, first = self.reset(key, params)
-        state = jax.tree.map(lambda new, old: jnp.where(terminated | truncated, new, old), restarted, moved)
+        state = select(terminated | truncated, restarted, moved)
         return state, first.replace(
             observation=self._observe(state),
             reward=jnp.where(terminated, 1 - 0.9 * (moved.time / time_limit), 0.0),

@@ -36,7 +36,7 @@ class Arena(NamedTuple):
 
 def task_arena(sequence: TaskSequence, task: ActiveTask) -> Arena:
     position = int(task.position)
-    planned, references = sequence.tasks[position], _references(sequence.options[position], task)
+    planned, references = sequence.tasks[position], references_of(sequence.options[position], task)
     return Arena(planned.name, task, references, {}, lambda: cached_scenarios([planned.params.pool])[0])
 
 
@@ -58,10 +58,10 @@ def scenario_arena(sequence: TaskSequence, task: ActiveTask, path: str | PathLik
         "trains_without_route": scenario.trains_without_route,
         "time_limit": scenario.time_limit,
     }
-    return Arena(str(path), task, _references(options, task), facts, lambda: [scenario])
+    return Arena(str(path), task, references_of(options, task), facts, lambda: [scenario])
 
 
-def _references(options: EnvOptions, task: ActiveTask) -> dict[str, ActiveTask]:
+def references_of(options: EnvOptions, task: ActiveTask) -> dict[str, ActiveTask]:
     return {name: _moved(task, *built) for name, built in options.references(task.env, task.params).items()}
 
 

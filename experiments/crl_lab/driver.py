@@ -55,10 +55,12 @@ def train(
     if not checkpoint_seconds >= 0:
         raise CrlError(f"checkpoint_seconds is {checkpoint_seconds}: should be 0 or more")
     run = RunDirectory(default_directory(config) if out is None else Path(out))
+    run.refuse_other_contents(config)  # Before the pools, which can take minutes.
     experiment = Experiment(config, notify if progress else silent)
     check_memory(experiment)
     with hosting(), ExitStack() as stack:
-        experiment.check_environments()
+        if not run.summary.exists():
+            experiment.check_environments()
         stack.enter_context(run.claim(config))
         stack.enter_context(explaining_exhaustion())
         start = _load_or_initialise(run, experiment)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from crl_envs.flatland import archive
 from crl_envs.flatland.native import make_pools
@@ -98,7 +97,7 @@ def _begin(wanted: ScenarioList, group: list[Scenario]) -> None:
     have = len(group) // SCENARIOS_PER_MAP
     for number in range(have, min(have + 2, wanted.maps)):
         group += wanted.draw_on_map(number)
-    track_varies = not np.array_equal(group[0].rail.grid, group[-1].rail.grid)
+    track_varies = group[0].rail.key != group[-1].rail.key
     check_size([group[:SCENARIOS_PER_MAP]], times=wanted.maps if track_varies else 1)
 
 

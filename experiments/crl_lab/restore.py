@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import jax
 import numpy as np
 
+from crl_envs.flatland.options import Backend
 from crl_jax.learner import Policy
 from crl_jax.task import ActiveTask
 from crl_lab.arenas import Arena, scenario_arena
@@ -93,7 +94,7 @@ def load_run(
     if backend is not None:
         if "backend" not in config.env:
             raise CrlError(f"{config.env['name']} has only one back end. Leave out --backend.")
-        backend = choose("backend", backend, ("native", "host"))
+        backend = choose("backend", backend, get_args(Backend))
     experiment = Experiment(config, notify)
     checkpoints = Checkpoints(run.checkpoints)
     steps = checkpoints.steps()

@@ -108,7 +108,7 @@ class RunDirectory:
         lock = filelock.FileLock(self.path / _LOCK, blocking=False)
         with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            self._refuse_other_contents(config)
+            self.refuse_other_contents(config)
             try:
                 lock.acquire()
             except filelock.Timeout:
@@ -116,14 +116,14 @@ class RunDirectory:
                     f"another process is training in {self.path}. Wait for it, or choose another --out."
                 ) from None
             try:
-                self._refuse_other_contents(config)  # Another run may have come and gone since.
+                self.refuse_other_contents(config)  # Another run may have come and gone since.
                 yield
             finally:
                 lock.release()
 
-    def _refuse_other_contents(self, config: Config) -> None:
+    def refuse_other_contents(self, config: Config) -> None:
         names = {
-            entry.name for entry in self.path.iterdir() if entry.name != _LOCK and entry.suffix != _PARTIAL
+            entry.name for entry in self.path.glob("*") if entry.name != _LOCK and entry.suffix != _PARTIAL
         }
         if not names:
             return

@@ -23,8 +23,7 @@ def write_scenarios(file: IO[bytes], scenarios: Sequence[Scenario]) -> None:
     rows, trains = [], []
     for scenario in scenarios:
         check_supported(scenario)
-        rail = scenario.rail
-        grid = grids.setdefault((rail.height, rail.width, rail.grid.astype("<u2").tobytes()), len(grids))
+        grid = grids.setdefault(scenario.rail.key, len(grids))
         rows.append((grid, scenario.train_count, scenario.time_limit, *scenario.malfunctions[1:]))
         trains += [
             (

@@ -20,6 +20,7 @@ from crl_envs.flatland.scenario import (
     Train,
     check_size,
     exact_speed,
+    misplacement,
 )
 from crl_envs.flatland.stored import ScenarioFileError, Stored, read_stored
 
@@ -61,7 +62,8 @@ def stored_scenario(data: bytes) -> Scenario:
         raise ScenarioFileError(f"is too large: {error}.") from None
     trains = tuple(map(_static_train if "agents_static" in saved else _train, entries))
     for number, train in enumerate(trains):
-        _check_train(number, train, rail)
+        if fault := misplacement(number, train, rail):
+            raise ScenarioFileError(fault)
         if isinstance(entries[number], Stored):
             _check_standard(number, entries[number].arguments, train, rail)
     limit = int(_number(saved.get("max_episode_steps") or _DEFAULT_TIME_LIMIT))
@@ -109,15 +111,6 @@ def _train(entry: Any) -> Train:
         for index, group in enumerate(groups, start=1)
     )
     return Train(*line, speed, *_window(fields[_DEPARTURE], fields[_ARRIVAL]), stops)
-
-
-def _check_train(number: int, train: Train, rail: Rail) -> None:
-    """One that starts across the track never departs, as in Flatland, and counts as having no route."""
-    for row, column in (train.start, train.target):
-        if not (0 <= row < rail.height and 0 <= column < rail.width and 0 <= train.heading < 4):
-            raise ScenarioFileError(f"has the start or the target of train {number} off the map. Move it.")
-    if not rail.cells[rail.place(train.target, 0) >> 2]:
-        raise ScenarioFileError(f"has no track at the target of train {number}. Move its target.")
 
 
 def _check_standard(number: int, fields: list[Any], train: Train, rail: Rail) -> None:

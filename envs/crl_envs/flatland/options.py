@@ -62,6 +62,7 @@ def _read_ratio(value: Any) -> Any:
 
 Ratio = Annotated[float, BeforeValidator(_read_ratio)]
 Side = Annotated[Count, Field(ge=3, le=MAX_SIDE)]
+Backend = Literal["native", "host"]
 PoolSize = Annotated[Count, Field(ge=1, le=1_000_000)]
 Few = Annotated[Count, Field(ge=1, le=16)]
 
@@ -123,7 +124,7 @@ class FlatlandOptions(EnvOptions):
 
     headline_metrics = ("completion", "score", "normalised_reward")
 
-    backend: Annotated[Literal["native", "host"], AnySpelling] = "native"
+    backend: Annotated[Backend, AnySpelling] = "native"
     observation: Annotated[Layout, AnySpelling] = "compact"
     action_mask: bool = True
     lateness_penalty: bool = False

@@ -54,6 +54,11 @@ class Rail:
         self._exits: dict[int, tuple[Exit, ...]] = {}
         self._distances: dict[Cell, np.ndarray] = {}
 
+    @cached_property
+    def key(self) -> tuple[int, int, bytes]:
+        """Equal for equal grids: the height, the width and the cells."""
+        return self.height, self.width, self.grid.astype("<u2").tobytes()
+
     def place(self, cell: Cell, heading: int) -> int:
         return (cell[0] * self.width + cell[1]) * 4 + heading
 

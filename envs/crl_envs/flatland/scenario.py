@@ -110,6 +110,18 @@ def check_supported(scenario: Scenario) -> None:
         )
 
 
+def misplacement(number: int, train: Train, rail: Rail) -> str | None:
+    """One that starts across the track is no fault: as in Flatland, it never departs, and has no route."""
+    on_map = all(
+        0 <= row < rail.height and 0 <= column < rail.width for row, column in (train.start, train.target)
+    )
+    if not (on_map and 0 <= train.heading < 4):
+        return f"has the start or the target of train {number} off the map. Move it."
+    if not rail.cells[rail.place(train.target, 0) >> 2]:
+        return f"has no track at the target of train {number}. Move its target."
+    return None
+
+
 def check_size(cells: int, trains: int) -> None:
     if cells * trains > MAX_CELLS_TIMES_TRAINS:
         raise ValueError(

@@ -1,11 +1,11 @@
 """Episode after episode of flatland-rl, as the arrays that cross the bridge."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from crl_envs.extras import install_hint, is_installed
 from crl_envs.flatland.measures import MEASURES
 from crl_envs.flatland.rail import ACTIONS
 from crl_envs.flatland.scenario import NoScenarioError, ScenarioSource
@@ -31,10 +31,8 @@ class FlatlandSetup:
     reference: str | None = None
 
     def start(self, seed: list[int]) -> tuple["Simulator", Outputs]:
-        if not (find_spec("flatland") and find_spec("flatland_baselines")):
-            raise HostError(
-                "Flatland needs flatland-rl. In a clone, install it with: pip install '.[flatland]'"
-            )
+        if not is_installed("flatland"):
+            raise HostError(f"Flatland needs flatland-rl. {install_hint('flatland')}")
         simulator = Simulator(self, seed)
         status = np.zeros((self.source.train_count, MASKED + len(ACTIONS)), np.float32)
         status[:, UNDERWAY] = 1

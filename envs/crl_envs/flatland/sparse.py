@@ -2,10 +2,10 @@
 
 import warnings
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 import numpy as np
 
+from crl_envs.extras import install_hint, is_installed
 from crl_envs.flatland.rail import Rail
 from crl_envs.flatland.scenario import City, Map, NoScenarioError, Traffic, lines_between
 
@@ -23,10 +23,8 @@ class Sparse(Traffic):
     rail_pairs_in_city: int
 
     def draw_map(self, rng: np.random.Generator) -> Map:
-        if not find_spec("flatland"):
-            raise NoScenarioError(
-                "making sparse maps needs flatland-rl. In a clone, install it with: pip install '.[flatland]'"
-            )
+        if not is_installed("flatland"):
+            raise NoScenarioError(f"making sparse maps needs flatland-rl. {install_hint('flatland')}")
         for _ in range(_ATTEMPTS):
             try:
                 network = self._draw_network(rng)

@@ -88,7 +88,5 @@ def fingerprint(scenario: Scenario) -> bytes:
         )
         for train in scenario.trains
     ]
-    grid = scenario.rail.grid
-    return hashlib.sha256(
-        grid.astype("<u2").tobytes() + np.array([grid.shape[1], *np.ravel(sorted(numbers))], "<i8").tobytes()
-    ).digest()
+    _, width, cells = scenario.rail.key
+    return hashlib.sha256(cells + np.array([width, *np.ravel(sorted(numbers))], "<i8").tobytes()).digest()

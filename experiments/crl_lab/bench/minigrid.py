@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from importlib.util import find_spec
 from statistics import median
 from typing import Any
 
 from aacl_jax.options import ImpalaOptions
+from crl_envs.extras import install_hint, is_installed
 from crl_lab.bench import machine
 from crl_lab.bench.training import Trainer
 from crl_lab.provenance import describe_machine
@@ -15,7 +15,7 @@ from crl_lab.resolve import load_config
 METHOD = "ft"
 ROUNDS = 7
 MANY_SEEDS = 8
-_PEER_HINT = "not measured; in a clone, install it with: pip install '.[bench]'"
+_PEER_HINT = f"not measured. {install_hint('bench')}"
 
 
 def model_flops_per_step(params: Any, side: int) -> int:
@@ -83,7 +83,7 @@ def measure(method: str, scale: str, seconds: float, say: Callable[[str], None])
 
 
 def _peer_rate(options: ImpalaOptions, say: Callable[[str], None]) -> float | None:
-    if not (find_spec("stable_baselines3") and find_spec("minigrid")):
+    if not is_installed("bench"):
         say(f"Stable-Baselines3: {_PEER_HINT}")
         return None
     say("Timing Stable-Baselines3")

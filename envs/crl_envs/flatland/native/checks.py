@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from crl_envs.flatland.rail import Rail, exit_table
-from crl_envs.flatland.scenario import Scenario, UnsupportedScenarioError, check_supported
+from crl_envs.flatland.scenario import Scenario, UnsupportedScenarioError, check_supported, misplacement
 
 MAX_ROUTES, MAX_STEPS = 1_000_000_000, 10_000_000
 
@@ -19,13 +19,10 @@ def check_scenario(scenario: Scenario) -> None:
     rate, shortest, longest = scenario.malfunctions
     if not (rate >= 0 and 0 <= shortest <= longest <= MAX_STEPS):
         raise ValueError(f"malfunctions need a rate from 0 up, and durations in order, up to {MAX_STEPS:,}")
-    height, width = scenario.rail.grid.shape
-    for number, (start, heading, target, speed, *_) in enumerate(scenario.trains):
-        if not all(0 <= row < height and 0 <= column < width for row, column in (start, target)):
-            raise ValueError(f"train {number} has its start or its target off the map")
-        if not (0 <= heading < 4 and scenario.rail.cells[target[0] * width + target[1]]):
-            raise ValueError(f"train {number} needs a heading from 0 to 3, and track at its target")
-        if not (isinstance(speed, Fraction) and 0.001 <= float(speed) <= 1):
+    for number, train in enumerate(scenario.trains):
+        if fault := misplacement(number, train, scenario.rail):
+            raise ValueError(f"a scenario {fault}")
+        if not (isinstance(train.speed, Fraction) and 0.001 <= float(train.speed) <= 1):
             raise ValueError(f"train {number} needs a speed that is a Fraction from 1/1000 to 1")
     check_supported(scenario)
 

@@ -15,6 +15,7 @@ from crl_envs.flatland.native.railway import Pool, Railway
 from crl_envs.flatland.native.tree import tree
 from crl_envs.flatland.observation import SATURATION, Layout, TreeVector
 from crl_envs.flatland.rail import ACTIONS
+from crl_jax.batching import select
 from crl_jax.environment import EnvSpec, TimeStep
 from crl_jax.names import unknown_name
 
@@ -102,7 +103,7 @@ class Flatland:
         state, timestep = self.transition(state, actions, _breakdowns(railway, draws[1:]), params)
         if restart:
             fresh, over = _begin(params.pool, draws[0, 0] >> 1), timestep.ended.all()
-            state = jax.tree.map(lambda new, old: jnp.where(over, new, old), fresh, state)
+            state = select(over, fresh, state)
         return state, timestep
 
     def transition(

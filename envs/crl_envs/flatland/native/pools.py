@@ -35,10 +35,9 @@ def make_pools(groups: Sequence[Sequence[Scenario]], trains: int = 1) -> list[Po
         )
     scenarios = [scenario for group in groups for scenario in group]
     by_network: dict[Any, list[int]] = defaultdict(list)
-    keys = {rail: (rail.grid.shape, rail.grid.tobytes()) for rail in {s.rail for s in scenarios}}
     for row, scenario in enumerate(scenarios):
         check_scenario(scenario)
-        by_network[keys[scenario.rail]].append(row)
+        by_network[scenario.rail.key].append(row)
     check_size([[scenarios[row] for row in rows] for rows in by_network.values()])
 
     tables = _Tables(len(scenarios), max(trains, *(scenario.train_count for scenario in scenarios)))

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import Any
 
 from crl_envs import FlatlandOptions
+from crl_envs.extras import install_hint, is_installed
 from crl_envs.flatland.native import Flatland, FlatlandParams, make_pool
 from crl_envs.flatland.splits import SCENARIOS_PER_MAP, ScenarioList
 from crl_lab.bench.flatland import simulation
@@ -27,7 +27,7 @@ _COSTS = ("native_us_per_step", "stock_us_per_step", "native_mb", "stock_mb")
 def measure(method: str, scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
     """What needs flatland-rl is left out where that is not installed."""
     config = load_config("flatland-none", method=method, scale=scale)
-    options, stock = FlatlandOptions(**options_of(config.env)), find_spec("flatland") is not None
+    options, stock = FlatlandOptions(**options_of(config.env)), is_installed("flatland")
     say("Timing training")
     figures = {"benchmark": "flatland", "scale": config.scale, **measure_learning(method, scale, seconds)}
     say("Timing the compiled simulator" + " and flatland-rl" * stock)
@@ -92,7 +92,7 @@ def describe(figures: dict[str, Any]) -> str:
         "Peak memory": "{peak_memory_mb:,.0f} MB",
         "Compiled": "{native_steps_per_s:,.0f} environment steps/s on 64×64 with 14 trains, "
         "or {native_compact_steps_per_s:,.0f} in the compact layout",
-        "flatland-rl": "not measured; in a clone, install it with: pip install '.[flatland]'",
+        "flatland-rl": f"not measured. {install_hint('flatland')}",
     }
     if "growth" in figures:
         lines |= {

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
 from itertools import count
 from typing import Any
 
+from crl_envs.extras import install_hint, is_installed
 from crl_lab.errors import CrlError
 from crl_lab.parallel import parallel_map
 from crl_lab.provenance import describe_machine
@@ -18,12 +18,12 @@ BUDGETS = {"smoke": (1, 200), "cpu": (100_000, 2000), "paper": (1_000_000, 25_00
 _MISMATCH = "mismatch in "
 
 
-def measure(method: None, scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
+def measure(method: str | None, scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
     """Whole rounds of episodes, until there are enough train-steps. It takes no notice of `seconds`."""
-    if not (find_spec("flatland") and find_spec("flatland_baselines")):
-        raise CrlError(
-            "this compares with flatland-rl. In a clone, install it with: pip install '.[flatland]'"
-        )
+    if method:
+        raise CrlError("flatland-parity trains nothing. Leave out --method.")
+    if not is_installed("flatland"):
+        raise CrlError(f"this compares with flatland-rl. {install_hint('flatland')}")
     from crl_lab.bench.flatland_parity import cases
     from crl_lab.bench.flatland_parity.rare_cases import RARE_CASES
 

@@ -1,0 +1,16 @@
+"""The optional dependencies, and how to get them."""
+
+from importlib.util import find_spec
+
+_MODULES = {
+    "bench": ("stable_baselines3", "minigrid"),
+    "flatland": ("flatland", "flatland_baselines"),
+}
+
+
+def is_installed(extra: str) -> bool:
+    return all(find_spec(module) for module in _MODULES[extra])
+
+
+def install_hint(extra: str) -> str:
+    return f"In a clone, install it with: pip install '.[{extra}]'"
