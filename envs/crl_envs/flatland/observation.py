@@ -1,11 +1,10 @@
 """From a raw tree to the CDE paper's vector, and to a few hundred bytes for replay."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from crl_envs.flatland.tree import DEPTH, FEATURES, NODES
@@ -13,8 +12,6 @@ from crl_envs.flatland.tree import DEPTH, FEATURES, NODES
 Layout = Literal["paper", "compact"]
 SATURATION = 10
 _DISTANCE, _SPEED = 6, 10
-# By feature, of its block.
-_FIRST_COLUMN, _WIDTH = np.repeat([[0, 6, 7], [6, 1, 4]], [6, 1, 4], axis=1)
 
 
 class PackedTree(NamedTuple):
@@ -49,7 +46,7 @@ class TreeVector:
 
     def encode(self, tree: Array) -> Array:
         """`tree` is what `TreeObserver.observe` gives, with any leading axes."""
-        ahead, left, trains = jnp.split(tree[..., :FEATURES], (_DISTANCE, _DISTANCE + 1), axis=-1)
+        ahead, left, trains = _split(tree[..., :FEATURES])
         low = jnp.where(left >= 0, left, jnp.inf).min(-2, keepdims=True)
         high = 1 + jnp.where(left < 1000, left, 0).max(-2, keepdims=True, initial=1)
         low = jnp.where(low < high, low, 0)
@@ -83,20 +80,20 @@ class TreeVector:
 
     def _spread(self, nodes: Array, slots: Array) -> Array:
         """Put each real node in its slot, and −1 in the others."""
-        slots = jnp.where(nodes[..., _SPEED] >= 0, slots.astype(jnp.int32), self.size)
-        nodes, slots = jax.lax.optimization_barrier((nodes, slots))
-        places = _FIRST_COLUMN * (self.slots - 1) + np.arange(FEATURES) + slots[..., None] * _WIDTH
+        slots = jnp.where(nodes[..., _SPEED] >= 0, slots.astype(jnp.int32), self.slots)
 
-        def place(values: Array, places: Array) -> Array:
-            return (
-                jnp.full(self.size, -1, values.dtype)
-                .at[places]
-                .set(values, mode="drop", wrap_negative_indices=False)
-            )
+        # A block's features move together: a scatter's cost is per index, not per number.
+        @partial(jnp.vectorize, signature="(n,f),(n)->(v)")
+        def place(block: Array, slots: Array) -> Array:
+            empty = jnp.full((self.slots, block.shape[-1]), -1, block.dtype)
+            return empty.at[slots].set(block, mode="drop", wrap_negative_indices=False).ravel()
 
-        return jnp.vectorize(place, signature="(n,f),(n,f)->(v)")(nodes, places)
+        return jnp.concatenate([place(block, slots) for block in _split(nodes)], -1)
+
+
+def _split(nodes: Array) -> list[Array]:
+    return jnp.split(nodes, (_DISTANCE, _DISTANCE + 1), axis=-1)
 
 
 def _blocks(nodes: Array) -> Array:
-    blocks = jnp.split(nodes, (_DISTANCE, _DISTANCE + 1), axis=-1)
-    return jnp.concatenate([block.reshape(*nodes.shape[:-2], -1) for block in blocks], -1)
+    return jnp.concatenate([block.reshape(*nodes.shape[:-2], -1) for block in _split(nodes)], -1)

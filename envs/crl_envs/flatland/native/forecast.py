@@ -51,10 +51,12 @@ def conflicts(railway: Railway, trains: Trains, paths: Array) -> Array:
             (expected >> 2) * len(_TIMES) + _TIMES,
             unit(expected & 3, word) * ~trains.done,
         )
-        counts = computed_once(look_up(table, cells * len(_TIMES) + times))
-        others |= counts != jnp.where(own >> 2 == cells, unit(own & 3, word), 0)
         opposing = sum(unit(heading, word) * jnp.uint32(oncoming >> heading & 1) for heading in range(4))
-        head_on |= counts & opposing * (2**bits - 1) != 0
+        counts, itself, opposing = computed_once(
+            (look_up(table, cells * len(_TIMES) + times), unit(own & 3, word), opposing * (2**bits - 1))
+        )
+        others |= counts != jnp.where(own >> 2 == cells, itself, 0)
+        head_on |= counts & opposing != 0
     # Only the first of τ, τ − 1 and τ + 1 at which another train is expected there counts.
     found = jnp.where(others[0], head_on[0], jnp.where(others[1], head_on[1], others[2] & head_on[2]))
     arrived = _tally(railway.cells, trains.place >> 2, trains.done & railway.present)
