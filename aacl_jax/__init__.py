@@ -1,7 +1,8 @@
 """IMPALA for tasks whose action sets change, and the AACL paper's methods."""
 
+from aacl_jax.adaptation import Adaptation
 from aacl_jax.impala import Impala, ImpalaState
 from aacl_jax.methods import METHODS
 from aacl_jax.options import ImpalaOptions
 
-__all__ = ["METHODS", "Impala", "ImpalaOptions", "ImpalaState"]
+__all__ = ["METHODS", "Adaptation", "Impala", "ImpalaOptions", "ImpalaState"]

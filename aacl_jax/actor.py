@@ -30,6 +30,10 @@ class Unroll(NamedTuple):
         next_inputs: What the action led to, within its episode. Its `reward` is the action's.
         loss_mask: The actions that the loss takes its softmax over.
         log_prob: The actor's log-probability of `action` under that softmax.
+        terminated: The next state has no value: the episode, or a life in it, is over.
+        logits, value: The actor's outputs.
+        time: The steps that the episode had made before.
+        replayed: A method added the row.
     """
 
     inputs: Inputs
@@ -39,6 +43,10 @@ class Unroll(NamedTuple):
     log_prob: Array
     terminated: Array
     truncated: Array
+    logits: Array
+    value: Array
+    time: Array
+    replayed: Array
 
 
 class EpisodeTotals(NamedTuple):
@@ -69,8 +77,12 @@ def collect(
             loss_mask=mask,
             action=decision.action,
             log_prob=masked.log_prob(decision.outputs.logits, mask, decision.action),
-            terminated=timestep.terminated,
+            terminated=timestep.terminated | (False if timestep.life_lost is None else timestep.life_lost),
             truncated=timestep.truncated,
+            logits=decision.outputs.logits,
+            value=decision.outputs.value,
+            time=actors.episode_length,
+            replayed=jnp.zeros_like(timestep.terminated),
         )
         running = (actors.episode_return + timestep.reward, actors.episode_length + 1)
         finished = EpisodeTotals(*(jnp.where(timestep.ended, total, 0.0) for total in (1.0, *running)))

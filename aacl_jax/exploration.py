@@ -15,17 +15,19 @@ ENVIRONMENTS = 16
 
 
 class Transitions(NamedTuple):
-    """The newest frame before and after each action. None of them crosses a reset."""
+    """The newest frames before and after each action. None of them crosses a reset."""
 
     before: Array
     action: Array
     after: Array
 
 
-def explore(key: Array, task: ActiveTask, count: int, guide: Policy | None = None) -> Transitions:
+def explore(
+    key: Array, task: ActiveTask, count: int, guide: Policy | None = None, frames: int = 1
+) -> Transitions:
     """`count` transitions with uniformly random actions, or after the first task with the `guide`'s."""
     spec = task.env.spec
-    frame_size = spec.observation_shape[-1] // spec.frames
+    frame_size = spec.observation_shape[-1] // spec.frames * frames
 
     def step(carry: tuple[Any, ...], keys: Array) -> tuple[tuple[Any, ...], Transitions]:
         env_state, before, memory = carry
@@ -43,7 +45,8 @@ def explore(key: Array, task: ActiveTask, count: int, guide: Policy | None = Non
     reset_key, step_key = jax.random.split(key)
     memory = None if guide is None else guide.initial_memory((ENVIRONMENTS,))
     start = (*task.reset(jax.random.split(reset_key, ENVIRONMENTS)), memory)
-    _, steps = jax.lax.scan(
+    (env_state, *_), steps = jax.lax.scan(
         step, start, jax.random.split(step_key, (-(-count // ENVIRONMENTS), 1 + ENVIRONMENTS))
     )
+    task.close(env_state)
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], steps)

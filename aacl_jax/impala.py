@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,15 +12,17 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from aacl_jax.actor import Actors, EpisodeTotals, Unroll, collect, start_actors
-from aacl_jax.layers import Trunk, draw_params
+from aacl_jax.adaptation import Adaptation
+from aacl_jax.layers import draw_params
 from aacl_jax.loss import bootstrap_values, impala_loss
 from aacl_jax.networks import ActorCritic, Inputs
 from aacl_jax.optimiser import RMSPROP, descend
 from aacl_jax.options import TRACED, ImpalaOptions
 from aacl_jax.policy import ImpalaPolicy, forward
+from aacl_jax.trunks import choose_trunk
 from aacl_jax.tuning import Tuning, for_this_machine
 from crl_jax import masked
-from crl_jax.batching import repeat_and_sum, sum_over_slices
+from crl_jax.batching import largest_in_batch, repeat_and_sum, sum_over_slices
 from crl_jax.environment import EnvSpec
 from crl_jax.method import Context, Method, Model, merge_named, resolve_hyper
 from crl_jax.task import ActiveTask
@@ -30,7 +32,7 @@ class ImpalaState(struct.PyTreeNode):
     """One seed's whole state.
 
     Attributes:
-        lagged_params: The weights before each of the last `policy_lag` updates. The oldest ones act.
+        lagged_params: The actors' weights before each of the last `policy_lag` updates. The oldest ones act.
         updates: Updates made in the current task.
     """
 
@@ -41,6 +43,32 @@ class ImpalaState(struct.PyTreeNode):
     method: Any
     actors: Actors
     updates: Array
+
+
+class Brief(NamedTuple):
+    """What the actors collect one batch with."""
+
+    key: Array
+    policy: ImpalaPolicy
+    loss_mask: Array | None
+
+
+class _Keys(NamedTuple):
+    """One update's."""
+
+    next: Array
+    actor: Array
+    batch: Array
+    loss: Array
+    gradient: Array
+
+    @classmethod
+    def of(cls, key: Array) -> "_Keys":
+        return cls(*jax.random.split(key, 5))
+
+
+Experience = tuple[Unroll, EpisodeTotals]
+Measures = tuple[dict[str, Array], EpisodeTotals]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,21 +84,16 @@ class Impala:
     method: Method = field(default_factory=Method)
     embedding_size: int | None = None
     tuning: Tuning = field(default_factory=for_this_machine)
+    adaptation: Adaptation = field(default_factory=Adaptation)
 
     def __post_init__(self) -> None:
         if self.spec.agents is not None:
             raise ValueError("IMPALA takes a single agent, and this environment has several")
-        shape, layers = self.spec.observation_shape, len(self.options.channels)
-        if layers and (len(shape) != 3 or min(shape[:2]) <= layers):
-            raise ValueError(
-                f"{layers} convolutions do not fit observations of shape {shape}; "
-                "list fewer channels, or none for a dense network"
-            )
+        self.network.trunk.check_fits(self.spec.observation_shape)
 
     @cached_property
     def network(self) -> ActorCritic:
-        options = self.options
-        trunk = Trunk(options.channels, options.hidden_size, options.observation_divisor, self.tuning.layout)
+        trunk = choose_trunk(self.spec.observation_shape, self.options, self.tuning)
         return ActorCritic(trunk, self.spec.action_count, self.embedding_size)
 
     @property
@@ -79,7 +102,7 @@ class Impala:
 
     @property
     def steps_per_chunk(self) -> int:
-        return 110_000
+        return {"residual": 12_800, "strided": 51_200}.get(self.network.trunk.kind, 110_000)
 
     @property
     def hyper(self) -> dict[str, float]:
@@ -88,31 +111,33 @@ class Impala:
     def init(self, key: Array, task: ActiveTask, hyper: Mapping[str, ArrayLike] | None = None) -> ImpalaState:
         key, model_key, method_key, env_key = jax.random.split(key, 4)
         model = self._fresh_model(model_key)
-        policy = ImpalaPolicy(self.network, self.tuning, model.params, task.action_mask)
+        policy = ImpalaPolicy(
+            self.network, self.tuning, jax.eval_shape(self._fresh_weights, key), task.action_mask
+        )
         actors = start_actors(env_key, task, policy, self.options.batch_size)
-        batch = jax.eval_shape(
-            partial(collect, length=self.options.unroll_length, loss_mask=None), key, task, policy, actors
-        )[1]
+        batch, _ = jax.eval_shape(self.act, Brief(key, policy, None), actors, task)[1]
         row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batch)
+        method = self.method.init(method_key, model.params, row)
         return ImpalaState(
             key=key,
             hyper=resolve_hyper(self.hyper, hyper),
             model=model,
-            lagged_params=(model.params,) * self.options.policy_lag,
-            method=self.method.init(method_key, model.params, row),
+            lagged_params=(self._actors_weights(method, model.params, task),) * self.options.policy_lag,
+            method=method,
             actors=actors,
             updates=jnp.int32(0),
         )
 
     def begin_task(self, state: ImpalaState, task: ActiveTask) -> ImpalaState:
         """Run the method's hook, then restart the environments and the learning-rate schedule."""
-        state = self._at_boundary(self.method.begin_task, state, task)
-        lagged_params = (state.model.params,) * self.options.policy_lag
-        return self.restart_episodes(state.replace(lagged_params=lagged_params, updates=jnp.int32(0)), task)
+        state = self._at_boundary(self.method.begin_task, state.replace(updates=jnp.int32(0)), task)
+        lagged_params = (self._actor(state, task).params,) * self.options.policy_lag
+        return self.restart_episodes(state.replace(lagged_params=lagged_params), task)
 
     def restart_episodes(self, state: ImpalaState, task: ActiveTask) -> ImpalaState:
         key, env_key = jax.random.split(state.key)
-        actors = start_actors(env_key, task, self.policy(state, task), self.options.batch_size)
+        task.close(state.actors.env_state)
+        actors = start_actors(env_key, task, self._actor(state, task), self.options.batch_size)
         return state.replace(key=key, actors=actors)
 
     begin_stage = restart_episodes
@@ -125,75 +150,131 @@ class Impala:
 
     def policy(self, state: ImpalaState, task: ActiveTask) -> ImpalaPolicy:
         action_mask = self.method.choose_actions(state.method, task.action_mask)
-        return ImpalaPolicy(self.network, self.tuning, state.model.params, action_mask)
+        weights = self.adaptation.weights(state.method, state.model.params, task)
+        return ImpalaPolicy(self.network, self.tuning, weights, action_mask)
 
     def train_chunk(
         self, state: ImpalaState, task: ActiveTask, updates: ArrayLike
     ) -> tuple[ImpalaState, dict[str, Array]]:
-        """Run updates, and return means over them. The episode means are NaN if none ended."""
-        state, (sums, totals) = repeat_and_sum(lambda state: self._update(state, task), state, updates)
+        def update(state: ImpalaState) -> tuple[ImpalaState, Measures]:
+            actors, experience = self.act(self.brief(state, task), state.actors, task)
+            return self.learn(state.replace(actors=actors), experience, task)
+
+        state, measures = repeat_and_sum(update, state, updates)
+        return state, self.summarise(state, measures, updates)
+
+    @property
+    def overlaps(self) -> bool:
+        return self.options.policy_lag > 0
+
+    def brief(self, state: ImpalaState, task: ActiveTask, ahead: bool = False) -> Brief:
+        key, actor = _Keys.of(state.key).next if ahead else state.key, self._actor(state, task)
+        params = (*state.lagged_params, actor.params)[ahead]
+        return Brief(_Keys.of(key).actor, actor.replace(params=params), self._loss_mask(state))
+
+    def act(self, brief: Brief, actors: Actors, task: ActiveTask) -> tuple[Actors, Experience]:
+        length = self.options.unroll_length
+        actors, batch, totals = collect(brief.key, task, brief.policy, actors, length, brief.loss_mask)
+        if not self.options.bootstrap_timeouts:
+            batch = batch._replace(terminated=batch.terminated | batch.truncated)
+        return actors, (batch, totals)
+
+    def learn(
+        self, state: ImpalaState, experience: Experience, task: ActiveTask
+    ) -> tuple[ImpalaState, Measures]:
+        keys, params, (batch, totals) = _Keys.of(state.key), state.model.params, experience
+        context = partial(self._context, state, task)
+        method, batch = self.method.extra_batch(state.method, batch, context(keys.batch))
+
+        reinforce = partial(self._reinforce, state, task, batch)
+        if self.adaptation.reinforces:
+            nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(reinforce))
+            now = largest_in_batch(self.adaptation.reinforces(method, context(keys.loss)))
+            gradients, sums = jax.lax.cond(now, reinforce, lambda: nothing)
+        else:
+            gradients, sums = reinforce()
+        extra_loss, extra_gradients = jax.value_and_grad(self.method.extra_loss, 1)(
+            method, params, context(keys.loss)
+        )
+        gradients = jax.tree.map(jnp.add, gradients, extra_gradients)
+        method, gradients = self.method.transform_gradients(method, gradients, params, context(keys.gradient))
+
+        # Batched, this would round differently with each number of seeds, and training amplifies that.
+        model, step_log = self.tuning.per_seed(partial(descend, self._optimiser))(
+            state.model,
+            gradients,
+            state.hyper,
+            self._steps_used(state),
+            task.steps,
+            jax.random.fold_in(keys.gradient, 1),
+        )
+        state = state.replace(
+            key=keys.next,
+            model=model,
+            lagged_params=(*state.lagged_params, self._actor(state, task).params)[1:],
+            method=method,
+            updates=state.updates + 1,
+        )
+        log = {name: total / batch.action.size for name, total in sums.items()}
+        return state, (log | {"extra_loss": jnp.float32(extra_loss)} | step_log, totals)
+
+    def summarise(self, state: ImpalaState, measures: Measures, updates: ArrayLike) -> dict[str, Array]:
+        """Means over the updates. The episode means are NaN if none ended."""
+        sums, totals = measures
         log = {name: total / updates for name, total in sums.items()}
         log["episodes"] = totals.episodes
         log["episode_return"] = totals.returns / totals.episodes
         log["episode_length"] = totals.lengths / totals.episodes
-        return state, merge_named(log, self.method.log(state.method))
+        return merge_named(log, self.method.log(state.method))
 
-    def _update(
-        self, state: ImpalaState, task: ActiveTask
-    ) -> tuple[ImpalaState, tuple[dict[str, Array], EpisodeTotals]]:
-        key, actor_key, batch_key, loss_key, gradient_key = jax.random.split(state.key, 5)
-        params = state.model.params
-        oldest_params, *lagged_params = (*state.lagged_params, params)
-        policy = self.policy(state, task)
-        context = partial(self._context, state, task)
+    def gradient_of_sum(self, loss: Callable[..., Any], params: Any, rows: Any, *constants: Any) -> Any:
+        """By the fast path, the gradient and the sums of `loss(params, rows, *constants) -> (loss, sums)`.
 
-        actors, batch, totals = collect(
-            actor_key,
-            task,
-            policy.replace(params=oldest_params),
-            state.actors,
-            self.options.unroll_length,
-            self._loss_mask(state),
-        )
-        if not self.options.bootstrap_timeouts:
-            batch = batch._replace(terminated=batch.terminated | batch.truncated)
-        method, batch = self.method.extra_batch(state.method, batch, context(batch_key))
-
-        gradients, sums = self.tuning.per_seed(self._gradients)(
-            params, batch, bootstrap_values(policy, batch), state.hyper
-        )
-        extra_loss, extra_gradients = jax.value_and_grad(self.method.extra_loss, 1)(
-            method, params, context(loss_key)
-        )
-        gradients = jax.tree.map(jnp.add, gradients, extra_gradients)
-        method, gradients = self.method.transform_gradients(method, gradients, params, context(gradient_key))
-
-        # Batched, this would round differently with each number of seeds, and training amplifies that.
-        steps_used = state.updates * jnp.float32(self.steps_per_update)
-        model, step_log = self.tuning.per_seed(descend)(
-            state.model, gradients, state.hyper, steps_used, task.steps
+        `rows` has the axes (row, time), and `loss` must add up over rows and close over nothing traced.
+        """
+        steps = (
+            self.tuning.residual_slice_steps
+            if self.network.trunk.kind == "residual"
+            else self.tuning.slice_steps
         )
 
-        state = state.replace(
-            key=key,
-            model=model,
-            lagged_params=tuple(lagged_params),
-            method=method,
-            actors=actors,
-            updates=state.updates + 1,
+        def in_slices(params: Any, rows: Any, constants: Any) -> Any:
+            most_rows = max(1, steps // jax.tree.leaves(rows)[0].shape[1])
+            return sum_over_slices(
+                lambda part: jax.grad(loss, has_aux=True)(params, part, *constants), rows, most_rows
+            )
+
+        return self.tuning.per_seed(in_slices)(params, rows, constants)
+
+    def _reinforce(self, state: ImpalaState, task: ActiveTask, batch: Unroll) -> tuple[Any, dict[str, Array]]:
+        def loss(weights: Any, rows: tuple[Unroll, Array], hyper: Mapping[str, Array]) -> Any:
+            return impala_loss(weights, actor.network, *rows, hyper, self.adaptation.output_loss)
+
+        actor = self._actor(state, task)
+        weights, pull_back = jax.vjp(
+            lambda params: self._actors_weights(state.method, params, task), state.model.params
         )
-        log = {name: total / batch.action.size for name, total in sums.items()}
-        log |= {"extra_loss": jnp.float32(extra_loss)} | step_log
-        return state, (log, totals)
+        gradients, sums = self.gradient_of_sum(
+            loss, weights, (batch, bootstrap_values(actor, batch)), state.hyper
+        )
+        return pull_back(gradients)[0], sums
 
-    def _gradients(
-        self, params: Any, batch: Unroll, bootstrap: Array, hyper: Mapping[str, Array]
-    ) -> tuple[Any, dict[str, Array]]:
-        def of_slice(part: tuple[Unroll, Array]) -> tuple[Any, dict[str, Array]]:
-            return jax.grad(impala_loss, has_aux=True)(params, self.network, *part, hyper)
+    def _actor(self, state: ImpalaState, task: ActiveTask) -> ImpalaPolicy:
+        """The policy that acts and learns. It is the evaluated one, unless the method has its own network."""
+        weights = self._actors_weights(state.method, state.model.params, task)
+        return self.policy(state, task).replace(
+            network=self.adaptation.network or self.network, params=weights
+        )
 
-        most_rows = max(1, self.tuning.slice_steps // self.options.unroll_length)
-        return sum_over_slices(of_slice, (batch, bootstrap), most_rows)
+    def _actors_weights(self, method: Any, params: Any, task: ActiveTask) -> Any:
+        return params if self.adaptation.network else self.adaptation.weights(method, params, task)
+
+    def _steps_used(self, state: ImpalaState) -> Array:
+        return state.updates * jnp.float32(self.steps_per_update)
+
+    @property
+    def _optimiser(self) -> Any:
+        return self.method.optimiser or RMSPROP
 
     def _loss_mask(self, state: ImpalaState) -> Array | None:
         """None, or with `mask_in_loss` off, every action that the network has an output for."""
@@ -202,13 +283,16 @@ class Impala:
         return self.method.choose_actions(state.method, jnp.ones(self.spec.action_count, bool))
 
     def _fresh_model(self, key: Array) -> Model:
+        params = self.adaptation.trainable(jax.random.fold_in(key, -1 % 2**32), self._fresh_weights(key))
+        return Model(params, self._optimiser.init(params))
+
+    def _fresh_weights(self, key: Array) -> Any:
         blank = Inputs(
             jnp.zeros((1, *self.spec.observation_shape)),
             jnp.zeros(1),
             jnp.zeros((1, self.network.memory_size)),
         )
-        params = draw_params(self.network, key, blank)
-        return Model(params, RMSPROP.init(params))
+        return draw_params(self.network, key, blank)
 
     def _at_boundary(
         self, hook: Callable[[Any, Model, Context], tuple[Any, Model]], state: ImpalaState, task: ActiveTask
@@ -227,12 +311,21 @@ class Impala:
             environments = min(self.options.batch_size, max(1, count // 200))
             actors = start_actors(env_key, task, policy, environments)
             length = -(-count // environments)
-            steps = collect(actor_key, task, policy, actors, length, self._loss_mask(state))[1]
+            actors, steps, _ = collect(actor_key, task, policy, actors, length, self._loss_mask(state))
+            task.close(actors.env_state)
             return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], steps)
 
         def log_likelihood(params: Any, step: Unroll) -> Array:
-            return masked.log_prob(
-                forward(self.network, params, step.inputs).logits, step.loss_mask, step.action
-            )
+            outputs = forward(self.network, self.adaptation.weights(state.method, params, task), step.inputs)
+            return masked.log_prob(outputs.logits, step.loss_mask, step.action)
 
-        return Context(key, task, state.hyper, policy, self._fresh_model, draw_samples, log_likelihood)
+        return Context(
+            key,
+            task,
+            state.hyper,
+            policy,
+            self._fresh_model,
+            draw_samples,
+            log_likelihood,
+            self._steps_used(state),
+        )

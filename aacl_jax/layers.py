@@ -10,15 +10,20 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
+from aacl_jax.convolution import convolve, convolve_forwards
 from aacl_jax.tuning import Layout
 
 
 def draw_params(module: nn.Module, key: Array, *inputs: Any) -> Any:
+    return draw_like(key, jax.eval_shape(module.init, key, *inputs)["params"])
+
+
+def draw_like(key: Array, params: Any) -> Any:
     """Weights and biases uniform in ±1/sqrt(fan-in), as in PyTorch, which the paper used.
 
     One draw serves the whole network, because each draw takes a noticeable time to compile.
     """
-    shapes = flatten_dict(jax.eval_shape(module.init, key, *inputs)["params"])
+    shapes = flatten_dict(params)
     ends = list(accumulate(shape.size for shape in shapes.values()))
     pieces = jnp.split(jax.random.uniform(key, (ends[-1],), minval=-1.0), ends[:-1])
     return unflatten_dict(
@@ -29,73 +34,90 @@ def draw_params(module: nn.Module, key: Array, *inputs: Any) -> Any:
     )
 
 
-def _weights(module: nn.Module, inputs: int, outputs: int) -> tuple[Array, Array]:
-    zeros = nn.initializers.zeros
-    return module.param("kernel", zeros, (inputs, outputs)), module.param("bias", zeros, (outputs,))
+class Layer(nn.Module):
+    """Every kernel is a matrix of fan-in by `features`, kept in float32 and used in the input's precision."""
 
-
-class Linear(nn.Module):
     features: int
 
+    @nn.nowrap
+    def weights(self, inputs: int, dtype: Any) -> tuple[Array, Array]:
+        kernel = self.param("kernel", nn.initializers.zeros, (inputs, self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        return kernel.astype(dtype), bias.astype(dtype)
+
+
+class Linear(Layer):
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        kernel, bias = _weights(self, x.shape[-1], self.features)
+        kernel, bias = self.weights(x.shape[-1], x.dtype)
         return x @ kernel + bias
 
 
-class Trunk(nn.Module):
-    """The backbone of the paper's Table 3: unpadded 2×2 convolutions, then a dense layer.
+class Conv(Layer):
+    """Kernel rows run over (height, width, channel). `padded` keeps the size of the image.
 
-    Without `channels` it takes any observation. The weights are the same in every layout.
+    Except in the native layouts, it is one matrix product over patches.
     """
 
-    channels: tuple[int, ...]
-    hidden_size: int
-    divisor: float
     layout: Layout
-
-    @nn.compact
-    def __call__(self, observations: Array) -> Array:
-        x = observations.astype(jnp.float32) / self.divisor
-        if not self.channels:
-            return nn.relu(Linear(self.hidden_size, name="dense")(x.reshape(len(x), -1)))
-        if self.layout == "batch-last":
-            x = x.transpose(3, 1, 2, 0)
-        for index, features in enumerate(self.channels):
-            x = nn.relu(Conv2x2(features, self.layout, name=f"conv{index}")(x))
-        return nn.relu(ImageLinear(self.hidden_size, self.layout, name="dense")(x))
-
-
-class Conv2x2(nn.Module):
-    """A convolution as one matrix product over 2×2 patches. Kernel rows run over (height, width, channel)."""
-
-    features: int
-    layout: Layout
+    size: int
+    stride: int = 1
+    padded: bool = False
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         channel_axis = 0 if self.layout == "batch-last" else 3
-        kernel, bias = _weights(self, 4 * x.shape[channel_axis], self.features)
-        patches = jnp.concatenate([x[:, :-1, :-1], x[:, :-1, 1:], x[:, 1:, :-1], x[:, 1:, 1:]], channel_axis)
+        kernel, bias = self.weights(self.size**2 * x.shape[channel_axis], x.dtype)
+        padding, reach = self.size // 2 * self.padded, self.size // self.stride
+        if self.layout == "native":
+            return (
+                convolve(x, kernel.reshape(self.size, self.size, -1, self.features), padding, self.stride)
+                + bias
+            )
+        if self.stride > 1:
+            x, kernel = self._into_blocks(x, kernel)
+        if self.layout == "native-forwards":
+            return convolve_forwards(x, kernel.reshape(reach, reach, -1, self.features), padding) + bias
+        if padding:
+            x = jnp.pad(x, [(0, 0), *[(padding, padding)] * 2, (0, 0)])
+        patches = jnp.concatenate(windows(x, reach), channel_axis)
         if self.layout == "batch-last":
             return (kernel.T @ patches.reshape(len(kernel), -1) + bias[:, None]).reshape(
                 -1, *patches.shape[1:]
             )
         return (patches.reshape(-1, len(kernel)) @ kernel + bias).reshape(*patches.shape[:-1], -1)
 
+    @nn.nowrap
+    def _into_blocks(self, x: Array, kernel: Array) -> tuple[Array, Array]:
+        """With each stride × stride block as one pixel, the same convolution has stride 1."""
+        stride, reach = self.stride, self.size // self.stride
+        first, rows, columns, last = x.shape[0], x.shape[1] // stride, x.shape[2] // stride, x.shape[3]
+        x = x[:, : rows * stride, : columns * stride].reshape(first, rows, stride, columns, stride, last)
+        kernel = kernel.reshape(reach, stride, reach, -1).swapaxes(1, 2).reshape(kernel.shape)
+        if self.layout == "batch-last":
+            return x.transpose(2, 4, 0, 1, 3, 5).reshape(-1, rows, columns, last), kernel
+        return x.swapaxes(2, 3).reshape(first, rows, columns, -1), kernel
 
-class ImageLinear(nn.Module):
+
+class ImageLinear(Layer):
     """A dense layer on images, whose output is batch-first. Kernel rows: (channel, height, width)."""
 
-    features: int
     layout: Layout
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         if self.layout == "batch-last":
-            kernel, bias = _weights(self, math.prod(x.shape[:-1]), self.features)
+            kernel, bias = self.weights(math.prod(x.shape[:-1]), x.dtype)
             return (kernel.T @ x.reshape(len(kernel), -1)).T + bias
-        kernel, bias = _weights(self, math.prod(x.shape[1:]), self.features)
+        kernel, bias = self.weights(math.prod(x.shape[1:]), x.dtype)
         # Reordering the kernel is cheaper than reordering the batch.
         kernel = kernel.reshape(x.shape[-1], -1, self.features).swapaxes(0, 1).reshape(kernel.shape)
         return x.reshape(len(x), -1) @ kernel + bias
+
+
+def windows(x: Array, size: int) -> list[Array]:
+    """The image as each place of an unpadded window sees it, in reading order."""
+    rows, columns = x.shape[1] - size + 1, x.shape[2] - size + 1
+    return [
+        x[:, row : row + rows, column : column + columns] for row in range(size) for column in range(size)
+    ]

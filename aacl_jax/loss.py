@@ -1,6 +1,6 @@
 """IMPALA's loss, summed over rows and time as in CORA."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -8,10 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from aacl_jax.actor import Unroll
-from aacl_jax.networks import ActorCritic
+from aacl_jax.networks import Outputs, PolicyNetwork
 from aacl_jax.policy import ImpalaPolicy, forward
 from aacl_jax.vtrace import vtrace
 from crl_jax import masked
+
+OutputLoss = Callable[[Outputs, Unroll, Mapping[str, Array]], Array]
 
 
 def _cuts(batch: Unroll) -> Array:
@@ -39,10 +41,15 @@ def bootstrap_values(policy: ImpalaPolicy, batch: Unroll) -> Array:
 
 
 def impala_loss(
-    params: Any, network: ActorCritic, batch: Unroll, bootstrap: Array, hyper: Mapping[str, Array]
+    params: Any,
+    network: PolicyNetwork,
+    batch: Unroll,
+    bootstrap: Array,
+    hyper: Mapping[str, Array],
+    also: OutputLoss | None = None,
 ) -> tuple[Array, dict[str, Array]]:
     """The loss, and sums over the batch for the log. `bootstrap` comes from `bootstrap_values`."""
-    logits, v_tm1, _ = forward(network, params, batch.inputs)
+    logits, v_tm1, _ = outputs = forward(network, params, batch.inputs)
     log_prob = masked.log_prob(logits, batch.loss_mask, batch.action)
     log_rho = log_prob - batch.log_prob
     target, advantage = jax.vmap(vtrace)(
@@ -64,4 +71,6 @@ def impala_loss(
         + hyper["value_cost"] * sums["value_loss"]
         - hyper["entropy_cost"] * sums["entropy"]
     )
-    return loss, sums
+    if also:
+        sums["output_loss"] = also(outputs, batch, hyper)
+    return loss + sums.get("output_loss", 0.0), sums

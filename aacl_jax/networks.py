@@ -1,13 +1,14 @@
-"""The actor-critic networks of the paper's Table 3."""
+"""The actor-critic networks of the paper's Tables 3 and 4."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from aacl_jax.layers import Linear, Trunk
+from aacl_jax.layers import Linear
+from aacl_jax.trunks import Trunk
 
 
 class Inputs(NamedTuple):
@@ -22,6 +23,17 @@ class Outputs(NamedTuple):
     logits: Array
     value: Array
     embedding: Array | None
+
+
+class PolicyNetwork(Protocol):
+    """What acting and learning need of a network. It must be hashable."""
+
+    @property
+    def memory_size(self) -> int: ...
+
+    def apply(self, variables: Any, inputs: Inputs, /) -> Any: ...
+
+    def remember(self, outputs: Outputs, action: Array) -> Array: ...
 
 
 class ActorCritic(nn.Module):

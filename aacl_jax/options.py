@@ -1,12 +1,18 @@
 """IMPALA's options. The defaults are the paper's, for MiniGrid."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from crl_jax.options import Count, Options
+from crl_jax.options import AnySpelling, Count, Options
 
 Width = Annotated[Count, Field(ge=1, le=4096)]
+Cost = Annotated[float, Field(ge=0, le=1e12)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Steps = Annotated[Count, Field(ge=0, le=2_000_000_000)]
+FisherSamples = Annotated[Count, Field(ge=1, le=100_000)]
+Network = Literal["dense", "grid", "strided", "residual"]
+Precision = Literal["float32", "bfloat16"]
 
 
 class ImpalaOptions(Options):
@@ -22,6 +28,8 @@ class ImpalaOptions(Options):
     mask_in_loss: bool = True
     bootstrap_timeouts: bool = True
 
+    network: Annotated[Literal["auto", Network], AnySpelling] = "auto"
+    precision: Annotated[Precision, AnySpelling] = "float32"
     channels: Annotated[tuple[Width, ...], Field(max_length=6)] = (32, 64, 128)
     hidden_size: Width = 64
     observation_divisor: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from aacl_jax.networks import ActorCritic, Inputs, Outputs
+from aacl_jax.networks import Inputs, Outputs, PolicyNetwork
 from aacl_jax.tuning import Tuning
 from crl_jax import masked
 from crl_jax.environment import TimeStep
@@ -17,7 +17,7 @@ def clip_reward(reward: Array) -> Array:
     return jnp.clip(reward, -1.0, 1.0)
 
 
-def forward(network: ActorCritic, params: Any, inputs: Inputs) -> Outputs:
+def forward(network: PolicyNetwork, params: Any, inputs: Inputs) -> Outputs:
     """Apply the network to inputs with any leading axes, or none."""
     batch_shape = inputs.reward.shape
     flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(batch_shape) :]), inputs)
@@ -36,7 +36,7 @@ class Decision(NamedTuple):
 class ImpalaPolicy(struct.PyTreeNode):
     """The `crl_jax.Policy` of an IMPALA learner."""
 
-    network: ActorCritic = struct.field(pytree_node=False)
+    network: PolicyNetwork = struct.field(pytree_node=False)
     tuning: Tuning = struct.field(pytree_node=False)
     params: Any
     action_mask: Array

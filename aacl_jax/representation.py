@@ -10,7 +10,8 @@ import optax
 from jax import Array
 
 from aacl_jax.exploration import Transitions
-from aacl_jax.layers import Linear, Trunk
+from aacl_jax.layers import Linear
+from aacl_jax.trunks import Trunk
 from crl_jax import masked
 from crl_jax.batching import sum_over_slices
 
@@ -23,7 +24,7 @@ class Encoder(nn.Module):
 
     @nn.compact
     def __call__(self, before: Array, after: Array) -> Array:
-        before, after = before.astype(jnp.float32), after.astype(jnp.float32)
+        before, after = self.trunk.as_floats(before), self.trunk.as_floats(after)
         features = self.trunk(jnp.concatenate([before, after, after - before], axis=-1))
         return nn.sigmoid(Linear(self.embedding_size, name="output")(features))
 

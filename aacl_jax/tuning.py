@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import jax
 
-Layout = Literal["batch-first", "batch-last"]
+Layout = Literal["batch-first", "batch-last", "native", "native-forwards"]
 
 
 @dataclass(frozen=True)
@@ -17,18 +17,29 @@ class Tuning:
         slice_steps: How many steps share one backward pass.
         seeds_in_turn: Under `vmap`, run the large matrix products one seed after another.
         layout: Images as (batch, height, width, channel) or as (channel, height, width, batch).
+        image_layout: The same for screens. "native" is the first, with XLA's own convolutions, and
+            "native-forwards" also writes their gradients as such.
+        residual_slice_steps: As `slice_steps`, for the residual network.
     """
 
     slice_steps: int
     seeds_in_turn: bool
     layout: Layout
+    image_layout: Layout = "native"
+    residual_slice_steps: int = 1280
 
     def per_seed(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap heavy work, which must take every traced value as an argument."""
         return jax.custom_batching.sequential_vmap(function) if self.seeds_in_turn else function
 
 
-CPU = Tuning(slice_steps=320, seeds_in_turn=True, layout="batch-last")
+CPU = Tuning(
+    slice_steps=320,
+    seeds_in_turn=True,
+    layout="batch-last",
+    image_layout="native-forwards",
+    residual_slice_steps=40,
+)
 # Few, large operations. These are chosen by reasoning, not by measurement.
 ACCELERATOR = Tuning(slice_steps=16_384, seeds_in_turn=False, layout="batch-first")
 

@@ -274,7 +274,7 @@ class Dqn:
 
     def _fresh_model(self, key: Array) -> Model:
         params = self.network.init(key, jnp.zeros((1, *self.spec.observation_shape)))["params"]
-        return Model(params, ADAM.init(params))
+        return Model(params, (self.method.optimiser or ADAM).init(params))
 
     def _fresh_member(self, key: Array, task: ActiveTask) -> Member:
         model_key, method_key = jax.random.split(key)

@@ -12,7 +12,7 @@ from cde_jax.network import QNetwork, hold_activations
 from cde_jax.replay import Transition
 from crl_jax.method import Context, Method, Model
 
-ADAM = optax.scale_by_adam()
+ADAM = optax.with_extra_args_support(optax.scale_by_adam())
 
 
 class Member(NamedTuple):
@@ -51,7 +51,9 @@ def update(
     gradients = jax.tree.map(jnp.add, gradients, extra_gradients)
     state, gradients = method.transform_gradients(state, gradients, params, own[2])
 
-    steps, opt_state = ADAM.update(gradients, member.model.opt_state)
+    steps, opt_state = (method.optimiser or ADAM).update(
+        gradients, member.model.opt_state, params, key=jax.random.fold_in(own[2].key, 1), hyper=hyper
+    )
     steps = hold_activations(steps, member.plastic)
     params = jax.tree.map(lambda x, step: x - hyper["learning_rate"] * step, params, steps)
     target = jax.tree.map(lambda old, new: old + hyper["target_rate"] * (new - old), member.target, params)

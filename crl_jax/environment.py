@@ -30,6 +30,7 @@ class TimeStep(struct.PyTreeNode):
         info: Named scalars. Evaluation reports their values at an episode's last step. One named "return"
             replaces the sum of all rewards.
         final_action_mask: The legal actions at `final_observation`, if they can differ from `action_mask`.
+        life_lost: If a game has lives: one ended. Learning treats that as terminal, but the episode goes on.
     """
 
     observation: Array
@@ -41,6 +42,7 @@ class TimeStep(struct.PyTreeNode):
     deciding: Array
     info: dict[str, Array] = struct.field(default_factory=dict)
     final_action_mask: Array | None = None
+    life_lost: Array | None = None
 
     @property
     def ended(self) -> Array:
@@ -110,3 +112,8 @@ class HostedEnvironment(Protocol):
 
     def close(self, state: Any) -> None:
         """Free the real environment. A state that refers to none is ignored."""
+
+
+def is_screen(shape: tuple[int, ...]) -> bool:
+    """Whether observations of this shape are pictures, and not small grids of symbols."""
+    return len(shape) == 3 and min(shape[:2]) >= 36

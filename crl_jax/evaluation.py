@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from crl_jax import masked
 from crl_jax.batching import largest_in_batch
 from crl_jax.environment import TimeStep
 from crl_jax.learner import Policy
@@ -16,30 +17,39 @@ from crl_jax.task import ActiveTask
 MOST_HOSTED_EPISODES, MOST_MULTI_AGENT_EPISODES = 32, 128
 
 
-class IdlePolicy(struct.PyTreeNode):
-    """Always action 0, for an environment that drives itself."""
+class RandomPolicy(struct.PyTreeNode):
+    """Uniform over the legal ones of `action_mask`. It has no greedy action."""
+
+    action_mask: Array
 
     def initial_memory(self, batch_shape: tuple[int, ...] = ()) -> tuple[()]:
         return ()
 
     def act(self, memory: Any, timestep: TimeStep, key: Array | None = None) -> tuple[Any, Array]:
-        return memory, jnp.zeros(timestep.deciding.shape, jnp.int32)
+        if key is None:
+            raise ValueError("a random policy needs a key; evaluate it with greedy=False")
+        legal = masked.narrow(timestep.action_mask, self.action_mask)
+        return memory, masked.sample(key, jnp.zeros(legal.shape), legal)
 
-    def with_actions(self, action_mask: Array) -> "IdlePolicy":
-        return self
+    def with_actions(self, action_mask: Array) -> "RandomPolicy":
+        return RandomPolicy(action_mask)
 
 
-def evaluate(policy: Policy, task: ActiveTask, key: Array, episodes: int) -> dict[str, Array]:
+def evaluate(
+    policy: Policy, task: ActiveTask, key: Array, episodes: int, greedy: bool = True
+) -> dict[str, Array]:
     """Each episode's raw `return`, its `length` and the environment's `info` at its end.
 
-    Every episode has an environment of its own, so short ones are not favoured, and episode i is the
-    same however many are played. A policy with non-finite weights gets NaN: its arg-max means nothing.
+    Every episode has an environment of its own, so short ones are not favoured, and greedy episode i is
+    the same however many are played. A policy with non-finite weights gets NaN: its arg-max means nothing.
     """
     compiled = MOST_MULTI_AGENT_EPISODES if task.env.spec.agents else episodes
     waves = -(-episodes // (MOST_HOSTED_EPISODES if task.hosted else compiled))
     numbers = jnp.arange(waves * -(-episodes // waves)).reshape(waves, -1)
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)], bool).all()
-    results = jax.lax.map(lambda wave: _play(policy, task, key, wave, finite & (wave < episodes)), numbers)
+    results = jax.lax.map(
+        lambda wave: _play(policy, task, key, wave, finite & (wave < episodes), greedy), numbers
+    )
     return {name: jnp.where(finite, values.ravel()[:episodes], jnp.nan) for name, values in results.items()}
 
 
@@ -48,13 +58,17 @@ def episode_keys(key: Array, numbers: Array, time: Array | int) -> Array:
     return jax.vmap(lambda number: jax.random.fold_in(jax.random.fold_in(key, number), time))(numbers)
 
 
-def _play(policy: Policy, task: ActiveTask, key: Array, numbers: Array, wanted: Array) -> dict[str, Array]:
+def _play(
+    policy: Policy, task: ActiveTask, key: Array, numbers: Array, wanted: Array, greedy: bool
+) -> dict[str, Array]:
     count = len(numbers)
 
     def play_one_step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         running, time, env_state, timestep, memory, results = carry
-        memory, action = policy.act(memory, timestep)
         keys = episode_keys(key, numbers, time)
+        memory, action = policy.act(
+            memory, timestep, None if greedy else jax.random.fold_in(keys[0], -2 % 2**32)
+        )
         env_state, timestep = task.step_some(keys, env_state, action, running, restart=False)
         latest = {
             "return": results["return"] + timestep.reward.reshape(count, -1).sum(1),

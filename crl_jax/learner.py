@@ -1,7 +1,7 @@
 """The learner contract: all that the driver knows of an algorithm."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -59,3 +59,26 @@ class Learner(Protocol):
 
     def policy(self, state: Any, task: ActiveTask) -> Policy:
         """The policy for `task`, which need not be the task in training."""
+
+
+@runtime_checkable
+class TwoStageLearner(Protocol):
+    """A learner whose update is `act`, then `learn`. Only `act` touches `state.actors`, the environments.
+
+    If it `overlaps`, the next update's acting needs nothing of this one's learning, so both can run at once.
+    """
+
+    @property
+    def overlaps(self) -> bool: ...
+
+    def brief(self, state: Any, task: ActiveTask, ahead: bool = False) -> Any:
+        """All that the actors need for this update or, if `ahead`, for the one after it."""
+
+    def act(self, brief: Any, actors: Any, task: ActiveTask) -> tuple[Any, Any]:
+        """The actors afterwards, and their experience."""
+
+    def learn(self, state: Any, experience: Any, task: ActiveTask) -> tuple[Any, Any]:
+        """The next state, and measures that add up over updates."""
+
+    def summarise(self, state: Any, measures: Any, updates: ArrayLike) -> dict[str, Array]:
+        """What `train_chunk` logs, from the sum of its updates' measures."""

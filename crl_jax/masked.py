@@ -31,6 +31,12 @@ def entropy(logits: Logits, mask: Mask) -> Float[Array, "*batch"]:
     return -(jnp.exp(log_p) * log_p).sum(-1)
 
 
+def kl_divergence(target: Logits, logits: Logits, mask: Mask) -> Float[Array, "*batch"]:
+    """KL(target ‖ logits)."""
+    log_p, log_q = (jnp.where(mask, log_probs(x, mask), 0.0) for x in (target, logits))
+    return (jnp.exp(log_p) * (log_p - log_q)).sum(-1)
+
+
 def greedy(logits: Logits, mask: Mask) -> Int[Array, "*batch"]:
     return jnp.argmax(jnp.where(mask, logits, -jnp.inf), axis=-1)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -33,6 +34,7 @@ class Context:
         fresh_model: `(key) -> Model`, untrained.
         draw_samples: `(key, count) -> samples` of the current task, along a leading axis.
         log_likelihood: `(params, sample) -> scalar`, whose gradients give the Fisher information.
+        steps: How much of the task's budget is used. Only IMPALA counts it.
     """
 
     key: Array
@@ -42,6 +44,7 @@ class Context:
     fresh_model: Callable[[Array], Model]
     draw_samples: Callable[[Array, int], Any]
     log_likelihood: Callable[[Any, Any], Array]
+    steps: Any = 0
 
 
 def _unchanged(state: Any, value: Any, *_: Any) -> tuple[Any, Any]:
@@ -62,6 +65,8 @@ class Method:
         transform_gradients: `(state, gradients, params, context) -> (state, gradients)`, before clipping.
         choose_actions: `(state, action_mask) -> action_mask`: what the agent uses of a task's actions.
         log: `(state) -> {name: scalar}` for the training log.
+        optimiser: Replaces the learner's RMSProp or Adam. Its `update` also gets `key` and `hyper`, and
+            gives the direction of which the learner subtracts the learning rate's multiple.
     """
 
     hyper: Mapping[str, float] = field(default_factory=dict)
@@ -73,6 +78,7 @@ class Method:
     transform_gradients: Callable[[Any, Any, Any, Context], tuple[Any, Any]] = _unchanged
     choose_actions: Callable[[Any, Array], Array] = lambda state, action_mask: action_mask
     log: Callable[[Any], dict[str, Array]] = lambda state: {}
+    optimiser: optax.GradientTransformationExtraArgs | None = None
 
 
 def merge_named(*groups: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,7 +125,11 @@ def chain(*methods: Method) -> Method:
             action_mask = method.choose_actions(state, action_mask)
         return action_mask
 
+    optimisers = [method.optimiser for method in methods if method.optimiser]
+    if len(optimisers) > 1:
+        raise ValueError("two of these methods replace the optimiser; leave one out")
     return Method(
+        optimiser=next(iter(optimisers), None),
         hyper=merge_named(*(method.hyper for method in methods)),
         init=init,
         begin_task=in_turn("begin_task"),

@@ -14,7 +14,8 @@ class Recipe:
     """A method's line of help, its options, and `build(options, learner_options, tasks)`.
 
     A `caveat` is printed under every table that has the method's results. `narrate` turns one seed's
-    `task_log` into a line to print, if there is something to say.
+    `task_log` into a line to print, if there is something to say. `memory_option` is
+    what to lower when the method's state does not fit in memory.
     """
 
     help: str
@@ -23,3 +24,4 @@ class Recipe:
     build: Callable[[Any, Any, Sequence[Task]], Learner]
     caveat: str = ""
     narrate: Callable[[Mapping[str, float]], str] = lambda task_log: ""
+    memory_option: str = ""

@@ -127,7 +127,24 @@ def activate(tasks: Sequence[Task]) -> list[ActiveTask]:
             action_mask=jnp.asarray(task.action_mask),
             steps=jnp.int32(task.steps),
             position=jnp.int32(position),
-            identity=jnp.int32(next(i for i, other in enumerate(tasks) if task.poses_same_problem(other))),
+            identity=jnp.int32(identity),
         )
-        for position, task in enumerate(tasks)
+        for position, (task, identity) in enumerate(zip(tasks, _identities(tasks), strict=True))
     ]
+
+
+class Problems:
+    """The different problems that a sequence poses, numbered, for methods that keep something for each."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        firsts, self._numbers = np.unique(_identities(tasks), return_inverse=True)
+        self.count = len(firsts)
+        self.action_masks = np.array([tasks[first].action_mask for first in firsts])
+
+    def number(self, task: ActiveTask) -> Array:
+        """`count` for a task that is only evaluated."""
+        return jnp.asarray(self._numbers).at[task.identity].get(mode="fill", fill_value=self.count)
+
+
+def _identities(tasks: Sequence[Task]) -> list[int]:
+    return [next(i for i, other in enumerate(tasks) if task.poses_same_problem(other)) for task in tasks]

@@ -11,7 +11,7 @@ from crl_envs import FlatlandOptions, host_session
 from crl_envs.host.pool import POOL
 from crl_envs.host.simulator import DrivingError
 from crl_jax import Task, activate, evaluate
-from crl_jax.evaluation import IdlePolicy
+from crl_jax.evaluation import RandomPolicy
 from crl_lab import load_results, load_run, train
 from crl_lab.bench.flatland.host_loops import TwoLoops
 from crl_lab.checkpoints import Checkpoints
@@ -102,7 +102,9 @@ def test_an_episode_does_not_depend_on_padding_or_on_how_many_are_played():
         for agents, episodes in ((3, 5), (7, 35)):
             env, params = options.references(*options.build(agents))["random"]
             (task,) = activate([Task("lanes", env, params, env.spec.action_names, 1)])
-            found.append(evaluate(IdlePolicy(), task, jax.random.PRNGKey(0), episodes))
+            found.append(
+                evaluate(RandomPolicy(task.action_mask), task, jax.random.PRNGKey(0), episodes, greedy=False)
+            )
         assert POOL._simulators == {}
     assert same(found[0], jax.tree.map(lambda x: x[:5], found[1]))
     assert len(set(found[1]["score"].tolist())) > 25

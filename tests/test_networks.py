@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 from aacl_jax import METHODS, Impala, ImpalaOptions
-from aacl_jax.layers import Trunk, draw_params
+from aacl_jax.layers import draw_params
 from aacl_jax.methods.aacl import AaclOptions, aacl
+from aacl_jax.trunks import Trunk
 from crl_envs import EmptyRoom
 from crl_jax import EnvSpec
+from crl_lab import load_config
 from crl_lab.bench.minigrid import model_flops_per_step
-from helpers import active_rooms
+from crl_lab.experiment import Experiment
+from helpers import active_rooms, distance
 
 KEY = jax.random.PRNGKey(0)
 
@@ -68,4 +71,52 @@ def test_initial_weights_are_uniform_within_pytorchs_bound():
 
 def test_convolutions_that_do_not_fit_are_refused():
     with pytest.raises(ValueError, match="fewer channels"):
-        Impala(EnvSpec((3, 3, 1), ("a",)))
+        Impala(EnvSpec((3, 3, 1), ("a",)), ImpalaOptions(network="grid"))
+
+
+def test_sizes_are_those_of_the_papers_table_4():
+    state = Experiment(load_config("bigfish-expansion", scale="paper")).state_shapes()
+    trunk, encoder = state.model.params["trunk"], state.method.encoder["trunk"]
+    assert len(trunk) == 3 * 5 + 1
+    assert trunk["dense"]["kernel"].shape[1:] == (3136, 512)
+    assert encoder["conv0"]["kernel"].shape[1:] == (8 * 8 * 9, 32)
+    assert encoder["dense"]["kernel"].shape[1:] == (1024, 512)
+
+
+def plain_screen_trunk(kind, params, screens):
+    def conv(name, x, size, stride=1, padding="VALID"):
+        kernel = params[name]["kernel"].reshape(size, size, x.shape[1], -1).transpose(3, 2, 0, 1)
+        return jax.lax.conv(x, kernel, (stride, stride), padding) + params[name]["bias"][:, None, None]
+
+    x = screens.transpose(0, 3, 1, 2) / jnp.float32(255)
+    for name, size, stride in (("conv0", 8, 4), ("conv1", 4, 2)):
+        if kind == "strided":
+            x = jax.nn.relu(conv(name, x, size, stride))
+            continue
+        x = conv(name, x, 3, 1, "SAME")
+        x = jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, 1, 3, 3), (1, 1, 2, 2), "VALID")
+        for block in (f"{name}a", f"{name}b"):
+            x = jax.nn.relu(x)
+            x += conv(f"{block}2", jax.nn.relu(conv(f"{block}1", x, 3, 1, "SAME")), 3, 1, "SAME")
+    return jax.nn.relu(x.reshape(len(x), -1) @ params["dense"]["kernel"] + params["dense"]["bias"])
+
+
+@pytest.mark.parametrize("kind", ["strided", "residual"])
+def test_screens_give_the_same_features_and_gradients_in_every_layout(kind):
+    screens = np.random.default_rng(0).integers(0, 256, (3, 38, 45, 3)).astype(np.uint8)
+    trunk = Trunk((4, 3), 16, 1.0, "native", kind)
+    params = draw_params(trunk, KEY, screens)
+
+    def with_gradients(features):
+        return jax.jit(lambda: (features(params), jax.grad(lambda p: features(p).sum())(params)))()
+
+    expected = with_gradients(lambda params: plain_screen_trunk(kind, params, screens))
+    assert expected[0].max() > 0.05
+    for layout in ("native", "native-forwards", "batch-last"):
+        found = with_gradients(
+            lambda params, one=layout: trunk.clone(layout=one).apply({"params": params}, screens)
+        )
+        assert distance(found, expected) < 1e-4
+    rounded = jax.jit(trunk.clone(precision="bfloat16").apply)({"params": params}, screens)
+    assert rounded.dtype == jnp.float32
+    assert 1e-5 < distance(rounded, expected[0]) < 0.02

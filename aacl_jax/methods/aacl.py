@@ -37,6 +37,7 @@ class AaclOptions(Options):
 
     embedding_size: Width = 256
     exploration_steps: Annotated[Count, Field(ge=10, le=1_000_000)] = 10_000
+    encoder_input: Annotated[Literal["newest", "stack"], AnySpelling] = "newest"
     ssl_softmax: Annotated[Literal["seen", "current"], AnySpelling] = "seen"
     ssl_epochs: Annotated[Count, Field(ge=1, le=10_000)] = 20
     ssl_batch_size: Annotated[Count, Field(ge=1, le=65_536)] = 256
@@ -72,11 +73,17 @@ def aacl(
     explore_with_policy: bool = False,
 ) -> Impala:
     """`learner`, acting through an action representation. Its method is replaced by AACL."""
-    encoder = representation.Encoder(learner.network.trunk, options.embedding_size)
-    count, spec = options.exploration_steps, learner.spec
+    count, spec, trunk = options.exploration_steps, learner.spec, learner.network.trunk
+    if trunk.kind == "residual":  # Table 4 gives the encoder a lighter network than the policy.
+        trunk = trunk.clone(kind="strided", channels=trunk.channels[:3])
+        trunk.check_fits(spec.observation_shape)
+    encoder = representation.Encoder(trunk, options.embedding_size)
+    frames = spec.frames if options.encoder_input == "stack" else 1
 
     def init(key: Array, params: Any, row: Any) -> AaclState:
-        frame = jnp.zeros((1, *spec.observation_shape[:-1], spec.observation_shape[-1] // spec.frames))
+        frame = jnp.zeros(
+            (1, *spec.observation_shape[:-1], spec.observation_shape[-1] // spec.frames * frames)
+        )
         parts = {"encoder": draw_params(encoder, key, frame, frame), "decoder": params["decoder"]}
         anchors = Anchors.empty({part: parts[part] for part in regularised})
         return AaclState(
@@ -108,12 +115,13 @@ def aacl(
         task = context.task
         seen = state.seen | task.action_mask
         mask = seen if options.ssl_softmax == "seen" else task.action_mask
-        data = explore(data_key, task, count, context.policy if explore_with_policy else None)
+        data = explore(data_key, task, count, context.policy if explore_with_policy else None, frames)
         params = {"encoder": state.encoder, "decoder": model.params["decoder"]}
         params, anchors = learner.tuning.per_seed(learn_representation)(
             fit_key, params, state.anchors, data, mask, dict(context.hyper)
         )
-        accuracy = representation.accuracy(encoder, params, explore(held_out_key, task, count // 10), mask)
+        held_out = explore(held_out_key, task, count // 10, frames=frames)
+        accuracy = representation.accuracy(encoder, params, held_out, mask)
         state = AaclState(params["encoder"], seen, anchors, state.exploration_steps + count, accuracy)
         return state, model._replace(params={**model.params, "decoder": params["decoder"]})
 

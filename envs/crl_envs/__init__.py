@@ -11,16 +11,29 @@ if TYPE_CHECKING:
     from crl_envs.flatland.scenario import UnsupportedScenarioError
     from crl_envs.flatland.splits import ScenarioList
     from crl_envs.flatland.stored import ScenarioFileError
+    from crl_envs.games.envpool_games import AtlantisOptions, BigfishOptions, EnvpoolOptions
+    from crl_envs.games.gymnasium_games import GymnasiumOptions
+    from crl_envs.games.gymnax_games import GymnaxOptions
     from crl_envs.host.bridge import host_session
     from crl_envs.host.simulator import HostError
+    from crl_envs.mazes import FourRooms, FourRoomsOptions, LavaCrossing, LavaCrossingOptions
     from crl_envs.minigrid import EmptyRoom, MiniGridOptions, RoomParams
     from crl_envs.options import EnvOptions
 
 __all__ = [
+    "AtlantisOptions",
+    "BigfishOptions",
     "EmptyRoom",
     "EnvOptions",
+    "EnvpoolOptions",
     "FlatlandOptions",
+    "FourRooms",
+    "FourRoomsOptions",
+    "GymnasiumOptions",
+    "GymnaxOptions",
     "HostError",
+    "LavaCrossing",
+    "LavaCrossingOptions",
     "MiniGridOptions",
     "RoomParams",
     "ScenarioFileError",
@@ -35,10 +48,19 @@ __all__ = [
 
 # Imported on first use, so that the bridge's workers do not each load JAX.
 _MODULES = {
+    "AtlantisOptions": "games.envpool_games",
+    "BigfishOptions": "games.envpool_games",
     "EmptyRoom": "minigrid",
     "EnvOptions": "options",
+    "EnvpoolOptions": "games.envpool_games",
     "FlatlandOptions": "flatland.options",
+    "FourRooms": "mazes",
+    "FourRoomsOptions": "mazes",
+    "GymnasiumOptions": "games.gymnasium_games",
+    "GymnaxOptions": "games.gymnax_games",
     "HostError": "host.simulator",
+    "LavaCrossing": "mazes",
+    "LavaCrossingOptions": "mazes",
     "MiniGridOptions": "minigrid",
     "RoomParams": "minigrid",
     "ScenarioFileError": "flatland.stored",

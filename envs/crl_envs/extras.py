@@ -5,6 +5,8 @@ from importlib.util import find_spec
 _MODULES = {
     "bench": ("stable_baselines3", "minigrid"),
     "flatland": ("flatland", "flatland_baselines"),
+    "gymnax": ("gymnax",),
+    "pixels": ("envpool",),
 }
 
 

@@ -1,8 +1,9 @@
 """MiniGrid's empty rooms, with the four extra moves of the AACL paper."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,8 +34,8 @@ _EMPTY, _WALL, _GOAL = range(3)
 # MiniGrid's (object, colour, state) for each of those.
 _CODES = ((1, 0, 0), (2, 5, 0), (8, 1, 0))
 # The view is indexed [column, row], with the agent in the middle of the last row, looking up.
-_VIEW_RIGHT = np.arange(VIEW)[:, None] - VIEW // 2
-_VIEW_AHEAD = VIEW - 1 - np.arange(VIEW)[None, :]
+VIEW_RIGHT = np.arange(VIEW)[:, None] - VIEW // 2
+VIEW_AHEAD = VIEW - 1 - np.arange(VIEW)[None, :]
 
 
 class RoomParams(NamedTuple):
@@ -117,9 +118,13 @@ class EmptyRoom:
 
 
 def move(pose: Pose, action: Array | np.ndarray, params: RoomParams) -> Pose:
+    return attempt(pose, action, lambda x, y: _is_wall(x, y, params))
+
+
+def attempt(pose: Pose, action: Array | np.ndarray, is_wall: Callable[[Array, Array], Array]) -> Pose:
     turn, ahead, right = jnp.array(list(_MOVES.values()))[action]
     x, y = pose.offset(ahead, right)
-    blocked = _is_wall(x, y, params)
+    blocked = is_wall(x, y)
     return Pose(jnp.where(blocked, pose.x, x), jnp.where(blocked, pose.y, y), (pose.heading + turn) % 4)
 
 
@@ -133,9 +138,9 @@ def _is_goal(x: Array, y: Array, params: RoomParams) -> Array:
 
 
 def _view(pose: Pose, params: RoomParams) -> Array:
-    x, y = pose.offset(_VIEW_AHEAD, _VIEW_RIGHT)
+    x, y = pose.offset(VIEW_AHEAD, VIEW_RIGHT)
     # The agent's own cell shows what it carries, which is nothing, even on the goal.
-    shows_goal = _is_goal(x, y, params) & ((_VIEW_AHEAD != 0) | (_VIEW_RIGHT != 0))
+    shows_goal = _is_goal(x, y, params) & ((VIEW_AHEAD != 0) | (VIEW_RIGHT != 0))
     return jnp.where(_is_wall(x, y, params), _WALL, jnp.where(shows_goal, _GOAL, _EMPTY)).astype(jnp.int32)
 
 
@@ -148,3 +153,7 @@ class MiniGridOptions(EnvOptions):
 
     def build(self, agents: int = 1) -> tuple[EmptyRoom, RoomParams]:
         return EmptyRoom(self.frames), RoomParams(self.size, self.random_start)
+
+    def references(self, env: Any, params: Any) -> dict[str, Any]:
+        """Random play nearly always finds the goal in so small a room, so it would be no floor."""
+        return {}

@@ -12,6 +12,8 @@ class EnvOptions(Options):
 
     # Entries of a time step's `info` that summaries give for the last task listed. Curves show the first.
     headline_metrics: ClassVar[tuple[str, ...]] = ()
+    # The options that say which environment it is. Reports always give them.
+    identifying: ClassVar[tuple[str, ...]] = ()
 
     @property
     def label(self) -> str | None:
@@ -31,5 +33,15 @@ class EnvOptions(Options):
         return self.build(agents)
 
     def references(self, env: Environment, params: Any) -> dict[str, tuple[Environment, Any]]:
-        """By name, the same episodes driven by a fixed policy, which ignores the actions that it is given."""
-        return {}
+        """By name, the same episodes under fixed policies. Each gets random actions, and may ignore them."""
+        return {"random": (env, params)}
+
+
+class SplitOptions(EnvOptions):
+    """For an environment whose training and evaluation differ. A subclass gives `plan`."""
+
+    def build(self, agents: int = 1) -> tuple[Environment, Any]:
+        return self.plan(agents, "training")
+
+    def plan(self, agents: int, split: Split) -> tuple[Environment, Any]:
+        raise NotImplementedError

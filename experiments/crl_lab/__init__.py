@@ -4,10 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from crl_lab.catalogue import METHODS
+    from crl_lab.catalogue import ENVIRONMENTS, METHODS
     from crl_lab.config import Config
     from crl_lab.driver import train
     from crl_lab.errors import CrlError
+    from crl_lab.plugins import load_plugin
     from crl_lab.pools import cached_scenarios
     from crl_lab.render.gif import render_gif
     from crl_lab.report.files import write_report
@@ -16,11 +17,13 @@ if TYPE_CHECKING:
     from crl_lab.results import load_results
 
 __all__ = [
+    "ENVIRONMENTS",
     "METHODS",
     "Config",
     "CrlError",
     "cached_scenarios",
     "load_config",
+    "load_plugin",
     "load_policy",
     "load_results",
     "load_run",
@@ -31,11 +34,13 @@ __all__ = [
 
 # Imported on first use, so that `crl --help` does not wait for JAX.
 _MODULES = {
+    "ENVIRONMENTS": "catalogue",
     "METHODS": "catalogue",
     "Config": "config",
     "CrlError": "errors",
     "cached_scenarios": "pools",
     "load_config": "resolve",
+    "load_plugin": "plugins",
     "load_policy": "restore",
     "load_results": "results",
     "load_run": "restore",

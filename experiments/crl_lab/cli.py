@@ -20,6 +20,14 @@ def _parser() -> argparse.ArgumentParser:
         # Abbreviated flags would break users' scripts whenever a flag is added.
         subparser = subparsers.add_parser(name, help=help, description=help, allow_abbrev=False)
         subparser.set_defaults(function=function)
+        subparser.add_argument(
+            "--plugin",
+            dest="plugins",
+            metavar="FILE.py",
+            action="append",
+            default=[],
+            help="run a file with your own methods or environments first; may be repeated",
+        )
         return subparser.add_argument
 
     command("list", "list_names", "Show the presets, methods, environments and scales.")
@@ -110,7 +118,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--method",
         metavar="M",
-        help="the method to time (default: ft on MiniGrid, cde on Flatland)",
+        help="the method to time (default: cde on Flatland, and otherwise ft)",
     )
     add("--scale", metavar="smoke|cpu|paper", default="paper", help="the network and batch (default: paper)")
     add(
@@ -127,6 +135,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A job's locale may have no ±.
     try:
+        for plugin in options.pop("plugins"):
+            import_module("crl_lab.plugins").load_plugin(plugin)
         getattr(import_module("crl_lab.commands"), function)(**options)
         sys.stdout.flush()
     except CrlError as error:

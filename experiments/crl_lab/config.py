@@ -33,6 +33,8 @@ class EvaluatedTaskConfig(Options):
     def _not_blank(cls, actions: Any) -> Any:
         if actions is None:
             raise ValueError("is empty; list the actions, or leave the key out to get all")
+        if isinstance(actions, list | tuple):
+            return [str(action) if type(action) is int else action for action in actions]
         return actions
 
 

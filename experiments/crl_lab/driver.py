@@ -97,7 +97,7 @@ def default_directory(config: Config) -> Path:
 def _load_or_initialise(run: RunDirectory, experiment: Experiment) -> Checkpoint:
     checkpoints = Checkpoints(run.checkpoints)
     if steps := checkpoints.steps():
-        start = checkpoints.load(steps[-1], experiment.state_shapes())
+        start = checkpoints.load(steps[-1], experiment.state_shapes(steps[-1]))
         if run.summary.exists() and start.step < experiment.schedule.boundaries[-1]:
             raise CrlError(
                 f"{run.path} has finished, but its last checkpoint is gone. To train again from step "

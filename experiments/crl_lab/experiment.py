@@ -12,10 +12,12 @@ from jax import Array
 
 from crl_envs import host_session
 from crl_envs.host.simulator import DrivingError
-from crl_jax.evaluation import IdlePolicy, evaluate
+from crl_jax.evaluation import RandomPolicy, evaluate
+from crl_jax.learner import TwoStageLearner
 from crl_jax.task import ActiveTask, activate
 from crl_lab.arenas import Arena, task_arena
 from crl_lab.config import Config
+from crl_lab.overlap import Overlapped
 from crl_lab.pools import Say, silent, with_pools
 from crl_lab.schedule import Schedule
 from crl_lab.sequence import build_sequence
@@ -52,8 +54,8 @@ class Experiment:
             return learner.init(_key(seed, _TRAINING), task)
 
         def play(state: Any, seed: Array, task: ActiveTask, episodes: int) -> dict[str, Array]:
-            policy = IdlePolicy() if state is None else learner.policy(state, task)
-            return evaluate(policy, task, evaluation_key(seed, task), episodes)
+            policy = RandomPolicy(task.action_mask) if state is None else learner.policy(state, task)
+            return evaluate(policy, task, evaluation_key(seed, task), episodes, greedy=state is not None)
 
         def per_seed(function: Any, shared_arguments: int = 1) -> Any:
             return jax.jit(jax.vmap(function, (0, *[None] * shared_arguments)), donate_argnums=0)
@@ -63,7 +65,10 @@ class Experiment:
         self._play = jax.jit(jax.vmap(play, (0, 0, None, None)), static_argnums=3)
         self.begin_task, self.begin_stage = per_seed(learner.begin_task), per_seed(learner.begin_stage)
         self.restart_episodes = per_seed(learner.restart_episodes)
-        self.train_chunk, self.end_task = per_seed(learner.train_chunk, 2), per_seed(learner.end_task)
+        self.train_in_turn, self.end_task = per_seed(learner.train_chunk, 2), per_seed(learner.end_task)
+        self.train_chunk: Any = self.train_in_turn
+        if self.active_tasks[0].hosted and isinstance(learner, TwoStageLearner) and learner.overlaps:
+            self.train_chunk = Overlapped(learner)
         self.task_log = jax.jit(jax.vmap(learner.task_log))
 
     @property
@@ -92,12 +97,13 @@ class Experiment:
         """Compile now what first calls would compile, to train on `task`."""
         state, episodes = self.state_shapes(), self.config.evaluation.episodes
         calls = [
-            (self.train_chunk, (state, task, 1)),
             (self.begin_task, (state, task)),
             (self._init, (self._seeds, task)),
             (self._play, (state, self._seeds, self.active_tasks[0], episodes)),
             (self.end_task, (state, task)),
         ]
+        if self.train_chunk is self.train_in_turn:
+            calls.append((self.train_in_turn, (state, task, 1)))
         for function, arguments in calls:
             function.lower(*arguments).compile()
 
@@ -111,8 +117,10 @@ class Experiment:
     def init(self, task: ActiveTask | None = None) -> Any:
         return self._init(self._seeds, task or self.stages[0][0])
 
-    def state_shapes(self) -> Any:
-        return self._init.eval_shape(self._seeds, self.active_tasks[0])
+    def state_shapes(self, step: int = 0) -> Any:
+        """Those of the state at `step`, which holds the environments of the task that it was last in."""
+        chunk = next(self.schedule.chunks(step - 1))
+        return self._init.eval_shape(self._seeds, self.active_tasks[chunk.task])
 
     def evaluate(self, state: Any, episodes: int, positions: Iterable[int] | None = None) -> list[Means]:
         """On the tasks at `positions`, by default all. A seed meets the same episodes at every evaluation."""

@@ -3,27 +3,42 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import jax
 import psutil
 
+from crl_lab.catalogue import METHODS
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Experiment
 
+# The rest is for compiled code, the work of an update and the system.
+_USABLE = 0.8
 _FIX = "Lower learner.batch_size, the replay's size or --seeds; train other seeds apart, with --first-seed."
 
 
 def check_memory(experiment: Experiment) -> None:
     """Count only what must be held at once: the state, and an update's observations at a byte per number."""
-    state = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(experiment.state_shapes()))
-    observations = experiment.config.seeds * experiment.learner.steps_per_update
-    needed = state + observations * math.prod(experiment.tasks[0].env.spec.observation_shape)
+    shapes, config = experiment.state_shapes(), experiment.config
+    observations = config.seeds * experiment.learner.steps_per_update
+    needed = _bytes(shapes) + observations * math.prod(experiment.tasks[0].env.spec.observation_shape)
     available = (jax.devices()[0].memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
-    if needed > available:
-        raise CrlError(
-            f"this run needs at least {needed / 1e9:,.1f} GB of memory, "
-            f"and there are {available / 1e9:,.1f}. {_FIX}"
+    if needed <= _USABLE * available:
+        return
+    option, fix = METHODS[config.method["name"]].memory_option, _FIX
+    if option and 2 * (replay := _bytes(shapes.method)) > needed:
+        fix = (
+            f"Replay takes {replay / 1e9:,.1f} GB of that: "
+            f"lower method.{option} from {config.method[option]:,}, or --seeds."
         )
+    raise CrlError(
+        f"this run needs at least {needed / 1e9:,.1f} GB of memory, "
+        f"and {_USABLE * available / 1e9:,.1f} are usable. {fix}"
+    )
+
+
+def _bytes(shapes: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
 @contextmanager

@@ -1,8 +1,10 @@
 """The named task sequences."""
 
+from collections.abc import Iterable
 from itertools import permutations
 from typing import Any, NamedTuple
 
+from crl_envs.games.envpool_games import ATLANTIS_ACTIONS, BIGFISH_ACTIONS
 from crl_envs.minigrid import ACTIONS
 from crl_lab import curricula
 
@@ -18,7 +20,27 @@ class Preset(NamedTuple):
 
 
 def _minigrid(help: str, *sizes: int) -> Preset:
-    return Preset(help, "minigrid", "aacl", [{"actions": list(ACTIONS[:size])} for size in sizes])
+    return _action_sets(help, "minigrid", *(ACTIONS[:size] for size in sizes))
+
+
+def _action_sets(help: str, env: str, *sets: Iterable[str]) -> Preset:
+    return Preset(help, env, "aacl", [{"actions": list(actions)} for actions in sets])
+
+
+def _changed(help: str, *sets: tuple[str, ...]) -> Preset:
+    """The tasks are named by their actions, since counts would not tell them apart."""
+    return Preset(
+        help, "minigrid", "aacl", [{"name": ", ".join(actions), "actions": list(actions)} for actions in sets]
+    )
+
+
+def _both_ways(env: str, actions: Iterable[str], *sizes: int) -> dict[str, Preset]:
+    return {
+        f"{env}-{name}": _action_sets(
+            "{}, {}, then {} actions".format(*order), env, *(list(actions)[:size] for size in order)
+        )
+        for name, order in (("expansion", sizes), ("contraction", sizes[::-1]))
+    }
 
 
 def _flatland(help: str, tasks: curricula.Tasks) -> Preset:
@@ -31,12 +53,27 @@ def _skills(order: str) -> Preset:
 
 
 PRESETS = {
-    "minigrid-expansion": _minigrid("3, 5, then 7 actions", 3, 5, 7),
-    "minigrid-contraction": _minigrid("7, 5, then 3 actions", 7, 5, 3),
+    **_both_ways("minigrid", ACTIONS, 3, 5, 7),
     "minigrid-expansion-contraction": _minigrid("3, 7, then 5 actions", 3, 7, 5),
     "minigrid-contraction-expansion": _minigrid("5, 3, then 7 actions", 5, 3, 7),
     "minigrid-5-tasks": _minigrid("3, 5, 7, 5, then 3 actions", 3, 5, 7, 5, 3),
     "minigrid-20-tasks": _minigrid("minigrid-5-tasks four times over", *(3, 5, 7, 5, 3) * 4),
+    "minigrid-partial": _changed(
+        "Each task keeps some of the last one's actions, and replaces the others",
+        ("turn-left", "turn-right", "forward"),
+        ("turn-left", "turn-right", "left", "right"),
+        ("turn-right", "left", "forward-left", "forward-right"),
+    ),
+    "minigrid-complete": _changed(
+        "Each task replaces all of the last one's actions",
+        ("turn-left", "forward"),
+        ("turn-right", "left"),
+        ("turn-left", "right"),
+    ),
+    **_both_ways("four-rooms", ACTIONS, 3, 5, 7),
+    **_both_ways("lava-crossing", ACTIONS, 3, 5, 7),
+    **_both_ways("bigfish", BIGFISH_ACTIONS, 3, 5, 9),
+    **_both_ways("atlantis", ATLANTIS_ACTIONS, 2, 3, 4),
     "flatland-none": _flatland("No curriculum: sparse 64×64 maps with 14 trains", curricula.NONE),
     "flatland-naive": _flatland("Sparse maps that grow from 1 train to 14", curricula.NAIVE),
     "flatland-custom": _skills("pmd"),

@@ -23,6 +23,10 @@ _PACKAGES = (
     "optax",
     "orbax-checkpoint",
     "numpy",
+    "envpool",
+    "gymnasium",
+    "gymnax",
+    "minigrid",
     "flatland-rl",
     "flatland-baselines",
 )

@@ -10,7 +10,7 @@ from crl_lab.catalogue import ENVIRONMENTS, METHODS
 from crl_lab.config import Config
 from crl_lab.errors import CrlError
 from crl_lab.presets import PRESETS
-from crl_lab.scales import LEARNERS, SCALE_SETTINGS, SCALES
+from crl_lab.scales import SCALES, learner_for, scale_settings
 from crl_lab.validation import choose, validate
 from crl_lab.yaml_input import MAX_DEPTH, canonical_key, read_yaml
 
@@ -57,14 +57,17 @@ def changes_from_preset(config: Config) -> dict[str, Any]:
     given = config.to_dict()
     own_tasks = {"tasks": given["tasks"], "evaluation": {"tasks": given["evaluation"]["tasks"]}}
     standard = {"preset": config.preset} if config.preset else own_tasks
+    identity = {
+        key: config.env[key] for key in ENVIRONMENTS[config.env["name"]].identifying if config.env[key]
+    }
     reference = load_config(
-        standard | {"env": config.env["name"]},
+        standard | {"env": {"name": config.env["name"], **identity}},
         method=config.method["name"],
         scale=config.scale,
         seeds=config.seeds,
         first_seed=config.first_seed,
     )
-    changes = {}
+    changes = {f"env.{key}": value for key, value in identity.items()}
     for key, (value, _) in config.differences(reference).items():
         section, is_task, _ = key.partition("tasks.")
         if is_task:
@@ -174,7 +177,7 @@ def _with_scale(settings: dict[str, Any]) -> dict[str, Any]:
     method = settings["method"]["name"] = choose("method", settings["method"].get("name"), METHODS)
     scale = settings["scale"] = choose("scale", settings.get("scale", "cpu"), SCALES)
     _refuse_other_learner(method, env)
-    defaults = _unshare(SCALE_SETTINGS[env][scale])
+    defaults = _unshare(scale_settings(env, scale, method))
     steps, recipe = defaults.pop("steps"), METHODS[method]
     for section, options in (("method", recipe.options), ("learner", recipe.learner_options)):
         defaults[section] = {k: v for k, v in defaults.get(section, {}).items() if k in options.model_fields}
@@ -186,8 +189,8 @@ def _with_scale(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _refuse_other_learner(method: str, env: str) -> None:
     learner = METHODS[method].learner_options
-    if learner is not LEARNERS[env] and learner in LEARNERS.values():
-        fitting = [name for name, recipe in METHODS.items() if recipe.learner_options is LEARNERS[env]]
+    if learner is not learner_for(env) and learner in map(learner_for, ENVIRONMENTS):
+        fitting = [name for name, recipe in METHODS.items() if recipe.learner_options is learner_for(env)]
         raise CrlError(f"method {method} does not run on {env}. Choose from: {', '.join(fitting)}")
 
 

@@ -109,7 +109,7 @@ def load_run(
     if not steps:
         which = "" if after_task is None else f" from the end of task {after_task}"
         raise CrlError(f"{run.path} has no checkpoint{which}. If it is unfinished, run: {run.resume_command}")
-    state = checkpoints.load(steps[-1], experiment.state_shapes()).state
+    state = checkpoints.load(steps[-1], experiment.state_shapes(steps[-1])).state
     if backend not in (None, config.env.get("backend")):
         experiment = Experiment(config, notify, backend)
     elif run.read_record().get("scenario_digests", {}).get("evaluation", "") != experiment.evaluation_digest:

@@ -4,6 +4,7 @@ from typing import Any
 
 from aacl_jax import ImpalaOptions
 from cde_jax import DqnOptions
+from crl_jax.options import Options
 from crl_lab import curricula
 
 SCALES = {
@@ -12,29 +13,114 @@ SCALES = {
     "paper": "The paper's networks and budgets",
 }
 
-# The learner whose settings an environment's scales hold.
-LEARNERS = {"minigrid": ImpalaOptions, "flatland": DqnOptions}
+Settings = dict[str, Any]
 
-# Entries under "method" apply to the methods that have such an option. "steps" are per task or stage.
-SCALE_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
-    "minigrid": {
-        "smoke": {
-            "steps": 1600,
-            "evaluation": {"interval": 800, "episodes": 4},
-            "learner": {"batch_size": 8, "channels": [8], "hidden_size": 16},
-            "method": {"embedding_size": 16, "exploration_steps": 200, "ssl_epochs": 2},
-        },
-        "cpu": {
-            "steps": 320_000,
-            "evaluation": {"interval": 32_000, "episodes": 50},
-            "learner": {"batch_size": 32, "channels": [16, 32, 32], "learning_rate": 1e-3},
-            "method": {"ssl_epochs": 10},
-        },
-        "paper": {
-            "steps": 3_000_000,
-            "evaluation": {"interval": 100_000, "episodes": 10},
-        },
+
+def _merged(base: Settings, changes: Settings) -> Settings:
+    inner = {key: _merged(base[key], x) for key, x in changes.items() if isinstance(base.get(key), dict)}
+    return base | changes | inner
+
+
+# "steps" are per task or stage. Entries under "method" apply to the methods that have such an option, and
+# those under "only" to the method that they name.
+_SMOKE: Settings = {
+    "steps": 1600,
+    "evaluation": {"interval": 800, "episodes": 4},
+    "learner": {"batch_size": 8, "channels": [8], "hidden_size": 16},
+    "method": {
+        "embedding_size": 16,
+        "exploration_steps": 200,
+        "ssl_epochs": 2,
+        "fisher_samples": 32,
+        "warmup_steps": 0,
+        "stored_windows": 16,
+        "generator_widths": [8],
+        "noise_levels": 4,
+        "generator_batch_size": 4,
+        "generator_updates": 4,
+        "generator_first_updates": 0,
     },
+}
+_CPU: Settings = {
+    "steps": 320_000,
+    "evaluation": {"interval": 32_000, "episodes": 50},
+    "learner": {"batch_size": 32, "channels": [16, 32, 32], "learning_rate": 1e-3},
+    "method": {
+        "ssl_epochs": 10,
+        "warmup_steps": 20_000,
+        "replay_steps": 100_000,
+        "window": 4,
+        "stored_windows": 1024,
+        "generator_widths": [64],
+        "noise_levels": 20,
+        "generator_learning_rate": 2e-3,
+        "generator_batch_size": 32,
+        "generator_updates": 1500,
+        "generator_first_updates": 0,
+    },
+}
+_ROOMS: dict[str, Settings] = {
+    "smoke": _SMOKE,
+    "cpu": _CPU,
+    "paper": {
+        "steps": 3_000_000,
+        "evaluation": {"interval": 100_000, "episodes": 10},
+        "only": {"clear": {"learner": {"batch_size": 12}}},
+    },
+}
+_MAZES = _merged(
+    _ROOMS,
+    {"cpu": {"steps": 1_600_000, "evaluation": {"interval": 160_000}, "method": {"warmup_steps": 100_000}}},
+)
+_SCREENS: dict[str, Settings] = {
+    "smoke": _merged(
+        _SMOKE,
+        {
+            "steps": 320,
+            "evaluation": {"interval": 320, "episodes": 2},
+            "env": {"time_limit": 100},
+            "learner": {"batch_size": 4, "channels": [8, 8]},
+            "method": {"window": 2},
+        },
+    ),
+    "cpu": _merged(
+        _CPU,
+        {
+            "steps": 2_000_000,
+            "evaluation": {"interval": 500_000, "episodes": 32},
+            "learner": {"batch_size": 16, "hidden_size": 256},
+            "method": {"ssl_learning_rate": 3e-4, "replay_steps": 50_000, "warmup_steps": 80_000},
+        },
+    ),
+    "paper": {
+        "steps": 5_000_000,
+        "evaluation": {"interval": 250_000, "episodes": 10},
+        "learner": {"batch_size": 32, "network": "residual", "channels": [32, 64, 64], "hidden_size": 512},
+        "method": {"ssl_learning_rate": 3e-4},
+    },
+}
+# A shot can show a few frames after its action.
+_WHOLE_STACK = {"method": {"encoder_input": "stack"}}
+_ATLANTIS = _merged(
+    _merged(_SCREENS, dict.fromkeys(SCALES, _WHOLE_STACK)),
+    {
+        "cpu": {"steps": 500_000, "evaluation": {"interval": 250_000, "episodes": 8}},
+        "paper": {"steps": 3_000_000},
+    },
+)
+# The network follows from the observations.
+_ANY_OTHER: dict[str, Settings] = {
+    "smoke": _SMOKE,
+    "cpu": _merged(_CPU, {"learner": {"hidden_size": 128}}),
+    "paper": _merged(_SCREENS["paper"], {"learner": {"network": "auto"}}),
+}
+
+_SETTINGS: dict[str, dict[str, Settings]] = {
+    "minigrid": _ROOMS,
+    "four-rooms": _MAZES,
+    "lava-crossing": _MAZES,
+    "bigfish": _SCREENS,
+    "atlantis": _ATLANTIS,
     "flatland": {
         "smoke": {
             "steps": 400,
@@ -60,3 +146,14 @@ SCALE_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
         },
     },
 }
+
+
+def scale_settings(env: str, scale: str, method: str) -> Settings:
+    settings = dict(_SETTINGS.get(env, _ANY_OTHER)[scale])
+    own = settings.pop("only", {}).get(method, {})
+    return _merged(settings, own)
+
+
+def learner_for(env: str) -> type[Options]:
+    """The options of the learner whose settings an environment's scales hold."""
+    return DqnOptions if env == "flatland" else ImpalaOptions

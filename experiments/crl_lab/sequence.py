@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from crl_envs import EnvOptions
+from crl_envs import EnvOptions, HostError
+from crl_envs.flatland.splits import Split
+from crl_jax.environment import Environment
 from crl_jax.task import Stage, Task
 from crl_lab.catalogue import ENVIRONMENTS
 from crl_lab.config import Config, EvaluatedTaskConfig, TaskConfig, options_of
@@ -41,28 +43,38 @@ def build_sequence(config: Config, backend: str | None = None) -> TaskSequence:
     entries |= {f"evaluation.tasks.{index}": task for index, task in enumerate(config.evaluation.tasks)}
     stages = {key: list(_stages(config, key, entry, backend)) for key, entry in entries.items()}
     agents = max(options.agents for found in stages.values() for _, options, _ in found)
-    first = stages["tasks.0"][0][1].plan(agents, "training")[0]
+    first = _plan(*stages["tasks.0"][0][:2], agents, "training")[0]
     spec = first.spec
 
     tasks: list[Task] = []
     evaluated_on: list[EnvOptions] = []
     for key, entry in entries.items():
-        built = []
+        built, stage_envs = [], set()
         for stage_key, options, steps in stages[key]:
-            env, params = options.plan(agents, "training")
+            env, params = _plan(stage_key, options, agents, "training")
             built.append(Stage(params, steps))
             if type(env) is not type(first):
                 raise CrlError(
                     f"{stage_key}.env: a run has one backend. Set it once, under the top-level env."
+                )
+            if env.spec.action_names != spec.action_names:
+                raise CrlError(
+                    f"{stage_key}.env has other actions than the first task's environment, and one network "
+                    "must serve both. Choose environments with the same action space."
                 )
             if env.spec != spec:
                 raise CrlError(
                     f"{stage_key}.env: one network cannot take observations of both {spec.observation_shape} "
                     f"and {env.spec.observation_shape}. Set that option once, under the top-level env."
                 )
+            stage_envs.add(env)
+        if len(stage_envs) > 1:
+            raise CrlError(f"the stages of {key} have different environments; make them separate tasks")
         env, params = options.plan(agents, "evaluation")
-        actions = spec.action_names if entry.actions is None else entry.actions
-        name = entry.name or options.label or f"{len(actions)} action{'s' * (len(actions) != 1)}"
+        actions = _actions(entry, spec.action_names)
+        counted = f"{len(actions)} action{'s' * (len(actions) != 1)}"
+        own_id = (entry.env or {}).get("id")
+        name = entry.name or options.label or (f"{own_id}, {counted}" if own_id else counted)
         try:
             task = Task(name, env, params, actions, sum(stage.steps for stage in built), tuple(built))
         except ValueError as error:
@@ -76,6 +88,22 @@ def build_sequence(config: Config, backend: str | None = None) -> TaskSequence:
             tasks.append(task)
             evaluated_on.append(options)
     return TaskSequence(tasks, evaluated_on, len(config.tasks), headline)
+
+
+def _plan(key: str, options: EnvOptions, agents: int, split: Split) -> tuple[Environment, Any]:
+    try:
+        return options.plan(agents, split)
+    except (ValueError, HostError) as error:
+        name = getattr(options, "id", "")
+        raise CrlError(f"the environment of {key}{f' ({name})' if name else ''}: {error}") from None
+
+
+def _actions(entry: EvaluatedTaskConfig, names: tuple[str, ...]) -> tuple[str, ...]:
+    """An action that has a name may also be given by its place in the environment's list."""
+    places = (
+        {} if names[-1].lstrip("-").isdecimal() else {str(place): name for place, name in enumerate(names)}
+    )
+    return names if entry.actions is None else tuple(places.get(action, action) for action in entry.actions)
 
 
 def _stages(

@@ -31,7 +31,8 @@ def choose(kind: str, name: Any, known: Collection[str]) -> str:
     if name is None:
         raise CrlError(f"no {kind} is named. Choose from: {', '.join(known)}")
     if canonical(str(name)) not in known:
-        raise CrlError(unknown_name(kind, canonical(str(name)), known))
+        own = ". For your own, add --plugin FILE.py" if kind in ("method", "environment") else ""
+        raise CrlError(unknown_name(kind, canonical(str(name)), known) + own)
     return canonical(str(name))
 
 

@@ -14,18 +14,18 @@ from jax import Array
 from jax.experimental import io_callback
 
 from crl_envs.host.pool import POOL, Ticket
-from crl_envs.host.simulator import HostError, Outputs, Setup
+from crl_envs.host.simulator import BatchSetup, HostError, Outputs, Setup
 
 _TICKET = jax.ShapeDtypeStruct((2,), np.int32)
-_SETUP_NUMBERS: dict[Setup, int] = {}
-_SETUPS: list[Setup] = []
+_SETUP_NUMBERS: dict[Setup | BatchSetup, int] = {}
+_SETUPS: list[Setup | BatchSetup] = []
 # JAX would also log the traceback of a failure that it raises.
 logging.getLogger("jax._src.callback").addFilter(
     lambda record: not (record.exc_info and isinstance(record.exc_info[1], HostError | KeyboardInterrupt))
 )
 
 
-def register(setup: Setup) -> int:
+def register(setup: Setup | BatchSetup) -> int:
     """A number for `setup` in this process. As a traced parameter, it lets all setups share a compilation."""
     if setup not in _SETUP_NUMBERS:
         _SETUP_NUMBERS[setup] = len(_SETUPS)
@@ -33,7 +33,7 @@ def register(setup: Setup) -> int:
     return _SETUP_NUMBERS[setup]
 
 
-def registered(number: int) -> Setup:
+def registered(number: int) -> Any:
     return _SETUPS[number]
 
 

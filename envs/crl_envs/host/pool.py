@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
-from crl_envs.host.simulator import HostError, Outputs, Setup
+from crl_envs.host.batches import Batches
+from crl_envs.host.simulator import BatchSetup, HostError, Outputs, Setup
 from crl_envs.host.workers import Worker, most_workers, share_cores
 
 # Below this, a worker's memory and round trip cost more than it saves.
@@ -16,6 +17,7 @@ _SIMULATORS_PER_WORKER = 4
 
 # A process's mark and a serial number. Zeros refer to nothing.
 Ticket = tuple[int, int]
+Place = tuple[Worker | Batches, int]
 
 
 class Pool:
@@ -24,19 +26,24 @@ class Pool:
     def __init__(self) -> None:
         self.failure: BaseException | None = None
         self._workers: list[Worker] = []
-        self._simulators: dict[Ticket, tuple[Worker, int]] = {}
+        self._batches = Batches()
+        self._simulators: dict[Ticket, Place] = {}
         self._mark, self._serials = 1 + secrets.randbelow(2**31 - 1), count()
         self._lock = threading.RLock()
 
-    def start(self, jobs: Sequence[tuple[Setup, list[int]]]) -> list[tuple[Ticket, Outputs]]:
+    def start(self, jobs: Sequence[tuple[Setup | BatchSetup, list[int]]]) -> list[tuple[Ticket, Outputs]]:
         with self._exclusively():
-            wanted = min(most_workers(), -(-(len(self._simulators) + len(jobs)) // _SIMULATORS_PER_WORKER))
+            batched = [hasattr(setup, "start_batch") for setup, _ in jobs]
+            in_workers = sum(worker.simulators for worker in self._workers) + batched.count(False)
+            wanted = min(most_workers(), -(-in_workers // _SIMULATORS_PER_WORKER))
             if wanted > len(self._workers):
                 self._workers += [Worker() for _ in range(wanted - len(self._workers))]
                 share_cores(self._workers)
-            places = []
-            for _ in jobs:
-                worker = min(self._workers, key=lambda worker: worker.simulators)
+            places: list[Place] = []
+            for in_batch in batched:
+                worker = (
+                    self._batches if in_batch else min(self._workers, key=lambda worker: worker.simulators)
+                )
                 worker.simulators += 1
                 places.append((worker, next(self._serials)))
             return list(zip(map(self._issue, places), self._ask("start", places, jobs), strict=True))
@@ -91,9 +98,7 @@ class Pool:
                 self._stop()
                 raise
 
-    def _ask(
-        self, verb: str, places: Sequence[tuple[Worker, int]], arguments: Sequence[tuple[Any, ...]]
-    ) -> list[Outputs]:
+    def _ask(self, verb: str, places: Sequence[Place], arguments: Sequence[tuple[Any, ...]]) -> list[Outputs]:
         requests = defaultdict(list)
         for (worker, number), given in zip(places, arguments, strict=True):
             requests[worker].append((verb, number, *given))
@@ -102,13 +107,14 @@ class Pool:
         replies = {worker: iter(worker.receive()) for worker in requests}
         return [next(replies[worker]) for worker, _ in places]
 
-    def _issue(self, place: tuple[Worker, int]) -> Ticket:
+    def _issue(self, place: Place) -> Ticket:
         ticket = self._mark, next(self._serials) % 2**31
         self._simulators[ticket] = place
         return ticket
 
     def _stop(self) -> None:
         self._simulators.clear()
+        self._batches.stop()
         while self._workers:
             self._workers.pop().stop()
 

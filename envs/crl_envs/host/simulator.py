@@ -1,5 +1,6 @@
 """What a simulator must offer to run behind the bridge."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -35,3 +36,18 @@ class Setup(Protocol):
 
     def start(self, seed: list[int]) -> tuple[Simulator, Outputs]:
         """All its randomness, in later episodes too, must come from `seed`."""
+
+
+class Batch(Protocol):
+    """Simulators that have threads of their own, and so need no worker."""
+
+    def step(
+        self, rows: Sequence[int], actions: Sequence[Sequence[int]], restarts: Sequence[bool], /
+    ) -> list[Outputs]: ...
+
+
+class BatchSetup(Protocol):
+    """A hashable recipe for batches."""
+
+    def start_batch(self, seeds: Sequence[Sequence[int]]) -> tuple[Batch, list[Outputs]]:
+        """What a simulator does must not depend on the others in its batch."""

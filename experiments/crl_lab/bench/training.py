@@ -11,8 +11,10 @@ from crl_lab.experiment import Experiment
 class Trainer:
     """Trains on the first task, in rounds of about `seconds`. `log` is that of the last round."""
 
-    def __init__(self, config: Config, seconds: float, evaluation_maps: bool = False) -> None:
-        self.experiment, self._seconds = Experiment(config), seconds
+    def __init__(
+        self, config: Config, seconds: float, evaluation_maps: bool = False, least_updates: int = 1
+    ) -> None:
+        self.experiment, self._seconds, self._least_updates = Experiment(config), seconds, least_updates
         experiment = self.experiment
         self.task = experiment.active_tasks[0] if evaluation_maps else experiment.stages[0][0]
         self.compile_seconds = machine.seconds_of(lambda: experiment.compile(self.task))
@@ -36,7 +38,8 @@ class Trainer:
         one_update = self._train(1)
         # Twice, because a single update on an accelerator is mostly the cost of the call.
         self.updates = max(1, round(self._seconds / 4 / one_update))
-        self.updates = max(1, round(self._seconds * self.updates / self._train(self.updates)))
+        elapsed = self._train(self.updates) if self.updates > 1 else one_update
+        self.updates = max(self._least_updates, round(self._seconds * self.updates / elapsed))
 
     def _train(self, updates: int) -> float:
         def work() -> Any:

@@ -15,7 +15,10 @@ from PIL import Image
 from crl_envs import EmptyRoom
 from crl_envs.flatland.hosted import HostedFlatland
 from crl_envs.flatland.native import Flatland
+from crl_envs.games.hosted import HostedGame
 from crl_envs.host.bridge import registered, seed_of
+from crl_envs.mazes import Maze
+from crl_jax.environment import is_screen
 from crl_jax.evaluation import episode_keys
 from crl_jax.learner import Policy
 from crl_jax.task import ActiveTask
@@ -24,7 +27,7 @@ from crl_lab.config import MAX_EPISODES
 from crl_lab.errors import CrlError
 from crl_lab.experiment import evaluation_key
 from crl_lab.hosting import hosting
-from crl_lab.render import railway, room
+from crl_lab.render import railway, room, screen
 from crl_lab.restore import load_run
 
 MOST_FRAMES = 400
@@ -63,8 +66,12 @@ def render_gif(
     run = load_run(path, after_task=after_task, backend=backend)
     position = run.experiment.sequence.headline if task is None else task
     arena = run.arena(position) if scenario is None else run.scenario(scenario)
-    if not isinstance(arena.task.env, EmptyRoom | Flatland | HostedFlatland):
-        raise CrlError(f"{run.config.env['name']} cannot be drawn; only minigrid and flatland can")
+    env = arena.task.env
+    has_screen = isinstance(env, HostedGame) and is_screen(env.frame_shape) and env.dtype == "uint8"
+    if not (has_screen or isinstance(env, EmptyRoom | Maze | Flatland | HostedFlatland)):
+        raise CrlError(
+            f"{run.config.env['name']} cannot be drawn; only compiled rooms, Flatland and screens can"
+        )
     seed = run.config.first_seed if seed is None else seed
     policy = run.policy(seed, position if scenario is None else None)
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
@@ -116,6 +123,8 @@ def _frames(
         )
         views = railway.compiled_views(scenario, task.params.pool.railway(last.scenario), states)
         return railway.frames(scenario, views, shown), 80
+    if isinstance(task.env, HostedGame):
+        return screen.frames(task.env, rollout.states, shown), 66
     return room.frames(task.params, rollout.states, rollout.actions, shown), 300
 
 

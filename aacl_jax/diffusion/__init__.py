@@ -1,0 +1,1 @@
+"""A diffusion model of short trajectories, for TDGR."""

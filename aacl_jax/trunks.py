@@ -1,0 +1,110 @@
+"""The backbones of the paper's Tables 3 and 4, and which one suits an observation."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from aacl_jax.convolution import max_pool
+from aacl_jax.layers import Conv, ImageLinear, Linear
+from aacl_jax.options import ImpalaOptions, Network, Precision
+from aacl_jax.tuning import Layout, Tuning
+from crl_jax.environment import is_screen
+
+SIZES_AND_STRIDES = (8, 4), (4, 2), (3, 1)
+
+
+class Trunk(nn.Module):
+    """From a batch of observations to float32 features. The weights are the same in every layout.
+
+    By `kind`, a dense layer follows:
+    - dense: another dense layer;
+    - grid: unpadded 2×2 convolutions, or nothing without `channels`;
+    - strided: unpadded convolutions of 8×8, 4×4 and 3×3, with strides 4, 2 and 1;
+    - residual: stages of a 3×3 convolution, an unpadded 3×3 pool of stride 2 and two residual blocks.
+    """
+
+    channels: tuple[int, ...]
+    hidden_size: int
+    divisor: float
+    layout: Layout
+    kind: Network = "grid"
+    precision: Precision = "float32"
+
+    @property
+    def sees_screens(self) -> bool:
+        return self.kind in ("strided", "residual")
+
+    @property
+    def first_layer(self) -> str:
+        return "input" if self.kind == "dense" else "conv0" if self.channels else "dense"
+
+    @nn.nowrap
+    def as_floats(self, observations: Array) -> Array:
+        """A screen's bytes become numbers from 0 to 1."""
+        floats = observations.astype(jnp.float32)
+        return floats * (1 / 255) if self.sees_screens and observations.dtype == jnp.uint8 else floats
+
+    @nn.compact
+    def __call__(self, observations: Array) -> Array:
+        x = (self.as_floats(observations) / self.divisor).astype(self.precision)
+        if self.kind == "dense":
+            x = nn.relu(Linear(self.hidden_size, name="input")(x.reshape(len(x), -1)))
+        if self.kind == "dense" or not self.channels:
+            x = Linear(self.hidden_size, name="dense")(x.reshape(len(x), -1))
+        else:
+            x = x.transpose(3, 1, 2, 0) if self.layout == "batch-last" else x
+            for index, features in enumerate(self.channels):
+                x = self._stage(x, index, features)
+            x = ImageLinear(self.hidden_size, self.layout, name="dense")(x)
+        return nn.relu(x).astype(jnp.float32)
+
+    @nn.nowrap
+    def check_fits(self, shape: tuple[int, ...]) -> None:
+        if self.kind == "dense" or not self.channels:
+            return
+        if self.kind == "strided" and len(self.channels) > len(SIZES_AND_STRIDES):
+            raise ValueError(
+                f"the strided network has at most {len(SIZES_AND_STRIDES)} layers; list fewer channels"
+            )
+        side = min(shape[:2]) if len(shape) == 3 else 0
+        for index in range(len(self.channels)):
+            size, stride = self._window(index)
+            side = (side - size) // stride + 1
+        if side < 1:
+            raise ValueError(
+                f"{len(self.channels)} {self.kind} convolutions do not fit observations of shape {shape}; "
+                "list fewer channels, or set learner.network=dense"
+            )
+
+    @nn.nowrap
+    def _window(self, index: int) -> tuple[int, int]:
+        """The size and the stride with which a stage shrinks its image."""
+        return (
+            SIZES_AND_STRIDES[index] if self.kind == "strided" else (2, 1) if self.kind == "grid" else (3, 2)
+        )
+
+    @nn.nowrap
+    def _stage(self, x: Array, index: int, features: int) -> Array:
+        size, stride = self._window(index)
+        if self.kind != "residual":
+            return nn.relu(Conv(features, self.layout, size, stride, name=f"conv{index}")(x))
+
+        def conv(suffix: str, x: Array) -> Array:
+            return Conv(features, self.layout, 3, padded=True, name=f"conv{index}{suffix}")(x)
+
+        x = max_pool(conv("", x), size, stride)
+        for block in "ab":
+            x = nn.relu(x)  # In CORA this works in place, so the skip path carries it too.
+            x = x + conv(f"{block}2", nn.relu(conv(f"{block}1", x)))
+        return x
+
+
+def choose_trunk(shape: tuple[int, ...], options: ImpalaOptions, tuning: Tuning) -> Trunk:
+    kind = options.network
+    if kind == "auto":
+        is_grid = not options.channels or (len(shape) == 3 and min(shape[:2]) > len(options.channels))
+        kind = "strided" if is_screen(shape) else "grid" if is_grid else "dense"
+    layout = tuning.image_layout if kind in ("strided", "residual") else tuning.layout
+    return Trunk(
+        options.channels, options.hidden_size, options.observation_divisor, layout, kind, options.precision
+    )

@@ -1,0 +1,1 @@
+"""Single-agent environments from other libraries: envpool, Gymnasium and gymnax."""

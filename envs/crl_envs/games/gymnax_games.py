@@ -1,0 +1,113 @@
+"""Any gymnax environment with discrete actions, compiled with the learner."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from crl_envs.extras import install_hint, is_installed
+from crl_envs.games.naming import NamedOptions, frozen
+from crl_envs.games.spaces import action_names, channels_last
+from crl_jax.environment import EnvSpec, TimeStep
+
+_MINATAR_ACTIONS = ("noop", "left", "up", "right", "down", "fire")
+
+
+@dataclass(frozen=True)
+class GymnaxGame:
+    """`arguments` go to the constructor, as JSON. The parameters are gymnax's own."""
+
+    game: str
+    arguments: str = "{}"
+
+    @property
+    def spec(self) -> EnvSpec:
+        return _spec(self)
+
+    def reset(self, key: Array, params: Any) -> tuple[Any, TimeStep]:
+        observation, state = self.inner.reset(key, params)
+        # A loop's state must keep its types, and many environments' first step changes them.
+        later = jax.eval_shape(self.inner.step, key, state, jnp.int32(0), params)[1]
+        return _typed_like(later, state), self._first(observation)
+
+    def step(self, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, TimeStep]:
+        observation, moved, reward, terminated, truncated, info = self.inner.step(key, state, action, params)
+        return _typed_like(state, moved), self._first(observation).replace(
+            reward=jnp.float32(reward).reshape(()),
+            terminated=jnp.bool(terminated).reshape(()),
+            truncated=jnp.bool(truncated).reshape(()),
+            final_observation=self._frame(info["final_observation"]),
+        )
+
+    @property
+    def inner(self) -> Any:
+        return _make(self.game, self.arguments)
+
+    def _first(self, observation: Any) -> TimeStep:
+        return TimeStep.first(self._frame(observation), jnp.ones(self.inner.num_actions, bool))
+
+    def _frame(self, observation: Any) -> Array:
+        space = self.inner.observation_space(self.inner.default_params)
+        if type(space).__name__ == "Discrete":
+            return jax.nn.one_hot(observation, space.n).reshape(-1)
+        parts = [jnp.asarray(part, jnp.float32) for part in jax.tree.leaves(observation)]
+        return (
+            channels_last(parts[0]) if len(parts) == 1 else jnp.concatenate([part.ravel() for part in parts])
+        )
+
+
+class GymnaxOptions(NamedOptions):
+    """Any gymnax environment with discrete actions, by its id, compiled"""
+
+    def build(self, agents: int = 1) -> tuple[GymnaxGame, Any]:
+        if not is_installed("gymnax"):
+            raise ValueError(f"this environment needs gymnax. {install_hint('gymnax')}")
+        import gymnax
+
+        game = self.find_id(gymnax.registered_envs)
+        fields = {
+            field.name.lower(): field.name for field in dataclasses.fields(_make(game, "{}").default_params)
+        }
+        env = GymnaxGame(
+            game, frozen({key: value for key, value in self.arguments.items() if key not in fields})
+        )
+        params = env.inner.default_params
+        given = {fields[key]: value for key, value in self.arguments.items() if key in fields}
+        for name, value in given.items():
+            if not isinstance(value, int | float):
+                raise ValueError(f"arguments.{name} is {value!r}: should be a number, or true or false")
+        _spec(env)  # Refuses an unsupported space.
+        return env, params.replace(
+            **{name: _as_type_of(getattr(params, name), x) for name, x in given.items()}
+        )
+
+
+def _as_type_of(default: Any, value: float) -> float:
+    return float(value) if isinstance(default, float) else value
+
+
+def _typed_like(model: Any, state: Any) -> Any:
+    return jax.tree.map(lambda like, x: jnp.asarray(x, like.dtype), model, state)
+
+
+@cache
+def _make(game: str, arguments: str) -> Any:
+    import gymnax
+
+    try:
+        return gymnax.make(game, **json.loads(arguments))[0]
+    except Exception as error:
+        raise ValueError(f"gymnax cannot make {game}: {error}") from None
+
+
+@cache
+def _spec(env: GymnaxGame) -> EnvSpec:
+    inner, params = env.inner, env.inner.default_params
+    known = [_MINATAR_ACTIONS[i] for i in inner.action_set.tolist()] if env.game.endswith("-MinAtar") else []
+    names = action_names(inner.action_space(params), known)
+    return EnvSpec(jax.eval_shape(env.reset, jax.random.PRNGKey(0), params)[1].observation.shape, names)

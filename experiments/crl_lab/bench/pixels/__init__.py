@@ -1,0 +1,97 @@
+"""Training speed on Bigfish and Atlantis, beside its two limits and a peer, and what each method costs."""
+
+from collections.abc import Callable
+from statistics import median
+from typing import Any
+
+import jax
+
+from aacl_jax import ImpalaOptions
+from crl_envs.extras import install_hint, is_installed
+from crl_envs.host.bridge import registered
+from crl_lab.bench.pixels import costs, limits
+from crl_lab.bench.training import Trainer
+from crl_lab.config import Config
+from crl_lab.errors import CrlError
+from crl_lab.hosting import hosting
+from crl_lab.provenance import describe_machine
+
+METHOD = "ft"
+GAMES = ("bigfish", "atlantis")
+ROUNDS = 3
+_PEER_HINT = f"not measured. {install_hint('bench')}"
+
+
+def measure(method: str, scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
+    if not is_installed("pixels"):
+        raise CrlError(f"this benchmark needs envpool. {install_hint('pixels')}")
+    configs = {game: costs.timed_config(f"{game}-contraction", method, scale) for game in GAMES}
+    games = {}
+    for game, config in configs.items():
+        say(f"Timing {game}")
+        with hosting():
+            games[game] = measure_game(config, seconds / ROUNDS / 3 / len(GAMES))
+    return {
+        "benchmark": "pixels",
+        "method": configs[GAMES[0]].method["name"],
+        "scale": configs[GAMES[0]].scale,
+        **games,
+        "pipeline_efficiency": min(game["pipeline_efficiency"] for game in games.values()),
+        "relative_cost": costs.relative_costs(scale, seconds / 60, say),
+        **describe_machine(),
+    }
+
+
+def measure_game(config: Config, seconds: float) -> dict[str, Any]:
+    """Medians over rounds. A round times training and both limits, so noise hits all alike."""
+    trainer = Trainer(config, seconds, least_updates=3)
+    setup, options = registered(int(trainer.task.params)), ImpalaOptions(**config.learner)
+    envpool = limits.envpool_meter(setup, options.batch_size, min(seconds, 2.0))
+    learner = limits.learner_meter(trainer)
+    rounds = [(trainer.steps_per_second(), envpool(), learner()) for _ in range(ROUNDS)]
+    rate, envpool_rate, learner_rate = map(median, zip(*rounds, strict=True))
+    peer_rate = _peer_rate(trainer, options) if is_installed("bench") else None
+    return {
+        "steps_per_s": rate,
+        "envpool_steps_per_s": envpool_rate,
+        "learner_steps_per_s": learner_rate,
+        "limit_steps_per_s": allowed(envpool_rate, learner_rate),
+        "pipeline_efficiency": median(ours / allowed(*both) for ours, *both in rounds),
+        "peer_steps_per_s": peer_rate,
+        "peer_speedup": peer_rate and rate / peer_rate,
+    }
+
+
+def allowed(envpool: float, learner: float) -> float:
+    """On shared cores, the times add up. With an accelerator, the slower of the two sets the pace."""
+    return 1 / (1 / envpool + 1 / learner) if jax.default_backend() == "cpu" else min(envpool, learner)
+
+
+def _peer_rate(trainer: Trainer, options: ImpalaOptions) -> float:
+    from crl_lab.bench.peer import steps_per_second
+    from crl_lab.bench.pixels.peer import make_a2c
+
+    model = make_a2c(registered(int(trainer.task.params)), trainer.task.env.spec, options)
+    steps_per_second(model, updates=1)
+    return median(steps_per_second(model, min(trainer.updates, 20)) for _ in range(ROUNDS))
+
+
+def describe(figures: dict[str, Any]) -> str:
+    lines = ["{method} on pixels, {scale} scale, on {device}".format(**figures)]
+    for game in GAMES:
+        peer = "{peer_steps_per_s:,.0f} steps/s; crl-jax is {peer_speedup:.1f} times as fast"
+        rows = {
+            "Training": "{steps_per_s:,.0f} steps/s",
+            "envpool alone": "{envpool_steps_per_s:,.0f} steps/s",
+            "Learner alone": "{learner_steps_per_s:,.0f} steps/s",
+            "Efficiency": "{pipeline_efficiency:.2f} of the {limit_steps_per_s:,.0f} that those two allow",
+            "Stable-Baselines3": peer if figures[game]["peer_speedup"] else _PEER_HINT,
+        }
+        lines += [
+            game.title(),
+            *(f"  {name:<18} {row}".format(**figures[game]) for name, row in rows.items()),
+        ]
+    lines.append("A task's time on Bigfish, relative to ft")
+    for method, cost in figures["relative_cost"].items():
+        lines.append(f"  {method:<18} {cost:.2f}" + " (without its generator)" * (method == "tdgr"))
+    return "\n".join(lines)

@@ -1,0 +1,93 @@
+"""Stable-Baselines3's A2C on the same envpool games, with our network and batch."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from stable_baselines3 import A2C
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import VecEnv
+from torch import nn
+
+from aacl_jax.options import ImpalaOptions
+from aacl_jax.trunks import SIZES_AND_STRIDES
+from crl_envs.games.envpool_batch import EnvpoolSetup
+from crl_jax.environment import EnvSpec
+
+
+class _Block(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = x.relu()
+        return x + self.second(self.first(x).relu())
+
+
+class _Trunk(BaseFeaturesExtractor):
+    def __init__(self, observation_space: gymnasium.Space, options: ImpalaOptions) -> None:
+        super().__init__(observation_space, options.hidden_size)
+        layers, inputs = nn.Sequential(), observation_space.shape[0]
+        for index, outputs in enumerate(options.channels):
+            if options.network == "residual":
+                layers.extend(
+                    [
+                        nn.Conv2d(inputs, outputs, 3, padding=1),
+                        nn.MaxPool2d(3, 2),
+                        _Block(outputs),
+                        _Block(outputs),
+                    ]
+                )
+            else:
+                layers.extend([nn.Conv2d(inputs, outputs, *SIZES_AND_STRIDES[index]), nn.ReLU()])
+            inputs = outputs
+        features = layers(torch.zeros(1, *observation_space.shape)).numel()
+        self.layers = layers.extend([nn.Flatten(), nn.Linear(features, options.hidden_size), nn.ReLU()])
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        return self.layers(observations)
+
+
+class _Games(VecEnv):
+    """The least that A2C needs. envpool stacks the frames and resets by itself, which is its fastest way."""
+
+    def __init__(self, setup: EnvpoolSetup, spec: EnvSpec, count: int) -> None:
+        arguments = json.loads(setup.arguments)
+        arguments |= {"stack_num": spec.frames} if "stack_num" in arguments else {"channel_first": True}
+        self._pool = replace(setup, arguments=json.dumps(arguments)).make(range(count))
+        self._numbers = np.array(setup.actions)
+        super().__init__(count, self._pool.observation_space, gymnasium.spaces.Discrete(spec.action_count))
+
+    def reset(self) -> np.ndarray:
+        return self._pool.reset()[0]
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._pool.send(self._numbers[actions])
+
+    def step_wait(self) -> tuple[Any, ...]:
+        observations, rewards, terminated, truncated, _ = self._pool.recv()
+        return observations, rewards, terminated | truncated, [{} for _ in rewards]
+
+    def get_attr(self, *_: Any, **__: Any) -> list[None]:
+        return [None] * self.num_envs
+
+    close = set_attr = env_method = env_is_wrapped = get_attr
+
+
+def make_a2c(setup: EnvpoolSetup, spec: EnvSpec, options: ImpalaOptions) -> A2C:
+    return A2C(
+        "CnnPolicy",
+        _Games(setup, spec, options.batch_size),
+        n_steps=options.unroll_length,
+        learning_rate=options.learning_rate,
+        ent_coef=options.entropy_cost,
+        policy_kwargs={
+            "features_extractor_class": _Trunk,
+            "features_extractor_kwargs": {"options": options},
+            "net_arch": [],
+        },
+    )
