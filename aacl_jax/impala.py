@@ -3,15 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from aacl_jax.actor import Actors, EpisodeTotals, Unroll, collect, start_actors
+from aacl_jax.actor import Actors, Unroll, collect, start_actors
 from aacl_jax.adaptation import Adaptation
 from aacl_jax.layers import draw_params
 from aacl_jax.loss import bootstrap_values, impala_loss
@@ -19,6 +18,7 @@ from aacl_jax.networks import ActorCritic, Inputs
 from aacl_jax.optimiser import RMSPROP, descend
 from aacl_jax.options import TRACED, ImpalaOptions
 from aacl_jax.policy import ImpalaPolicy, forward
+from aacl_jax.state import Brief, Experience, ImpalaState, Measures, UpdateKeys
 from aacl_jax.trunks import choose_trunk
 from aacl_jax.tuning import Tuning, for_this_machine
 from crl_jax import masked
@@ -26,49 +26,6 @@ from crl_jax.batching import largest_in_batch, repeat_and_sum, sum_over_slices
 from crl_jax.environment import EnvSpec
 from crl_jax.method import Context, Method, Model, merge_named, resolve_hyper
 from crl_jax.task import ActiveTask
-
-
-class ImpalaState(struct.PyTreeNode):
-    """One seed's whole state.
-
-    Attributes:
-        lagged_params: The actors' weights before each of the last `policy_lag` updates. The oldest ones act.
-        updates: Updates made in the current task.
-    """
-
-    key: Array
-    hyper: dict[str, Array]
-    model: Model
-    lagged_params: tuple[Any, ...]
-    method: Any
-    actors: Actors
-    updates: Array
-
-
-class Brief(NamedTuple):
-    """What the actors collect one batch with."""
-
-    key: Array
-    policy: ImpalaPolicy
-    loss_mask: Array | None
-
-
-class _Keys(NamedTuple):
-    """One update's."""
-
-    next: Array
-    actor: Array
-    batch: Array
-    loss: Array
-    gradient: Array
-
-    @classmethod
-    def of(cls, key: Array) -> "_Keys":
-        return cls(*jax.random.split(key, 5))
-
-
-Experience = tuple[Unroll, EpisodeTotals]
-Measures = tuple[dict[str, Array], EpisodeTotals]
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,9 +125,9 @@ class Impala:
         return self.options.policy_lag > 0
 
     def brief(self, state: ImpalaState, task: ActiveTask, ahead: bool = False) -> Brief:
-        key, actor = _Keys.of(state.key).next if ahead else state.key, self._actor(state, task)
+        key, actor = UpdateKeys.of(state.key).next if ahead else state.key, self._actor(state, task)
         params = (*state.lagged_params, actor.params)[ahead]
-        return Brief(_Keys.of(key).actor, actor.replace(params=params), self._loss_mask(state))
+        return Brief(UpdateKeys.of(key).actor, actor.replace(params=params), self._loss_mask(state))
 
     def act(self, brief: Brief, actors: Actors, task: ActiveTask) -> tuple[Actors, Experience]:
         length = self.options.unroll_length
@@ -182,7 +139,7 @@ class Impala:
     def learn(
         self, state: ImpalaState, experience: Experience, task: ActiveTask
     ) -> tuple[ImpalaState, Measures]:
-        keys, params, (batch, totals) = _Keys.of(state.key), state.model.params, experience
+        keys, params, (batch, totals) = UpdateKeys.of(state.key), state.model.params, experience
         context = partial(self._context, state, task)
         method, batch = self.method.extra_batch(state.method, batch, context(keys.batch))
 
@@ -192,7 +149,7 @@ class Impala:
             now = largest_in_batch(self.adaptation.reinforces(method, context(keys.loss)))
             gradients, sums = jax.lax.cond(now, reinforce, lambda: nothing)
         else:
-            gradients, sums = reinforce()
+            now, (gradients, sums) = jnp.array(True), reinforce()
         extra_loss, extra_gradients = jax.value_and_grad(self.method.extra_loss, 1)(
             method, params, context(keys.loss)
         )
@@ -215,13 +172,16 @@ class Impala:
             method=method,
             updates=state.updates + 1,
         )
-        log = {name: total / batch.action.size for name, total in sums.items()}
-        return state, (log | {"extra_loss": jnp.float32(extra_loss)} | step_log, totals)
+        losses = {name: total / batch.action.size for name, total in sums.items()}
+        return state, Measures(
+            losses, jnp.float32(now), {"extra_loss": jnp.float32(extra_loss)} | step_log, totals
+        )
 
     def summarise(self, state: ImpalaState, measures: Measures, updates: ArrayLike) -> dict[str, Array]:
-        """Means over the updates. The episode means are NaN if none ended."""
-        sums, totals = measures
-        log = {name: total / updates for name, total in sums.items()}
+        """Means over the updates. The episode means are NaN if none ended, and the losses if none counted."""
+        losses, reinforced, others, totals = measures
+        log = {name: total / reinforced for name, total in losses.items()}
+        log |= {name: total / updates for name, total in others.items()}
         log["episodes"] = totals.episodes
         log["episode_return"] = totals.returns / totals.episodes
         log["episode_length"] = totals.lengths / totals.episodes
@@ -310,10 +270,17 @@ class Impala:
             # Long rollouts, or the samples would be mostly start states.
             environments = min(self.options.batch_size, max(1, count // 200))
             actors = start_actors(env_key, task, policy, environments)
-            length = -(-count // environments)
-            actors, steps, _ = collect(actor_key, task, policy, actors, length, self._loss_mask(state))
+            spacing = self.options.sample_spacing
+            length = spacing * -(-count // (environments * spacing))
+
+            def stretch(actors: Actors, key: Array) -> tuple[Actors, Unroll]:
+                actors, steps, _ = collect(key, task, policy, actors, length, self._loss_mask(state))
+                return actors, jax.tree.map(lambda x: x[:, ::spacing], steps)
+
+            keys = jax.random.split(actor_key, spacing) if spacing > 1 else actor_key[None]
+            actors, steps = jax.lax.scan(stretch, actors, keys)
             task.close(actors.env_state)
-            return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], steps)
+            return jax.tree.map(lambda x: x.reshape(-1, *x.shape[3:])[:count], steps)
 
         def log_likelihood(params: Any, step: Unroll) -> Array:
             outputs = forward(self.network, self.adaptation.weights(state.method, params, task), step.inputs)

@@ -27,6 +27,7 @@ class ImpalaOptions(Options):
     policy_lag: Annotated[Count, Field(ge=0, le=32)] = 1
     mask_in_loss: bool = True
     bootstrap_timeouts: bool = True
+    sample_spacing: Annotated[Count, Field(ge=1, le=100)] = 1
 
     network: Annotated[Literal["auto", Network], AnySpelling] = "auto"
     precision: Annotated[Precision, AnySpelling] = "float32"

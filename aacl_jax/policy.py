@@ -1,5 +1,6 @@
 """Choosing actions with an actor-critic network."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,10 @@ from jax import Array
 from aacl_jax.networks import Inputs, Outputs, PolicyNetwork
 from aacl_jax.tuning import Tuning
 from crl_jax import masked
-from crl_jax.environment import TimeStep
+from crl_jax.environment import TimeStep, is_screen
+
+# The residual network needs a megabyte for each.
+_SCREENS_AT_ONCE = 256
 
 
 def clip_reward(reward: Array) -> Array:
@@ -53,7 +57,15 @@ class ImpalaPolicy(struct.PyTreeNode):
 
     def outputs(self, inputs: Inputs) -> Outputs:
         """The network's outputs, by the fast path. Differentiate `forward`, not this."""
-        return self.tuning.per_seed(lambda params, x: forward(self.network, params, x))(self.params, inputs)
+
+        def run(params: Any, inputs: Inputs) -> Outputs:
+            if inputs.reward.size > _SCREENS_AT_ONCE and is_screen(inputs.observation.shape[1:]):
+                return jax.lax.map(
+                    partial(forward, self.network, params), inputs, batch_size=_SCREENS_AT_ONCE
+                )
+            return forward(self.network, params, inputs)
+
+        return self.tuning.per_seed(run)(self.params, inputs)
 
     def decide(self, memory: Array, timestep: TimeStep, key: Array | None = None) -> Decision:
         """`act`, with the logits, the value and all else that went into the choice."""

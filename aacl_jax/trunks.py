@@ -31,18 +31,18 @@ class Trunk(nn.Module):
     precision: Precision = "float32"
 
     @property
-    def sees_screens(self) -> bool:
-        return self.kind in ("strided", "residual")
-
-    @property
     def first_layer(self) -> str:
         return "input" if self.kind == "dense" else "conv0" if self.channels else "dense"
 
     @nn.nowrap
     def as_floats(self, observations: Array) -> Array:
-        """A screen's bytes become numbers from 0 to 1."""
-        floats = observations.astype(jnp.float32)
-        return floats * (1 / 255) if self.sees_screens and observations.dtype == jnp.uint8 else floats
+        """Without a divisor, a screen's bytes become numbers from 0 to 1."""
+        floats, is_bytes = observations.astype(jnp.float32), observations.dtype == jnp.uint8
+        return (
+            floats * (1 / 255)
+            if is_bytes and self.divisor == 1 and is_screen(observations.shape[1:])
+            else floats
+        )
 
     @nn.compact
     def __call__(self, observations: Array) -> Array:

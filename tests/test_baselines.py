@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from aacl_jax import METHODS, ImpalaOptions
+from aacl_jax import METHODS, Impala, ImpalaOptions
 from aacl_jax.methods.clear import cloning_loss, from_store, to_store
 from aacl_jax.networks import Inputs, Outputs
 from aacl_jax.policy import forward
 from aacl_jax.replay import Buffer
-from crl_jax import Context, Model, Task, activate
+from crl_jax import Context, Method, Model, Task, activate
 from crl_jax.ewc import mean_ewc, move_anchor
 from crl_jax.penalties import Anchors
 from crl_jax.task import Problems
 from crl_jax.upgd import upgd
-from crl_lab import load_config
+from crl_lab import CrlError, load_config
 from crl_lab.checkpoints import Checkpoint, Checkpoints
 from crl_lab.experiment import Experiment
 from helpers import distance, same
@@ -110,6 +110,32 @@ def test_ewc_holds_the_weights_that_mattered_and_so_more_of_the_first_task(name,
     check_resumes(agents, tmp_path)
 
 
+def test_fisher_samples_are_spread_over_long_games():
+    endless = tables([(0, 0, "")] * 2)
+    (task,) = activate([Task("endless", Probe(), endless, ACTIONS, 1000)])
+    spy = Method(
+        init=lambda *_: jnp.zeros(400),
+        end_task=lambda _, model, context: (context.draw_samples(context.key, 400).time, model),
+    )
+    learner = Impala(task.env.spec, OPTIONS.model_copy(update={"sample_spacing": 10}), spy)
+    times = jax.jit(lambda: learner.end_task(learner.init(KEY, task), task).method)()
+    assert sorted(times.tolist()) == sorted([*range(0, 2000, 10)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("method", "overrides", "message"),
+    [
+        ("ewc", {"steps_per_task": 20_000}, "lower method.warmup_steps"),
+        ("pc", {"steps_per_task": 640}, "no update left to compress in"),
+        ("tdgr", {"method.generator_target": "noise"}, "on 441 numbers"),
+        ("tdgr", {"method.window": 32}, "longer than an unroll"),
+    ],
+)
+def test_settings_that_would_switch_a_method_off_are_refused(method, overrides, message):
+    with pytest.raises(CrlError, match=message):
+        load_config("minigrid-complete", method=method, overrides=overrides)
+
+
 def test_tdgr_keeps_the_first_task_only_by_cloning_on_what_it_generates(tmp_path):
     agents = Agents("tdgr", {"cloning_cost": [0, 1]}, **GENERATOR)
     off, on = agents.success(agents.after_second, FIRST)
@@ -178,6 +204,8 @@ def test_clear_keeps_the_first_task_by_replay_and_clones_its_old_outputs(tmp_pat
         next_inputs=row.next_inputs._replace(observation=seen + 3),
     )
     assert same(from_store(to_store(row)).next_inputs, row.next_inputs)
+    cut = from_store(to_store(row._replace(truncated=jnp.arange(4) == 1)))
+    assert cut.next_inputs.observation[:, 0].tolist() == [3, 3, 9, 12]
 
 
 def test_the_reservoir_holds_every_row_equally_often_and_whole():
@@ -233,6 +261,7 @@ def test_pc_trains_the_column_and_then_only_the_base():
         "adaptors": [True, True, False],
     }
     assert log["distillation_kl"] > 0
+    assert np.isnan(log["entropy"])
 
     network, inputs = agents.learner.adaptation.network, Inputs(jnp.ones(STATES), jnp.zeros(()), jnp.zeros(2))
     params = jax.tree.map(lambda x: x[0], progressed.model.params)

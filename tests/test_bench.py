@@ -8,9 +8,10 @@ import jax
 import pytest
 
 from aacl_jax import ImpalaOptions
-from crl_lab.bench import flatland, machine, minigrid
+from crl_lab.bench import flatland, machine, minigrid, pixels
 from crl_lab.bench.flatland import learning
 from crl_lab.bench.flatland.simulation import Cost
+from crl_lab.bench.pixels import costs, limits
 from crl_lab.experiment import Experiment
 
 
@@ -69,3 +70,23 @@ def test_the_peer_trains_the_papers_network():
     assert sum(weights.numel() for weights in model.policy.features_extractor.parameters()) == 173_472
     peer.steps_per_second(model, updates=2)
     assert model.num_timesteps == 2 * 4 * 20
+
+
+def test_the_pixel_figures_follow_from_the_clock(crl, monkeypatch):
+    def by_work(work):
+        jax.block_until_ready(work())
+        return {"train": 0.5, "cross": 2.0}.get(work.__name__, 1.0)
+
+    monkeypatch.setattr(machine, "seconds_of", by_work)
+    monkeypatch.setattr(Experiment, "compile", lambda *_: None)
+    monkeypatch.setattr(limits, "envpool_meter", lambda *_: lambda: 960.0)
+    monkeypatch.setattr(pixels, "GAMES", ("bigfish",))
+    monkeypatch.setattr(costs, "METHODS", ("upgd",))
+    monkeypatch.setitem(sys.modules, "stable_baselines3", None)
+    found = json.loads(crl("bench", "pixels", "--scale", "smoke", "--seconds", "1", "--json")[1])
+    # A round is three updates of 80 steps. On shared cores, 480 and 960 steps/s allow 320.
+    assert (found["bigfish"]["steps_per_s"], found["bigfish"]["learner_steps_per_s"]) == (240, 480)
+    assert found["pipeline_efficiency"] == pytest.approx(0.75)
+    # A task of 320 steps takes two seconds, and its ends two more.
+    assert found["relative_cost"] == {"upgd": 2}
+    assert "0.75 of the 320" in pixels.describe(found)

@@ -3,9 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from crl_envs import FlatlandOptions, MiniGridOptions
 from crl_envs.flatland.options import MapOptions
-from crl_lab import METHODS, load_config
+from crl_lab import ENVIRONMENTS, METHODS, load_config
 from crl_lab.presets import PRESETS
 from crl_lab.scales import SCALES
 
@@ -35,16 +34,22 @@ def test_the_example_files_load():
 
 
 def test_every_name_and_option_is_documented():
-    text = "".join(map(page, ("configuration", "aacl", "cde", "minigrid", "flatland")))
-    models = [MiniGridOptions, FlatlandOptions, MapOptions]
+    text = "".join(
+        map(page, ("configuration", "aacl", "baselines", "cde", "minigrid", "environments", "flatland"))
+    )
+    models = [*ENVIRONMENTS.values(), MapOptions]
     models += [model for recipe in METHODS.values() for model in (recipe.options, recipe.learner_options)]
-    names = [*PRESETS, *METHODS, *(name for model in models for name in model.model_fields)]
+    names = [*PRESETS, *METHODS, *ENVIRONMENTS, *(name for model in models for name in model.model_fields)]
     assert [name for name in names if not re.search(rf"[`.]{name}`", text)] == []
 
 
 @pytest.mark.parametrize(
     ("heading", "preset", "count"),
-    [("MiniGrid", "minigrid-expansion", 10), ("Flatland", "flatland-custom", 15)],
+    [
+        ("MiniGrid", "minigrid-expansion", 10),
+        ("Bigfish", "bigfish-expansion", 11),
+        ("Flatland", "flatland-custom", 15),
+    ],
 )
 def test_the_tables_of_scales_are_true(heading, preset, count):
     section = page("configuration").split(f"### {heading}")[1].split("\n#")[0]

@@ -176,11 +176,11 @@ def test_no_two_runs_tasks_or_splits_share_an_environment_seed(monkeypatch, tmp_
     assert Image.open(crl_lab.render_gif(tmp_path / "run", tmp_path / "fish.gif")).n_frames > 5
 
 
-@pytest.mark.parametrize("lag", [1, 2])
-def test_overlapping_gives_what_taking_turns_gives(lag):
+@pytest.mark.parametrize(("method", "lag"), [("clear", 1), ("ft", 2)])
+def test_overlapping_gives_what_taking_turns_gives(method, lag):
     overrides = {"learner.policy_lag": lag, "learner.learning_rate": 0.01, "learner.channels": [2]}
     experiment = Experiment(
-        crl_lab.load_config("bigfish-contraction", method="ft", scale="smoke", seeds=2, overrides=overrides)
+        crl_lab.load_config("bigfish-contraction", method=method, scale="smoke", seeds=2, overrides=overrides)
     )
     task, results = experiment.stages[0][0], []
     assert experiment.train_chunk is not experiment.train_in_turn

@@ -140,12 +140,34 @@ gymnasium.register("Chatty-v0", Chatty)
         ),
         ({"name": "gymnax", "id": "CartPole-v1"}, [{"actions": [2]}], "unknown action '2'"),
         ({"name": "gymnax", "id": "CartPole-v1"}, [{}, {"env": {"id": "Acrobot-v1"}}], "other actions"),
+        ({"name": "gymnasium", "id": "CartPole-v1", "time_limit": 2000}, [{}], "end after 500 steps"),
+        ({"name": "gymnax", "id": "Catch-bsuite", "arguments": {"rows": "many"}}, [{}], "cannot run it"),
         ({"name": "lava-crossing", "size": 8}, [{}], "should be odd"),
     ],
 )
 def test_what_cannot_run_is_refused_by_name(env, tasks, message):
     with pytest.raises(CrlError, match=message):
         config_for(env, tasks)
+
+
+def test_arguments_are_read_as_typed_and_a_tasks_are_added_to_the_runs(tmp_path):
+    file = tmp_path / "own.yaml"
+    file.write_text(
+        "env: {name: gymnax, id: cartpole-v1, arguments: {max_steps_in_episode: 1e2, Gravity: 5}}\n"
+        "method: ft\ntasks: [{}, {env: {arguments: {gravity: 2e1}}}]"
+    )
+    found = [
+        (task.params.max_steps_in_episode, task.params.gravity) for task in load_config(file).build_tasks()
+    ]
+    assert found == [(100, 5), (100, 20)]
+    assert GymnasiumOptions(arguments={"a": "No", "b": ["4x4", "-.5"]}).arguments == {
+        "a": False,
+        "b": ["4x4", -0.5],
+    }
+    assert (
+        GymnasiumOptions(id="MiniGrid-Fetch-8x8-N3-v0", arguments={"numobjs": 2}).build()[0].spec.action_count
+        == 7
+    )
 
 
 def test_actions_go_by_name_or_by_number():

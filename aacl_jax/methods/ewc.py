@@ -18,6 +18,10 @@ class EwcOptions(Options):
 
 
 def _build(options: EwcOptions, learner_options: ImpalaOptions, tasks: Sequence[Task]) -> Impala:
+    if any(task.steps <= options.warmup_steps for task in tasks[1:]):
+        raise ValueError(
+            f"a task ends within its {options.warmup_steps:,} steps of warm-up; lower method.warmup_steps"
+        )
     learner = Impala(tasks[0].env.spec, learner_options)
     # The loss is a sum over steps, so with this weight λ means the same at every batch size.
     weight = learner.steps_per_update

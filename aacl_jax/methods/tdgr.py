@@ -4,6 +4,7 @@ Between tasks, a diffusion model learns the last task's windows of observations 
 samples. It then fills a pool with windows of all earlier tasks, which the policy labels as it is then.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
@@ -184,6 +185,12 @@ def tdgr(learner: Impala, options: TdgrOptions, problems: Problems) -> Impala:
 def _build(options: TdgrOptions, learner_options: ImpalaOptions, tasks: Sequence[Task]) -> Impala:
     if options.window > learner_options.unroll_length:
         raise ValueError(f"a window of {options.window} steps is longer than an unroll; lower method.window")
+    numbers = math.prod(tasks[0].env.spec.observation_shape)
+    if options.generator_target == "noise" and options.generator_widths[0] <= numbers:
+        raise ValueError(
+            f"to predict the noise on {numbers:,} numbers, the first of method.generator_widths must be "
+            "larger than that; raise it, or set method.generator_target=clean"
+        )
     return tdgr(Impala(tasks[0].env.spec, learner_options), options, Problems(tasks))
 
 

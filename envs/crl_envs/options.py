@@ -15,6 +15,11 @@ class EnvOptions(Options):
     # The options that say which environment it is. Reports always give them.
     identifying: ClassVar[tuple[str, ...]] = ()
 
+    @classmethod
+    def overridden(cls, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """The options of a task or a stage that has `changes` of its own."""
+        return values | changes
+
     @property
     def label(self) -> str | None:
         """A name for a task in this environment, if there is a better one than its number of actions."""

@@ -168,7 +168,7 @@ def _run_chunks(
     checkpoints.prune(keep=boundaries)
     if start.step == 0:
         evaluate(0, UNTRAINED)
-    saved_at = time.monotonic()
+    due = time.monotonic() + checkpoint_seconds
     for count, chunk in enumerate(experiment.schedule.chunks(start.step)):
         task = experiment.stages[chunk.task][chunk.stage]
         if chunk.begins_task:
@@ -184,8 +184,11 @@ def _run_chunks(
             log_task_end(chunk)
         if chunk.evaluates:
             evaluate(chunk.step, chunk.task)
-        if chunk.ends_task or time.monotonic() - saved_at >= checkpoint_seconds:
+        if chunk.ends_task or time.monotonic() >= due:
+            began = time.monotonic()
             checkpoints.save(Checkpoint(chunk.step, state, logs.marks()))
             checkpoints.prune(keep=boundaries)
-            saved_at = time.monotonic()
+            # A large replay is slow to save, which must not take more than a tenth of the run.
+            now = time.monotonic()
+            due = now + (checkpoint_seconds and max(checkpoint_seconds, 9 * (now - began)))
         display.advance(chunk)

@@ -12,8 +12,8 @@ from crl_lab.catalogue import METHODS
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Experiment
 
-# The rest is for compiled code, the work of an update and the system.
-_USABLE = 0.8
+# On a CPU, saving and loading a checkpoint copy the state within the same memory.
+_STATES_ON_CPU = 2.5
 _FIX = "Lower learner.batch_size, the replay's size or --seeds; train other seeds apart, with --first-seed."
 
 
@@ -21,19 +21,22 @@ def check_memory(experiment: Experiment) -> None:
     """Count only what must be held at once: the state, and an update's observations at a byte per number."""
     shapes, config = experiment.state_shapes(), experiment.config
     observations = config.seeds * experiment.learner.steps_per_update
-    needed = _bytes(shapes) + observations * math.prod(experiment.tasks[0].env.spec.observation_shape)
+    copies = _STATES_ON_CPU if jax.default_backend() == "cpu" else 1
+    needed = copies * _bytes(shapes) + observations * math.prod(
+        experiment.tasks[0].env.spec.observation_shape
+    )
     available = (jax.devices()[0].memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
-    if needed <= _USABLE * available:
+    if needed <= available:
         return
     option, fix = METHODS[config.method["name"]].memory_option, _FIX
-    if option and 2 * (replay := _bytes(shapes.method)) > needed:
+    if option and 2 * copies * (replay := _bytes(shapes.method)) > needed:
         fix = (
-            f"Replay takes {replay / 1e9:,.1f} GB of that: "
+            f"Replay takes {replay / 1e9:,.1f} GB{', and more to checkpoint' * (copies > 1)}: "
             f"lower method.{option} from {config.method[option]:,}, or --seeds."
         )
     raise CrlError(
         f"this run needs at least {needed / 1e9:,.1f} GB of memory, "
-        f"and {_USABLE * available / 1e9:,.1f} are usable. {fix}"
+        f"and there are {available / 1e9:,.1f}. {fix}"
     )
 
 

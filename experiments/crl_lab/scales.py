@@ -88,14 +88,20 @@ _SCREENS: dict[str, Settings] = {
         {
             "steps": 2_000_000,
             "evaluation": {"interval": 500_000, "episodes": 32},
-            "learner": {"batch_size": 16, "hidden_size": 256},
+            "learner": {"batch_size": 16, "hidden_size": 256, "sample_spacing": 10},
             "method": {"ssl_learning_rate": 3e-4, "replay_steps": 50_000, "warmup_steps": 80_000},
         },
     ),
     "paper": {
         "steps": 5_000_000,
         "evaluation": {"interval": 250_000, "episodes": 10},
-        "learner": {"batch_size": 32, "network": "residual", "channels": [32, 64, 64], "hidden_size": 512},
+        "learner": {
+            "batch_size": 32,
+            "network": "residual",
+            "channels": [32, 64, 64],
+            "hidden_size": 512,
+            "sample_spacing": 10,
+        },
         "method": {"ssl_learning_rate": 3e-4},
     },
 }
@@ -111,7 +117,7 @@ _ATLANTIS = _merged(
 # The network follows from the observations.
 _ANY_OTHER: dict[str, Settings] = {
     "smoke": _SMOKE,
-    "cpu": _merged(_CPU, {"learner": {"hidden_size": 128}}),
+    "cpu": _merged(_CPU, {"learner": {"hidden_size": 128, "sample_spacing": 10}}),
     "paper": _merged(_SCREENS["paper"], {"learner": {"network": "auto"}}),
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from crl_envs import EnvOptions, HostError
@@ -112,12 +113,9 @@ def _stages(
     """Each stage's key, environment and steps."""
 
     def options(stage_env: dict[str, Any] | None = None) -> EnvOptions:
-        return ENVIRONMENTS[config.env["name"]](
-            **options_of(config.env)
-            | (entry.env or {})
-            | (stage_env or {})
-            | ({"backend": backend} if backend else {})
-        )
+        kind = ENVIRONMENTS[config.env["name"]]
+        layers = entry.env or {}, stage_env or {}, {"backend": backend} if backend else {}
+        return kind(**reduce(kind.overridden, layers, options_of(config.env)))
 
     if not isinstance(entry, TaskConfig):
         yield key, options(), 0

@@ -89,7 +89,7 @@ def validate(settings: dict[str, Any]) -> Config:
     ):
         overridden += [keys for index, task in enumerate(tasks) for keys in check_env(task, {}, *path, index)]
     usual = env_options.model_construct().model_dump(mode="json")
-    for key in sorted(set.intersection(*overridden)):
+    for key in sorted(set.intersection(*overridden) - {*env_options.identifying}):
         if resolved["env"][key] != usual.get(key) and isinstance(usual.get(key), dict):
             raise CrlError(
                 f"env.{key} would have no effect, because every task has its own. "

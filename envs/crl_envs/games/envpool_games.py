@@ -7,7 +7,7 @@ from pydantic import Field
 from crl_envs.flatland.splits import Split
 from crl_envs.games.envpool_batch import EnvpoolSetup, using_envpool
 from crl_envs.games.hosted import HostedGame
-from crl_envs.games.naming import Frames, NamedOptions, TimeLimit, find, frozen
+from crl_envs.games.naming import Frames, NamedOptions, TimeLimit, find, frozen, time_limit_within
 from crl_envs.games.spaces import FrameReader, action_names
 from crl_envs.host.bridge import register
 from crl_envs.options import SplitOptions
@@ -29,7 +29,18 @@ ATLANTIS_ACTIONS = ("noop", "fire", "right-fire", "left-fire")
 
 # Games must be whole and their rewards raw, and frames stack on the device.
 _FIXED = {"stack_num": 1, "channel_first": False, "episodic_life": False, "reward_clip": False}
-_OURS = ("seed", "env_seed", "num_envs", "batch_size", "num_threads", "gym_reset_return_info", *_FIXED)
+_OURS = (
+    "seed",
+    "env_seed",
+    "num_envs",
+    "batch_size",
+    "num_threads",
+    "gym_reset_return_info",
+    "task",
+    "env_name",
+    "base_path",
+    *_FIXED,
+)
 
 
 class BigfishOptions(SplitOptions):
@@ -37,7 +48,7 @@ class BigfishOptions(SplitOptions):
 
     difficulty: Annotated[Literal["easy", "hard"], AnySpelling] = "easy"
     levels: Annotated[Count, Field(ge=0, le=2_000_000_000)] = 0
-    time_limit: TimeLimit = 6000
+    time_limit: Annotated[Count, Field(ge=1, le=6000)] = 6000
 
     def plan(self, agents: int, split: Split) -> tuple[HostedGame, int]:
         game, actions = f"Bigfish{self.difficulty.title()}-v0", tuple(BIGFISH_ACTIONS.values())
@@ -72,7 +83,7 @@ class EnvpoolOptions(NamedOptions, SplitOptions):
     """Any of envpool's games with discrete actions, by its id"""
 
     frames: Frames | None = None
-    time_limit: TimeLimit = 27_000
+    time_limit: TimeLimit | None = None
 
     def plan(self, agents: int, split: Split) -> tuple[HostedGame, int]:
         with using_envpool() as envpool:
@@ -91,8 +102,7 @@ class EnvpoolOptions(NamedOptions, SplitOptions):
             if spec.config.max_num_players > 1:
                 raise ValueError("it has several players; choose a game with one")
             names, reader = action_names(spec.action_space), FrameReader(spec.observation_space)
-        setup = EnvpoolSetup(
-            game, frozen(arguments), tuple(map(int, names)), self.time_limit, split == "evaluation"
-        )
+        limit = time_limit_within(self.time_limit, spec.config.max_episode_steps)
+        setup = EnvpoolSetup(game, frozen(arguments), tuple(map(int, names)), limit, split == "evaluation")
         frames = self.frames or usual.get("stack_num", 1)
         return HostedGame(reader.shape, reader.dtype, names, frames), register(setup)

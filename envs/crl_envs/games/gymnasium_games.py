@@ -7,12 +7,13 @@ from enum import EnumMeta
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from inspect import signature
 from typing import Any
 
 from crl_envs.flatland.splits import Split
 from crl_envs.games.gymnasium_simulator import GymnasiumSetup
 from crl_envs.games.hosted import HostedGame
-from crl_envs.games.naming import Frames, NamedOptions, TimeLimit, frozen
+from crl_envs.games.naming import Frames, NamedOptions, TimeLimit, frozen, time_limit_within
 from crl_envs.games.spaces import FrameReader, action_names
 from crl_envs.host.bridge import register
 from crl_envs.options import SplitOptions
@@ -26,7 +27,7 @@ class GymnasiumOptions(NamedOptions, SplitOptions):
     """Any Gymnasium environment with discrete actions, by its id"""
 
     frames: Frames = 1
-    time_limit: TimeLimit = 27_000
+    time_limit: TimeLimit | None = None
 
     def plan(self, agents: int, split: Split) -> tuple[HostedGame, int]:
         import gymnasium
@@ -42,24 +43,37 @@ class GymnasiumOptions(NamedOptions, SplitOptions):
                 with redirect_stdout(sys.stderr):
                     import_module(package)
         game = self.find_id(gymnasium.registry, " If another package has it, import that in a --plugin file.")
-        spec, reader, names = _inspect(game, frozen(self.arguments))
-        setup = GymnasiumSetup(game, frozen(self.arguments), self.time_limit, split == "evaluation", spec)
+        spec, reader, names, own_limit = _inspect(game, frozen(self.arguments))
+        limit = time_limit_within(self.time_limit, own_limit)
+        setup = GymnasiumSetup(game, frozen(self.arguments), limit, split == "evaluation", spec)
         return HostedGame(reader.shape, reader.dtype, names, self.frames), register(setup)
 
 
 @cache
-def _inspect(game: str, arguments: str) -> tuple[bytes, FrameReader, tuple[str, ...]]:
+def _inspect(game: str, arguments: str) -> tuple[bytes, FrameReader, tuple[str, ...], int | None]:
     import cloudpickle
     import gymnasium
+    from gymnasium.envs.registration import load_env_creator
 
     try:
         with redirect_stdout(sys.stderr):
-            env = gymnasium.make(game, **json.loads(arguments))
+            maker = gymnasium.spec(game).entry_point
+            # A configuration's keys are in lower case, and MiniGrid's are not.
+            spelt = {
+                key.lower(): key
+                for key in signature(load_env_creator(maker) if isinstance(maker, str) else maker).parameters
+            }
+            env = gymnasium.make(game, **{spelt.get(key, key): x for key, x in json.loads(arguments).items()})
     except Exception as error:
         raise ValueError(f"Gymnasium cannot make {game}: {error}") from None
     with closing(env):
         names = action_names(env.action_space, [canonical(name) for name in _own_names(env.unwrapped)])
-        return cloudpickle.dumps(env.spec), FrameReader(env.observation_space), names
+        return (
+            cloudpickle.dumps(env.spec),
+            FrameReader(env.observation_space),
+            names,
+            env.spec.max_episode_steps,
+        )
 
 
 def _own_names(env: Any) -> list[str]:

@@ -79,9 +79,16 @@ class GymnaxOptions(NamedOptions):
         params = env.inner.default_params
         given = {fields[key]: value for key, value in self.arguments.items() if key in fields}
         for name, value in given.items():
-            if not isinstance(value, int | float):
-                raise ValueError(f"arguments.{name} is {value!r}: should be a number, or true or false")
-        _spec(env)  # Refuses an unsupported space.
+            if not isinstance(value, int | float) or abs(value) > 2e9:
+                raise ValueError(
+                    f"arguments.{name} is {value!r}: should be a number up to 2e9, or true or false"
+                )
+        if given.get("max_steps_in_episode", 1) < 1:
+            raise ValueError("arguments.max_steps_in_episode should be at least 1")
+        try:
+            _spec(env)  # Also refuses an unsupported space.
+        except (TypeError, ArithmeticError, IndexError) as error:
+            raise ValueError(f"gymnax cannot run it with the arguments {env.arguments}: {error}") from None
         return env, params.replace(
             **{name: _as_type_of(getattr(params, name), x) for name, x in given.items()}
         )

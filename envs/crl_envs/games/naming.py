@@ -14,6 +14,8 @@ from crl_jax.options import Count
 Frames = Annotated[Count, Field(ge=1, le=16)]
 TimeLimit = Annotated[Count, Field(ge=1, le=10_000_000)]
 
+_TRUTHS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
+_USUAL_LIMIT = 27_000
 _NUMBER = re.compile(r"[-+]?(\d{1,20}\.?\d{0,30}|\.\d{1,30})(e[-+]?\d{1,2})?", re.IGNORECASE)
 
 
@@ -27,8 +29,8 @@ def _typed(value: Any) -> Any:
         raise ValueError(f"{type(value).__name__} is not text, a number, true or false, or a list of those")
     if not isinstance(value, str):
         return value
-    if value.lower() in ("true", "false"):
-        return value.lower() == "true"
+    if value.lower() in _TRUTHS:
+        return _TRUTHS[value.lower()]
     if not _NUMBER.fullmatch(value):
         return value
     if value.lstrip("+-").isdecimal():
@@ -41,6 +43,11 @@ class NamedOptions(EnvOptions):
 
     id: Annotated[str, Field(max_length=200)] = ""
     arguments: Annotated[dict[str, Any], AfterValidator(_typed)] = Field(default_factory=dict)
+
+    @classmethod
+    def overridden(cls, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """Arguments change one by one."""
+        return values | changes | {"arguments": values.get("arguments", {}) | changes.get("arguments", {})}
 
     def find_id(self, known: Iterable[str], hint: str = "") -> str:
         """The one of `known` that `id` spells, in any letter case."""
@@ -57,6 +64,15 @@ def find(kind: str, name: str, known: Iterable[str], hint: str = "") -> str:
     raise ValueError(
         f"unknown {kind} {name[:80]!r}." + f" Did you mean {' or '.join(nearest)}?" * bool(nearest) + hint
     )
+
+
+def time_limit_within(given: int | None, own: int | None) -> int:
+    """Ours can only cut an episode short. One that has no limit of its `own` still needs one."""
+    if given and own and given > own:
+        raise ValueError(
+            f"its episodes end after {own:,} steps; lower time_limit, or raise arguments.max_episode_steps"
+        )
+    return given or (own if own and own <= 10_000_000 else _USUAL_LIMIT)
 
 
 def frozen(arguments: dict[str, Any]) -> str:

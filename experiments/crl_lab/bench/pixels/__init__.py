@@ -38,6 +38,7 @@ def measure(method: str, scale: str, seconds: float, say: Callable[[str], None])
         **games,
         "pipeline_efficiency": min(game["pipeline_efficiency"] for game in games.values()),
         "relative_cost": costs.relative_costs(scale, seconds / 60, say),
+        "relative_cost_leaves_out": {"tdgr": "its generator"},
         **describe_machine(),
     }
 
@@ -50,7 +51,7 @@ def measure_game(config: Config, seconds: float) -> dict[str, Any]:
     learner = limits.learner_meter(trainer)
     rounds = [(trainer.steps_per_second(), envpool(), learner()) for _ in range(ROUNDS)]
     rate, envpool_rate, learner_rate = map(median, zip(*rounds, strict=True))
-    peer_rate = _peer_rate(trainer, options) if is_installed("bench") else None
+    peer_rate, peer_device = _peer(trainer, options) if is_installed("bench") else (None, None)
     return {
         "steps_per_s": rate,
         "envpool_steps_per_s": envpool_rate,
@@ -58,6 +59,7 @@ def measure_game(config: Config, seconds: float) -> dict[str, Any]:
         "limit_steps_per_s": allowed(envpool_rate, learner_rate),
         "pipeline_efficiency": median(ours / allowed(*both) for ours, *both in rounds),
         "peer_steps_per_s": peer_rate,
+        "peer_device": peer_device,
         "peer_speedup": peer_rate and rate / peer_rate,
     }
 
@@ -67,19 +69,19 @@ def allowed(envpool: float, learner: float) -> float:
     return 1 / (1 / envpool + 1 / learner) if jax.default_backend() == "cpu" else min(envpool, learner)
 
 
-def _peer_rate(trainer: Trainer, options: ImpalaOptions) -> float:
+def _peer(trainer: Trainer, options: ImpalaOptions) -> tuple[float, str]:
     from crl_lab.bench.peer import steps_per_second
     from crl_lab.bench.pixels.peer import make_a2c
 
     model = make_a2c(registered(int(trainer.task.params)), trainer.task.env.spec, options)
     steps_per_second(model, updates=1)
-    return median(steps_per_second(model, min(trainer.updates, 20)) for _ in range(ROUNDS))
+    return median(steps_per_second(model, min(trainer.updates, 20)) for _ in range(ROUNDS)), str(model.device)
 
 
 def describe(figures: dict[str, Any]) -> str:
     lines = ["{method} on pixels, {scale} scale, on {device}".format(**figures)]
     for game in GAMES:
-        peer = "{peer_steps_per_s:,.0f} steps/s; crl-jax is {peer_speedup:.1f} times as fast"
+        peer = "{peer_steps_per_s:,.0f} steps/s on {peer_device}; crl-jax is {peer_speedup:.1f} times as fast"
         rows = {
             "Training": "{steps_per_s:,.0f} steps/s",
             "envpool alone": "{envpool_steps_per_s:,.0f} steps/s",
@@ -93,5 +95,6 @@ def describe(figures: dict[str, Any]) -> str:
         ]
     lines.append("A task's time on Bigfish, relative to ft")
     for method, cost in figures["relative_cost"].items():
-        lines.append(f"  {method:<18} {cost:.2f}" + " (without its generator)" * (method == "tdgr"))
+        left_out = figures["relative_cost_leaves_out"].get(method)
+        lines.append(f"  {method:<18} {cost:.2f}" + f" (without {left_out})" * bool(left_out))
     return "\n".join(lines)
