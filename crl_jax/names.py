@@ -9,10 +9,14 @@ def canonical(name: str) -> str:
     return name.strip().lower().replace("_", "-").replace(" ", "-")
 
 
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
-    """The message for a name that does not exist, with the nearest one that does."""
+def unknown_name(kind: str, name: str, known: Iterable[str], listed_by: str = "") -> str:
+    """The message for a name that does not exist, with the nearest one that does.
+
+    `listed_by` is a command to name in place of a long list.
+    """
     choices = list(known)
     shown = name[:80]
     nearest = difflib.get_close_matches(shown, choices, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return f"unknown {kind} {shown!r}.{hint} Choose from: {', '.join(choices)}"
+    others = f"To see them all, run: {listed_by}" if listed_by else f"Choose from: {', '.join(choices)}"
+    return f"unknown {kind} {shown!r}.{hint} {others}"

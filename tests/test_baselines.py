@@ -263,8 +263,9 @@ def test_pc_trains_the_column_and_then_only_the_base():
     assert log["distillation_kl"] > 0
     assert np.isnan(log["entropy"])
 
-    network, inputs = agents.learner.adaptation.network, Inputs(jnp.ones(STATES), jnp.zeros(()), jnp.zeros(2))
-    params = jax.tree.map(lambda x: x[0], progressed.model.params)
+    # The heads' adaptors are so narrow that, on any one input, all their ReLUs may be off.
+    inputs = Inputs(jax.random.normal(KEY, (16, STATES)), jnp.zeros(16), jnp.zeros((16, 2)))
+    network, params = agents.learner.adaptation.network, jax.tree.map(lambda x: x[0], progressed.model.params)
     other_base = params | {"base": jax.tree.map(jnp.zeros_like, params["base"])}
     assert distance(forward(network, params, inputs), forward(network, other_base, inputs)) > 1e-3
 

@@ -44,6 +44,8 @@ def test_presets_have_the_papers_sequences():
         "minigrid-contraction-expansion": [5, 3, 7],
         "minigrid-5-tasks": [3, 5, 7, 5, 3],
         "minigrid-20-tasks": [3, 5, 7, 5, 3] * 4,
+        "minigrid-partial": [3, 4, 4],
+        "minigrid-complete": [2, 2, 2],
     }
 
 

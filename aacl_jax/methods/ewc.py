@@ -12,7 +12,7 @@ from crl_jax.task import Problems, Task
 
 
 class EwcOptions(Options):
-    ewc_lambda: Cost = 1.0
+    ewc_lambda: Cost = 10.0
     fisher_samples: FisherSamples = 2000
     warmup_steps: Steps = 200_000
 

@@ -13,7 +13,7 @@ from crl_jax.task import Task
 
 
 class OnlineEwcOptions(Options):
-    ewc_lambda: Cost = 1.0
+    ewc_lambda: Cost = 10.0
     ewc_decay: Share = 0.99
     fisher_samples: FisherSamples = 2000
     normalisation: Annotated[Normalisation, AnySpelling] = "units"

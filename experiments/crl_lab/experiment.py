@@ -119,7 +119,7 @@ class Experiment:
 
     def state_shapes(self, step: int = 0) -> Any:
         """Those of the state at `step`, which holds the environments of the task that it was last in."""
-        chunk = next(self.schedule.chunks(step - 1))
+        chunk = next(self.schedule.chunks(min(step, self.schedule.boundaries[-1]) - 1))
         return self._init.eval_shape(self._seeds, self.active_tasks[chunk.task])
 
     def evaluate(self, state: Any, episodes: int, positions: Iterable[int] | None = None) -> list[Means]:

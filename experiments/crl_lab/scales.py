@@ -49,6 +49,7 @@ _CPU: Settings = {
         "ssl_epochs": 10,
         "warmup_steps": 20_000,
         "replay_steps": 100_000,
+        "policy_cloning_cost": 0.1,
         "window": 4,
         "stored_windows": 1024,
         "generator_widths": [64],

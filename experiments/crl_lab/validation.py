@@ -32,7 +32,8 @@ def choose(kind: str, name: Any, known: Collection[str]) -> str:
         raise CrlError(f"no {kind} is named. Choose from: {', '.join(known)}")
     if canonical(str(name)) not in known:
         own = ". For your own, add --plugin FILE.py" if kind in ("method", "environment") else ""
-        raise CrlError(unknown_name(kind, canonical(str(name)), known) + own)
+        listed_by = "crl list" if kind == "preset" else ""
+        raise CrlError(unknown_name(kind, canonical(str(name)), known, listed_by) + own)
     return canonical(str(name))
 
 
