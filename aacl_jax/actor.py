@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from aacl_jax.networks import Inputs
 from aacl_jax.policy import ImpalaPolicy, clip_reward
 from crl_jax import masked
-from crl_jax.environment import TimeStep
+from crl_jax.environment import TimeStep, is_screen
 from crl_jax.task import ActiveTask
 
 
@@ -92,4 +93,13 @@ def collect(
     keys = jax.random.split(key, (length, 1 + len(actors.memory)))
     actors, recorded = jax.lax.scan(step, actors, keys)
     steps, finished = recorded
-    return actors, jax.tree.map(lambda x: x.swapaxes(0, 1), steps), jax.tree.map(jnp.sum, finished)
+    return actors, jax.tree.map(_rows_first, steps), jax.tree.map(jnp.sum, finished)
+
+
+def _rows_first(x: Array) -> Array:
+    """Swap time and row. On a CPU, gathering whole screens is twenty times as fast as transposing them."""
+    length, rows, *shape = x.shape
+    if not is_screen(tuple(shape)):
+        return x.swapaxes(0, 1)
+    order = np.arange(length * rows).reshape(length, rows).T
+    return x.reshape(length * rows, -1)[order].reshape(rows, length, *shape)

@@ -192,11 +192,11 @@ class Impala:
 
         `rows` has the axes (row, time), and `loss` must add up over rows and close over nothing traced.
         """
-        steps = (
-            self.tuning.residual_slice_steps
-            if self.network.trunk.kind == "residual"
-            else self.tuning.slice_steps
-        )
+        for_screens = {
+            "strided": self.tuning.strided_slice_steps,
+            "residual": self.tuning.residual_slice_steps,
+        }
+        steps = for_screens.get(self.network.trunk.kind, self.tuning.slice_steps)
 
         def in_slices(params: Any, rows: Any, constants: Any) -> Any:
             most_rows = max(1, steps // jax.tree.leaves(rows)[0].shape[1])

@@ -92,10 +92,12 @@ class Conv(Layer):
         """With each stride × stride block as one pixel, the same convolution has stride 1."""
         stride, reach = self.stride, self.size // self.stride
         first, rows, columns, last = x.shape[0], x.shape[1] // stride, x.shape[2] // stride, x.shape[3]
-        x = x[:, : rows * stride, : columns * stride].reshape(first, rows, stride, columns, stride, last)
+        x = x[:, : rows * stride, : columns * stride]
         kernel = kernel.reshape(reach, stride, reach, -1).swapaxes(1, 2).reshape(kernel.shape)
         if self.layout == "batch-last":
+            x = x.reshape(first, rows, stride, columns, stride, last)
             return x.transpose(2, 4, 0, 1, 3, 5).reshape(-1, rows, columns, last), kernel
+        x = x.reshape(first, rows, stride, columns, stride * last)  # A short last axis is copied slowly.
         return x.swapaxes(2, 3).reshape(first, rows, columns, -1), kernel
 
 

@@ -11,6 +11,8 @@ from aacl_jax.tuning import Layout, Tuning
 from crl_jax.environment import is_screen
 
 SIZES_AND_STRIDES = (8, 4), (4, 2), (3, 1)
+# With `normalise`, these bring a centred screen's spread near 1, and soften the heads' first steps.
+CONTRAST, FEATURE_SCALE = 4.0, 0.5
 
 
 class Trunk(nn.Module):
@@ -21,6 +23,9 @@ class Trunk(nn.Module):
     - grid: unpadded 2×2 convolutions, or nothing without `channels`;
     - strided: unpadded convolutions of 8×8, 4×4 and 3×3, with strides 4, 2 and 1;
     - residual: stages of a 3×3 convolution, an unpadded 3×3 pool of stride 2 and two residual blocks.
+
+    With `normalise`, a screen loses its mean colour, and each observation's activations are standardised
+    before every ReLU outside the residual stages.
     """
 
     channels: tuple[int, ...]
@@ -29,6 +34,7 @@ class Trunk(nn.Module):
     layout: Layout
     kind: Network = "grid"
     precision: Precision = "float32"
+    normalise: bool = False
 
     @property
     def first_layer(self) -> str:
@@ -46,9 +52,12 @@ class Trunk(nn.Module):
 
     @nn.compact
     def __call__(self, observations: Array) -> Array:
-        x = (self.as_floats(observations) / self.divisor).astype(self.precision)
+        x = self.as_floats(observations) / self.divisor
+        if self.normalise and is_screen(x.shape[1:]):
+            x = (x - x.mean((1, 2), keepdims=True)) * CONTRAST
+        x = x.astype(self.precision)
         if self.kind == "dense":
-            x = nn.relu(Linear(self.hidden_size, name="input")(x.reshape(len(x), -1)))
+            x = self._activate(Linear(self.hidden_size, name="input")(x.reshape(len(x), -1)))
         if self.kind == "dense" or not self.channels:
             x = Linear(self.hidden_size, name="dense")(x.reshape(len(x), -1))
         else:
@@ -56,7 +65,15 @@ class Trunk(nn.Module):
             for index, features in enumerate(self.channels):
                 x = self._stage(x, index, features)
             x = ImageLinear(self.hidden_size, self.layout, name="dense")(x)
-        return nn.relu(x).astype(jnp.float32)
+        features = self._activate(x).astype(jnp.float32)
+        return features * FEATURE_SCALE if self.normalise else features
+
+    @nn.nowrap
+    def _activate(self, x: Array) -> Array:
+        if self.normalise:
+            axes = (0, 1, 2) if x.ndim == 4 and self.layout == "batch-last" else tuple(range(1, x.ndim))
+            x = nn.standardize(x.astype(jnp.float32), axes).astype(x.dtype)
+        return nn.relu(x)
 
     @nn.nowrap
     def check_fits(self, shape: tuple[int, ...]) -> None:
@@ -87,7 +104,7 @@ class Trunk(nn.Module):
     def _stage(self, x: Array, index: int, features: int) -> Array:
         size, stride = self._window(index)
         if self.kind != "residual":
-            return nn.relu(Conv(features, self.layout, size, stride, name=f"conv{index}")(x))
+            return self._activate(Conv(features, self.layout, size, stride, name=f"conv{index}")(x))
 
         def conv(suffix: str, x: Array) -> Array:
             return Conv(features, self.layout, 3, padded=True, name=f"conv{index}{suffix}")(x)
@@ -105,6 +122,5 @@ def choose_trunk(shape: tuple[int, ...], options: ImpalaOptions, tuning: Tuning)
         is_grid = not options.channels or (len(shape) == 3 and min(shape[:2]) > len(options.channels))
         kind = "strided" if is_screen(shape) else "grid" if is_grid else "dense"
     layout = tuning.image_layout if kind in ("strided", "residual") else tuning.layout
-    return Trunk(
-        options.channels, options.hidden_size, options.observation_divisor, layout, kind, options.precision
-    )
+    sizes = options.channels, options.hidden_size, options.observation_divisor
+    return Trunk(*sizes, layout, kind, options.precision, options.normalise)

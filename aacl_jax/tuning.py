@@ -19,13 +19,14 @@ class Tuning:
         layout: Images as (batch, height, width, channel) or as (channel, height, width, batch).
         image_layout: The same for screens. "native" is the first, with XLA's own convolutions, and
             "native-forwards" also writes their gradients as such.
-        residual_slice_steps: As `slice_steps`, for the residual network.
+        strided_slice_steps, residual_slice_steps: As `slice_steps`, for the networks for screens.
     """
 
     slice_steps: int
     seeds_in_turn: bool
     layout: Layout
     image_layout: Layout = "native"
+    strided_slice_steps: int = 16_384
     residual_slice_steps: int = 1280
 
     def per_seed(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,6 +39,7 @@ CPU = Tuning(
     seeds_in_turn=True,
     layout="batch-last",
     image_layout="native-forwards",
+    strided_slice_steps=80,
     residual_slice_steps=40,
 )
 # Few, large operations. These are chosen by reasoning, not by measurement.

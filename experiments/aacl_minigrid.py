@@ -17,7 +17,7 @@ BASELINES = ["ind", "ewc", "online-ewc", "clear", "mask", "mask-independent", "p
 # Presets, variants and seeds.
 STUDIES = {
     "ablations": (["minigrid-contraction", "minigrid-expansion"], ["aacl", "ft", *ABLATIONS], 3),
-    "baselines": (["minigrid-complete"], ["aacl", "ft", *BASELINES], 5),
+    "baselines": (["minigrid-complete"], ["aacl", "ft", *BASELINES], 3),
 }
 
 

@@ -120,3 +120,19 @@ def test_screens_give_the_same_features_and_gradients_in_every_layout(kind):
     rounded = jax.jit(trunk.clone(precision="bfloat16").apply)({"params": params}, screens)
     assert rounded.dtype == jnp.float32
     assert 1e-5 < distance(rounded, expected[0]) < 0.02
+
+
+def test_a_normalised_network_ignores_a_tint_its_weights_scale_and_other_screens():
+    screens = np.random.default_rng(0).integers(0, 200, (3, 38, 45, 3)).astype(np.uint8)
+    tinted = screens[:2] + np.uint8([50, 0, 20])
+    plain = Trunk((4, 3), 16, 1.0, "native", "strided")
+    params = draw_params(plain, KEY, screens)
+    tripled = jax.tree.map(lambda x: 3 * x, params)
+
+    def change(trunk, layout):
+        before = jax.jit(trunk.apply)({"params": params}, screens)[:2]
+        return distance(before, jax.jit(trunk.clone(layout=layout).apply)({"params": tripled}, tinted))
+
+    assert change(plain, "native") > 0.1
+    for layout in ("native-forwards", "batch-last"):
+        assert change(plain.clone(normalise=True), layout) < 1e-3

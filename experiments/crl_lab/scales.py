@@ -80,7 +80,7 @@ _SCREENS: dict[str, Settings] = {
             "steps": 320,
             "evaluation": {"interval": 320, "episodes": 2},
             "env": {"time_limit": 100},
-            "learner": {"batch_size": 4, "channels": [8, 8]},
+            "learner": {"batch_size": 4, "channels": [8, 8], "normalise": True},
             "method": {"window": 2},
         },
     ),
@@ -88,8 +88,14 @@ _SCREENS: dict[str, Settings] = {
         _CPU,
         {
             "steps": 2_000_000,
-            "evaluation": {"interval": 500_000, "episodes": 32},
-            "learner": {"batch_size": 16, "hidden_size": 256, "sample_spacing": 10},
+            "evaluation": {"interval": 1_000_000, "episodes": 32},
+            "learner": {
+                "batch_size": 16,
+                "learning_rate": 5e-4,
+                "normalise": True,
+                "hidden_size": 256,
+                "sample_spacing": 10,
+            },
             "method": {"ssl_learning_rate": 3e-4, "replay_steps": 50_000, "warmup_steps": 80_000},
         },
     ),
@@ -106,6 +112,10 @@ _SCREENS: dict[str, Settings] = {
         "method": {"ssl_learning_rate": 3e-4},
     },
 }
+# Rewards are so rare that the small network learns only from long returns.
+_BIGFISH = _merged(
+    _SCREENS, {"cpu": {"learner": {"discount": 0.999, "unroll_length": 80, "entropy_cost": 1e-3}}}
+)
 # A shot can show a few frames after its action.
 _WHOLE_STACK = {"method": {"encoder_input": "stack"}}
 _ATLANTIS = _merged(
@@ -126,7 +136,7 @@ _SETTINGS: dict[str, dict[str, Settings]] = {
     "minigrid": _ROOMS,
     "four-rooms": _MAZES,
     "lava-crossing": _MAZES,
-    "bigfish": _SCREENS,
+    "bigfish": _BIGFISH,
     "atlantis": _ATLANTIS,
     "flatland": {
         "smoke": {

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from aacl_jax.options import ImpalaOptions
-from aacl_jax.trunks import SIZES_AND_STRIDES
+from aacl_jax.trunks import CONTRAST, FEATURE_SCALE, SIZES_AND_STRIDES
 from crl_envs.games.envpool_batch import EnvpoolSetup
 from crl_jax.environment import EnvSpec
 
@@ -31,6 +31,11 @@ class _Block(nn.Module):
 class _Trunk(BaseFeaturesExtractor):
     def __init__(self, observation_space: gymnasium.Space, options: ImpalaOptions) -> None:
         super().__init__(observation_space, options.hidden_size)
+        self.normalise = options.normalise
+
+        def activation(width: int) -> list[nn.Module]:
+            return [nn.GroupNorm(1, width, affine=False), nn.ReLU()] if options.normalise else [nn.ReLU()]
+
         layers, inputs = nn.Sequential(), observation_space.shape[0]
         for index, outputs in enumerate(options.channels):
             if options.network == "residual":
@@ -43,13 +48,19 @@ class _Trunk(BaseFeaturesExtractor):
                     ]
                 )
             else:
-                layers.extend([nn.Conv2d(inputs, outputs, *SIZES_AND_STRIDES[index]), nn.ReLU()])
+                layers.extend([nn.Conv2d(inputs, outputs, *SIZES_AND_STRIDES[index]), *activation(outputs)])
             inputs = outputs
         features = layers(torch.zeros(1, *observation_space.shape)).numel()
-        self.layers = layers.extend([nn.Flatten(), nn.Linear(features, options.hidden_size), nn.ReLU()])
+        self.layers = layers.extend(
+            [nn.Flatten(), nn.Linear(features, options.hidden_size), *activation(options.hidden_size)]
+        )
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
-        return self.layers(observations)
+        if not self.normalise:
+            return self.layers(observations)
+        return (
+            self.layers((observations - observations.mean((2, 3), keepdim=True)) * CONTRAST) * FEATURE_SCALE
+        )
 
 
 class _Games(VecEnv):
