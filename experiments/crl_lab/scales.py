@@ -112,7 +112,7 @@ _SCREENS: dict[str, Settings] = {
         "method": {"ssl_learning_rate": 3e-4},
     },
 }
-# Rewards are so rare that the small network learns only from long returns.
+# Survival pays only over a long horizon.
 _BIGFISH = _merged(
     _SCREENS, {"cpu": {"learner": {"discount": 0.999, "unroll_length": 80, "entropy_cost": 1e-3}}}
 )
