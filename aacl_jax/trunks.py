@@ -65,8 +65,8 @@ class Trunk(nn.Module):
             for index, features in enumerate(self.channels):
                 x = self._stage(x, index, features)
             x = ImageLinear(self.hidden_size, self.layout, name="dense")(x)
-        features = self._activate(x).astype(jnp.float32)
-        return features * FEATURE_SCALE if self.normalise else features
+        x = self._activate(x).astype(jnp.float32)
+        return x * FEATURE_SCALE if self.normalise else x
 
     @nn.nowrap
     def _activate(self, x: Array) -> Array:
