@@ -4,7 +4,7 @@ UV := .tools/bin/uv
 INSTALLED := .venv/.installed
 DEMO := $(BIN)/crl train minigrid-contraction
 
-.PHONY: install demo test lint requirements
+.PHONY: install demo test test-all lint requirements
 
 install: $(INSTALLED)
 
@@ -16,6 +16,9 @@ demo: $(INSTALLED)
 	$(BIN)/crl report runs/demo --out report
 
 test: $(INSTALLED)
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not benchmark_report"
+
+test-all: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: $(INSTALLED)

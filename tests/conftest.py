@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -10,13 +11,15 @@ from crl_lab.cli import main
 
 # Tests are mostly compilation. Those that start a process still run with every optimisation.
 jax.config.update("jax_disable_most_optimizations", True)
+gc.set_threshold(200_000, 20, 20)  # Tracing makes many objects.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def caches(tmp_path_factory):
-    folder = str(tmp_path_factory.mktemp("compilations"))
+    own = tmp_path_factory.getbasetemp()
+    folder = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compilations")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     jax.config.update("jax_compilation_cache_dir", folder)

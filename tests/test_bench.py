@@ -14,6 +14,8 @@ from crl_lab.bench.flatland.simulation import Cost
 from crl_lab.bench.pixels import costs, limits
 from crl_lab.experiment import Experiment
 
+pytestmark = pytest.mark.benchmark_report
+
 
 @pytest.fixture(autouse=True)
 def cache_for_later_tests():
