@@ -32,6 +32,7 @@ class ImpalaOptions(Options):
     network: Annotated[Literal["auto", Network], AnySpelling] = "auto"
     precision: Annotated[Precision, AnySpelling] = "float32"
     normalise: bool = False
+    blue_screen: bool = False
     channels: Annotated[tuple[Width, ...], Field(max_length=6)] = (32, 64, 128)
     hidden_size: Width = 64
     observation_divisor: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0

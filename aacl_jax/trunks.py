@@ -2,6 +2,7 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from aacl_jax.convolution import max_pool
@@ -13,6 +14,8 @@ from crl_jax.environment import is_screen
 SIZES_AND_STRIDES = (8, 4), (4, 2), (3, 1)
 # With `normalise`, these bring a centred screen's spread near 1, and soften the heads' first steps.
 CONTRAST, FEATURE_SCALE = 4.0, 0.5
+# Doubled, since a difference of colours is smaller than a colour.
+COLOUR_EXCESSES = 2 * np.array([[1, 0, 1], [-1, 1, 0], [0, -1, -1]], np.float32)
 
 
 class Trunk(nn.Module):
@@ -26,6 +29,9 @@ class Trunk(nn.Module):
 
     With `normalise`, a screen loses its mean colour, and each observation's activations are standardised
     before every ReLU outside the residual stages.
+
+    With `blue_screen`, a screen's pixels become how far red exceeds green, green exceeds blue and red exceeds
+    blue. Water and sky are then black, whatever their shade.
     """
 
     channels: tuple[int, ...]
@@ -35,6 +41,7 @@ class Trunk(nn.Module):
     kind: Network = "grid"
     precision: Precision = "float32"
     normalise: bool = False
+    blue_screen: bool = False
 
     @property
     def first_layer(self) -> str:
@@ -44,11 +51,10 @@ class Trunk(nn.Module):
     def as_floats(self, observations: Array) -> Array:
         """Without a divisor, a screen's bytes become numbers from 0 to 1."""
         floats, is_bytes = observations.astype(jnp.float32), observations.dtype == jnp.uint8
-        return (
-            floats * (1 / 255)
-            if is_bytes and self.divisor == 1 and is_screen(observations.shape[1:])
-            else floats
-        )
+        if not (is_bytes and is_screen(observations.shape[1:])):
+            return floats
+        floats = nn.relu(floats @ COLOUR_EXCESSES) if self.blue_screen else floats
+        return floats * (1 / 255) if self.divisor == 1 else floats
 
     @nn.compact
     def __call__(self, observations: Array) -> Array:
@@ -77,6 +83,8 @@ class Trunk(nn.Module):
 
     @nn.nowrap
     def check_fits(self, shape: tuple[int, ...]) -> None:
+        if self.blue_screen and not (is_screen(shape) and shape[-1] == 3):
+            raise ValueError(f"blue_screen is for single colour frames, not observations of shape {shape}")
         if self.kind == "dense" or not self.channels:
             return
         if self.kind == "strided" and len(self.channels) > len(SIZES_AND_STRIDES):
@@ -123,4 +131,4 @@ def choose_trunk(shape: tuple[int, ...], options: ImpalaOptions, tuning: Tuning)
         kind = "strided" if is_screen(shape) else "grid" if is_grid else "dense"
     layout = tuning.image_layout if kind in ("strided", "residual") else tuning.layout
     sizes = options.channels, options.hidden_size, options.observation_divisor
-    return Trunk(*sizes, layout, kind, options.precision, options.normalise)
+    return Trunk(*sizes, layout, kind, options.precision, options.normalise, options.blue_screen)

@@ -136,3 +136,12 @@ def test_a_normalised_network_ignores_a_tint_its_weights_scale_and_other_screens
     assert change(plain, "native") > 0.1
     for layout in ("native-forwards", "batch-last"):
         assert change(plain.clone(normalise=True), layout) < 1e-3
+
+
+def test_the_blue_screen_blacks_out_water_and_keeps_fish():
+    trunk = Trunk((4,), 16, 1.0, "native", "strided", blue_screen=True)
+    colours = np.array([[0, 0, 60], [170, 230, 240], [255, 255, 255], [255, 51, 0], [0, 204, 102]], np.uint8)
+    seen = trunk.as_floats(jnp.broadcast_to(colours[:, None, None], (5, 64, 64, 3)))[:, 0, 0]
+    np.testing.assert_allclose(seen, [*[[0, 0, 0]] * 3, [1.6, 0.4, 2], [0, 0.8, 0]], atol=1e-6)
+    with pytest.raises(ValueError, match="single colour frames"):
+        trunk.check_fits((84, 84, 4))

@@ -124,6 +124,33 @@ def test_returns_are_raw_and_per_game_across_lives_and_time_limits(game, action,
     assert game == "bigfish" or found["return"].min() >= 100
 
 
+def test_a_repeated_action_is_played_until_its_game_ends_and_its_rewards_add_up():
+    task, keys = task_of("bigfish", action_repeat=4, time_limit=150), jax.random.split(KEY, 4)
+    oracles, step = [oracle_for("bigfish", task, key) for key in keys], jax.jit(type(task).step)
+    state, ages, seen = jax.jit(type(task).reset)(task, keys)[0], [0] * 4, set()
+    for actions in np.random.default_rng(0).integers(9, size=(150, 4)):
+        state, timestep = step(task, keys, state, actions)
+        ours = jax.device_get(timestep)
+        for row, oracle in enumerate(oracles):
+            rewards, dead = [], False
+            while len(rewards) < 4 and not dead and ages[row] < 150:
+                reached, reward, dead, _ = oracle.step(actions[row])
+                rewards, ages[row] = [*rewards, reward], ages[row] + 1
+            if ages[row] == 150 and not dead:
+                oracle.begin(oracle.pool.reset()[0])
+            assert (ours.reward[row], ours.terminated[row]) == (sum(rewards), dead)
+            assert ours.truncated[row] == (ages[row] == 150)
+            assert np.array_equal(ours.final_observation[row], reached)
+            assert np.array_equal(ours.observation[row], oracle.observation)
+            seen |= {
+                ("dead", dead and len(rewards) < 4),
+                ("cut", ages[row] == 150),
+                ("fed", sum(rewards[:-1]) > 0),
+            }
+            ages[row] *= not ours.ended[row]
+    assert len(seen) == 6
+
+
 @pytest.mark.parametrize(("game", "limit", "length"), [("bigfish", 150, 290), ("atlantis", 500, 600)])
 def test_the_learners_batch_has_only_real_steps(game, limit, length):
     task = task_of(game, actions=("stay",) if game == "bigfish" else ("noop",), time_limit=limit)

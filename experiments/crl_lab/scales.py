@@ -112,9 +112,23 @@ _SCREENS: dict[str, Settings] = {
         "method": {"ssl_learning_rate": 3e-4},
     },
 }
-# Survival pays only over a long horizon.
+# Without the filter and the repeat, the small network learns nothing within the budget.
 _BIGFISH = _merged(
-    _SCREENS, {"cpu": {"learner": {"discount": 0.999, "unroll_length": 80, "entropy_cost": 1e-3}}}
+    _SCREENS,
+    {
+        "cpu": {
+            "steps": 1_400_000,
+            "evaluation": {"interval": 700_000},
+            "env": {"action_repeat": 4},
+            "learner": {
+                "blue_screen": True,
+                "discount": 0.97,
+                "batch_size": 32,
+                "unroll_length": 10,
+                "entropy_cost": 5e-3,
+            },
+        }
+    },
 )
 # A shot can show a few frames after its action.
 _WHOLE_STACK = {"method": {"encoder_input": "stack"}}

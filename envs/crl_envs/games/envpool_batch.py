@@ -41,6 +41,7 @@ class EnvpoolSetup:
         actions: envpool's number for each of our actions.
         presses: envpool's actions that start every game. They count for nothing.
         evaluation: Evaluation has the odd seeds, and training the even ones.
+        repeat: A step plays its action this many times, or until the game ends. `time_limit` counts each.
     """
 
     game: str
@@ -49,6 +50,7 @@ class EnvpoolSetup:
     time_limit: int
     evaluation: bool
     presses: tuple[int, ...] = ()
+    repeat: int = 1
 
     def envpool_seed(self, seed: Sequence[int]) -> int:
         return seed[0] // 2 * 2 + self.evaluation
@@ -85,18 +87,27 @@ class EnvpoolBatch:
     def step(
         self, games: Sequence[int], actions: Sequence[Sequence[int]], restarts: Sequence[bool]
     ) -> list[Outputs]:
-        rows = np.array(games)
-        observations, rewards, terminated, truncated, info = self._pool.step(
-            self._actions[np.ravel(actions)], rows
-        )
+        rows, chosen = np.array(games), self._actions[np.ravel(actions)]
+        observations, totals = {}, np.zeros((len(rows), len(Status._fields)))
+        going = np.arange(len(rows))
+        for _ in range(self._setup.repeat):
+            seen, status = self._play(rows[going], chosen[going])
+            observations.update(zip(rows[going].tolist(), _rows(seen), strict=True))
+            totals[going] += np.column_stack(status)
+            going = going[~(status.terminated | status.truncated)]
+            if not len(going):
+                break
+        over = np.setdiff1d(rows[np.array(restarts)], rows[going])
+        firsts = dict(zip(over.tolist(), self.reset(over), strict=True)) if len(over) else {}
+        return list(map(self.reader.outputs, map(observations.get, games), map(firsts.get, games), totals))
+
+    def _play(self, rows: np.ndarray, actions: np.ndarray) -> tuple[Any, Status]:
+        observations, rewards, terminated, truncated, info = self._pool.step(actions, rows)
         self._times[rows] += 1
         truncated = truncated | (self._times[rows] >= self._setup.time_limit)
         life_lost = info.get("lives", 0) < self._lives[rows]
         self._lives[rows] = info.get("lives", 0)
-        over = rows[(terminated | truncated) & restarts]
-        firsts = dict(zip(over.tolist(), self.reset(over), strict=True)) if len(over) else {}
-        statuses = np.column_stack(Status(rewards, terminated, truncated, life_lost))
-        return list(map(self.reader.outputs, _rows(observations), map(firsts.get, games), statuses))
+        return observations, Status(rewards, terminated, truncated, life_lost)
 
 
 def _rows(observations: Any) -> list[Any]:

@@ -49,11 +49,14 @@ class BigfishOptions(SplitOptions):
     difficulty: Annotated[Literal["easy", "hard"], AnySpelling] = "easy"
     levels: Annotated[Count, Field(ge=0, le=2_000_000_000)] = 0
     time_limit: Annotated[Count, Field(ge=1, le=6000)] = 6000
+    action_repeat: Annotated[Count, Field(ge=1, le=16)] = 1
 
     def plan(self, agents: int, split: Split) -> tuple[HostedGame, int]:
         game, actions = f"Bigfish{self.difficulty.title()}-v0", tuple(BIGFISH_ACTIONS.values())
         arguments = frozen({"channel_first": False, "num_levels": self.levels, "start_level": 0})
-        setup = EnvpoolSetup(game, arguments, actions, self.time_limit, split == "evaluation")
+        setup = EnvpoolSetup(
+            game, arguments, actions, self.time_limit, split == "evaluation", repeat=self.action_repeat
+        )
         return HostedGame((64, 64, 3), "uint8", tuple(BIGFISH_ACTIONS)), register(setup)
 
 

@@ -24,7 +24,9 @@ def envpool_meter(setup: EnvpoolSetup, games: int, seconds: float) -> Callable[[
     def rate() -> float:
         steps, start = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < seconds:
-            pool.step(generator.choice(setup.actions, games))
+            actions = generator.choice(setup.actions, games)
+            for _ in range(setup.repeat):
+                pool.step(actions)
             steps += games
         return steps / elapsed
 

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from aacl_jax.options import ImpalaOptions
-from aacl_jax.trunks import CONTRAST, FEATURE_SCALE, SIZES_AND_STRIDES
+from aacl_jax.trunks import COLOUR_EXCESSES, CONTRAST, FEATURE_SCALE, SIZES_AND_STRIDES
 from crl_envs.games.envpool_batch import EnvpoolSetup
 from crl_jax.environment import EnvSpec
 
@@ -31,7 +31,7 @@ class _Block(nn.Module):
 class _Trunk(BaseFeaturesExtractor):
     def __init__(self, observation_space: gymnasium.Space, options: ImpalaOptions) -> None:
         super().__init__(observation_space, options.hidden_size)
-        self.normalise = options.normalise
+        self.normalise, self.blue_screen = options.normalise, options.blue_screen
 
         def activation(width: int) -> list[nn.Module]:
             return [nn.GroupNorm(1, width, affine=False), nn.ReLU()] if options.normalise else [nn.ReLU()]
@@ -56,6 +56,9 @@ class _Trunk(BaseFeaturesExtractor):
         )
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        if self.blue_screen:
+            filters = observations.new_tensor(COLOUR_EXCESSES.T[..., None, None])
+            observations = nn.functional.conv2d(observations, filters).relu()
         if not self.normalise:
             return self.layers(observations)
         return (
@@ -70,13 +73,15 @@ class _Games(VecEnv):
         arguments = json.loads(setup.arguments)
         arguments |= {"stack_num": spec.frames} if "stack_num" in arguments else {"channel_first": True}
         self._pool = replace(setup, arguments=json.dumps(arguments)).make(range(count))
-        self._numbers = np.array(setup.actions)
+        self._numbers, self._repeat = np.array(setup.actions), setup.repeat
         super().__init__(count, self._pool.observation_space, gymnasium.spaces.Discrete(spec.action_count))
 
     def reset(self) -> np.ndarray:
         return self._pool.reset()[0]
 
     def step_async(self, actions: np.ndarray) -> None:
+        for _ in range(self._repeat - 1):  # Only speed is measured, so these steps' results are not needed.
+            self._pool.step(self._numbers[actions])
         self._pool.send(self._numbers[actions])
 
     def step_wait(self) -> tuple[Any, ...]:
