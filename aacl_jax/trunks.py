@@ -1,6 +1,7 @@
 """The backbones of the paper's Tables 3 and 4, and which one suits an observation."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,8 +15,16 @@ from crl_jax.environment import is_screen
 SIZES_AND_STRIDES = (8, 4), (4, 2), (3, 1)
 # With `normalise`, these bring a centred screen's spread near 1, and soften the heads' first steps.
 CONTRAST, FEATURE_SCALE = 4.0, 0.5
-# Doubled, since a difference of colours is smaller than a colour.
-COLOUR_EXCESSES = 2 * np.array([[1, 0, 1], [-1, 1, 0], [0, -1, -1]], np.float32)
+# A difference of colours is smaller than a colour.
+EXCESS_SCALE = 2.0
+
+
+def colour_excesses(screens: Array) -> Array:
+    """Bytes of red − green, green − blue and red − blue, or 0. As shifts, since an axis of 3 is slow."""
+    flat = screens.reshape(len(screens), -1)
+    padded, is_third = jnp.pad(flat, ((0, 0), (2, 1))), np.arange(flat.shape[1]) % 3 == 2
+    more, less = jnp.where(is_third, padded[:, :-3], flat), jnp.where(is_third, flat, padded[:, 3:])
+    return jax.lax.optimization_barrier(more - jnp.minimum(more, less)).reshape(screens.shape)
 
 
 class Trunk(nn.Module):
@@ -53,7 +62,7 @@ class Trunk(nn.Module):
         floats, is_bytes = observations.astype(jnp.float32), observations.dtype == jnp.uint8
         if not (is_bytes and is_screen(observations.shape[1:])):
             return floats
-        floats = nn.relu(floats @ COLOUR_EXCESSES) if self.blue_screen else floats
+        floats = colour_excesses(observations) * EXCESS_SCALE if self.blue_screen else floats
         return floats * (1 / 255) if self.divisor == 1 else floats
 
     @nn.compact

@@ -112,20 +112,19 @@ _SCREENS: dict[str, Settings] = {
         "method": {"ssl_learning_rate": 3e-4},
     },
 }
-# Without the filter and the repeat, the small network learns nothing within the budget.
+# The filter and the repeat make up for the small network and budget. Survival pays only over a long horizon.
 _BIGFISH = _merged(
     _SCREENS,
     {
         "cpu": {
-            "steps": 1_400_000,
-            "evaluation": {"interval": 700_000},
+            "steps": 1_000_000,
             "env": {"action_repeat": 4},
             "learner": {
                 "blue_screen": True,
-                "discount": 0.97,
-                "batch_size": 32,
-                "unroll_length": 10,
-                "entropy_cost": 5e-3,
+                "discount": 0.996,
+                "learning_rate": 3e-4,
+                "entropy_cost": 2e-3,
+                "value_cost": 1.0,
             },
         }
     },
