@@ -15,16 +15,18 @@ from crl_jax.environment import is_screen
 SIZES_AND_STRIDES = (8, 4), (4, 2), (3, 1)
 # With `normalise`, these bring a centred screen's spread near 1, and soften the heads' first steps.
 CONTRAST, FEATURE_SCALE = 4.0, 0.5
-# A difference of colours is smaller than a colour.
-EXCESS_SCALE = 2.0
+# These bring each of Bigfish's fish to a similar brightness.
+EXCESS_SCALES = 2.0, 6.0, 2.0
 
 
 def colour_excesses(screens: Array) -> Array:
-    """Bytes of red − green, green − blue and red − blue, or 0. As shifts, since an axis of 3 is slow."""
+    """How far red exceeds green, green both others, and red blue. As shifts, since an axis of 3 is slow."""
     flat = screens.reshape(len(screens), -1)
-    padded, is_third = jnp.pad(flat, ((0, 0), (2, 1))), np.arange(flat.shape[1]) % 3 == 2
-    more, less = jnp.where(is_third, padded[:, :-3], flat), jnp.where(is_third, flat, padded[:, 3:])
-    return jax.lax.optimization_barrier(more - jnp.minimum(more, less)).reshape(screens.shape)
+    padded, channel = jnp.pad(flat, ((0, 0), (2, 1))), np.arange(flat.shape[1]) % 3
+    rival = jnp.maximum(padded[:, 3:], jnp.where(channel == 1, padded[:, 1:-2], 0))
+    more, less = jnp.where(channel == 2, padded[:, :-3], flat), jnp.where(channel == 2, flat, rival)
+    excess = jax.lax.optimization_barrier(more - jnp.minimum(more, less))
+    return (excess * np.array(EXCESS_SCALES, np.float32)[channel]).reshape(screens.shape)
 
 
 class Trunk(nn.Module):
@@ -39,8 +41,7 @@ class Trunk(nn.Module):
     With `normalise`, a screen loses its mean colour, and each observation's activations are standardised
     before every ReLU outside the residual stages.
 
-    With `blue_screen`, a screen's pixels become how far red exceeds green, green exceeds blue and red exceeds
-    blue. Water and sky are then black, whatever their shade.
+    With `blue_screen`, a screen becomes its `colour_excesses`, in which water of any shade is black.
     """
 
     channels: tuple[int, ...]
@@ -62,7 +63,7 @@ class Trunk(nn.Module):
         floats, is_bytes = observations.astype(jnp.float32), observations.dtype == jnp.uint8
         if not (is_bytes and is_screen(observations.shape[1:])):
             return floats
-        floats = colour_excesses(observations) * EXCESS_SCALE if self.blue_screen else floats
+        floats = colour_excesses(observations) if self.blue_screen else floats
         return floats * (1 / 255) if self.divisor == 1 else floats
 
     @nn.compact

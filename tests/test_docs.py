@@ -47,7 +47,7 @@ def test_every_name_and_option_is_documented():
     ("heading", "preset", "count"),
     [
         ("MiniGrid", "minigrid-expansion", 10),
-        ("Bigfish", "bigfish-expansion", 17),
+        ("Bigfish", "bigfish-expansion", 18),
         ("Flatland", "flatland-custom", 15),
     ],
 )

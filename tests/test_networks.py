@@ -142,6 +142,6 @@ def test_the_blue_screen_blacks_out_water_and_keeps_fish():
     trunk = Trunk((4,), 16, 1.0, "native", "strided", blue_screen=True)
     colours = np.array([[0, 0, 60], [170, 230, 240], [255, 255, 255], [255, 51, 0], [0, 204, 102]], np.uint8)
     seen = trunk.as_floats(jnp.broadcast_to(colours[:, None, None], (5, 64, 64, 3)))[:, 0, 0]
-    np.testing.assert_allclose(seen, [*[[0, 0, 0]] * 3, [1.6, 0.4, 2], [0, 0.8, 0]], atol=1e-6)
+    np.testing.assert_allclose(seen, [*[[0, 0, 0]] * 3, [1.6, 0, 2], [0, 2.4, 0]], atol=1e-6)
     with pytest.raises(ValueError, match="single colour frames"):
         trunk.check_fits((84, 84, 4))

@@ -112,7 +112,7 @@ _SCREENS: dict[str, Settings] = {
         "method": {"ssl_learning_rate": 3e-4},
     },
 }
-# The filter and the repeat make up for the small network and budget. Survival pays only over a long horizon.
+# The filter and the repeat make up for the small network and budget.
 _BIGFISH = _merged(
     _SCREENS,
     {
@@ -121,11 +121,13 @@ _BIGFISH = _merged(
             "env": {"action_repeat": 4},
             "learner": {
                 "blue_screen": True,
-                "discount": 0.996,
-                "learning_rate": 3e-4,
-                "entropy_cost": 2e-3,
-                "value_cost": 1.0,
+                "batch_size": 32,
+                "unroll_length": 10,
+                "discount": 0.97,
+                "learning_rate": 6e-4,
+                "entropy_cost": 4e-3,
             },
+            "method": {"embedding_size": 128},
         }
     },
 )

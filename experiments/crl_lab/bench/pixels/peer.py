@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from aacl_jax.options import ImpalaOptions
-from aacl_jax.trunks import CONTRAST, EXCESS_SCALE, FEATURE_SCALE, SIZES_AND_STRIDES
+from aacl_jax.trunks import CONTRAST, EXCESS_SCALES, FEATURE_SCALE, SIZES_AND_STRIDES
 from crl_envs.games.envpool_batch import EnvpoolSetup
 from crl_jax.environment import EnvSpec
 
@@ -57,7 +57,9 @@ class _Trunk(BaseFeaturesExtractor):
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         if self.blue_screen:
-            observations = (observations[:, [0, 1, 0]] - observations[:, [1, 2, 2]]).relu() * EXCESS_SCALE
+            red, green, blue = observations.unbind(1)
+            excesses = torch.stack([red - green, green - red.maximum(blue), red - blue], 1).relu()
+            observations = excesses * excesses.new_tensor(EXCESS_SCALES)[:, None, None]
         if not self.normalise:
             return self.layers(observations)
         return (
