@@ -1,14 +1,5 @@
-"""The methods of the CDE paper's tables, by name."""
+"""The DQN methods, by name."""
 
-from cde_jax.methods import a2c, bbf, cbp, cde, dqn, mas, packnet, ppo
+from cde_jax.methods import cde, dqn
 
-METHODS = {
-    **cde.RECIPES,
-    **dqn.RECIPES,
-    "dqn-mas": mas.RECIPE,
-    "dqn-cbp": cbp.RECIPE,
-    "packnet": packnet.RECIPE,
-    "bbf": bbf.RECIPE,
-    "a2c": a2c.RECIPE,
-    "ppo": ppo.RECIPE,
-}
+METHODS = {"cde": cde.RECIPE, **dqn.RECIPES}
