@@ -282,9 +282,12 @@ class Impala:
             task.close(actors.env_state)
             return jax.tree.map(lambda x: x.reshape(-1, *x.shape[3:])[:count], steps)
 
+        def outputs(params: Any, step: Unroll) -> Array:
+            found = forward(self.network, self.adaptation.weights(state.method, params, task), step.inputs)
+            return jnp.append(found.logits, found.value)
+
         def log_likelihood(params: Any, step: Unroll) -> Array:
-            outputs = forward(self.network, self.adaptation.weights(state.method, params, task), step.inputs)
-            return masked.log_prob(outputs.logits, step.loss_mask, step.action)
+            return masked.log_prob(outputs(params, step)[:-1], step.loss_mask, step.action)
 
         return Context(
             key,
@@ -295,4 +298,5 @@ class Impala:
             draw_samples,
             log_likelihood,
             self._steps_used(state),
+            outputs,
         )

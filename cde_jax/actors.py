@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from cde_jax.replay import Transition
+from cde_jax.replay import NO_ROW, Transition
 from crl_jax import masked
 from crl_jax.batching import select
 from crl_jax.environment import Packing, TimeStep
@@ -25,12 +25,19 @@ class Unpacked:
         return packed
 
 
+class Choice(NamedTuple):
+    """Each agent's action, and what its transition is to keep as its `note`."""
+
+    action: Array
+    note: Any = ()
+
+
 class Pending(NamedTuple):
     """An agent's last decision and what has followed so far. It counts only while `open`."""
 
     open: Array
     observation: Any
-    action: Array
+    choice: Choice
     reward: Array
     discount: Array
 
@@ -40,6 +47,7 @@ class Actors(NamedTuple):
 
     Attributes:
         totals: Each episode's return and length so far.
+        last_row: By agent, in one axis: the replay's number for its latest transition of this episode.
     """
 
     env_state: Any
@@ -48,10 +56,11 @@ class Actors(NamedTuple):
     deciding: Array
     pending: Pending
     totals: dict[str, Array]
+    last_row: Array
 
 
 class Outcome(NamedTuple):
-    """A step's `transitions`, a row per agent, of which those `complete` count.
+    """A step's `transitions`, a row per agent, of which those `complete` count, and who has `ended`.
 
     Attributes:
         episodes: Return, length and the environment's info, for the environments that have `finished`.
@@ -59,24 +68,30 @@ class Outcome(NamedTuple):
 
     transitions: Transition
     complete: Array
+    ended: Array
     episodes: dict[str, Array]
     finished: Array
 
 
-def start_actors(key: Array, task: ActiveTask, count: int, packing: Packing, allowed: Array) -> Actors:
+def start_actors(
+    key: Array, task: ActiveTask, count: int, packing: Packing, allowed: Array, note: Any
+) -> Actors:
     env_state, timestep = task.reset(jax.random.split(key, count))
     observation, zeros = packing.pack(timestep.observation), jnp.zeros(timestep.deciding.shape)
-    pending = Pending(zeros.astype(bool), observation, zeros.astype(jnp.int32), zeros, zeros)
+    notes = jax.tree.map(lambda x: jnp.zeros((*zeros.shape, *x.shape), x.dtype), note)
+    pending = Pending(zeros.astype(bool), observation, Choice(zeros.astype(jnp.int32), notes), zeros, zeros)
     totals = {name: jnp.zeros(count) for name in ("return", "length")}
     legal = masked.narrow(timestep.action_mask, allowed)
-    return Actors(env_state, observation, legal, timestep.deciding, pending, totals)
+    return Actors(
+        env_state, observation, legal, timestep.deciding, pending, totals, jnp.full(zeros.size, NO_ROW)
+    )
 
 
 def step_actors(
     key: Array,
     task: ActiveTask,
     actors: Actors,
-    action: Array,
+    choice: Choice,
     active: Array,
     *,
     packing: Packing,
@@ -86,10 +101,10 @@ def step_actors(
 ) -> tuple[Actors, Outcome]:
     """Unless `active`, nothing moves, completes or finishes."""
     count, shape = len(actors.deciding), actors.deciding.shape
-    decided = Pending(actors.deciding, actors.observation, action, jnp.zeros(shape), jnp.ones(shape))
+    decided = Pending(actors.deciding, actors.observation, choice, jnp.zeros(shape), jnp.ones(shape))
     pending = select(actors.deciding, decided, actors.pending)
     env_state, timestep = task.step_some(
-        jax.random.split(key, count), actors.env_state, action, jnp.full(count, active)
+        jax.random.split(key, count), actors.env_state, choice.action, jnp.full(count, active)
     )
     pending = pending._replace(
         reward=pending.reward + pending.discount * timestep.reward, discount=pending.discount * discount
@@ -98,11 +113,12 @@ def step_actors(
     terminal = timestep.terminated if bootstrap_timeouts else timestep.ended
     transitions = Transition(
         pending.observation,
-        pending.action,
+        pending.choice.action,
         pending.reward,
         jnp.where(terminal, 0.0, pending.discount),
         packing.pack(timestep.final_observation),
         masked.narrow(_final_mask(timestep), allowed),
+        pending.choice.note,
     )
 
     finished = timestep.ended.reshape(count, -1).all(1)
@@ -117,9 +133,16 @@ def step_actors(
         timestep.deciding,
         pending._replace(open=pending.open & ~complete),
         {name: jnp.where(finished, 0.0, total) for name, total in totals.items()},
+        actors.last_row,
     )
     rows = jax.tree.map(lambda x: x.reshape(complete.size, *x.shape[len(shape) :]), transitions)
-    outcome = Outcome(rows, complete.ravel() & active, totals | timestep.info, finished & active)
+    outcome = Outcome(
+        rows,
+        complete.ravel() & active,
+        timestep.ended.ravel() & active,
+        totals | timestep.info,
+        finished & active,
+    )
     return select(active, moved, actors), outcome
 
 

@@ -1,31 +1,32 @@
-"""Filling the replay: the ensemble's members act, until a round's transitions are stored."""
+"""Filling the replay: environments step until a round's transitions are stored."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from cde_jax.actors import Actors, Outcome, Unpacked, start_actors, step_actors
-from cde_jax.network import QNetwork
-from cde_jax.options import DqnOptions
-from cde_jax.policy import epsilon_greedy, for_deciding
-from cde_jax.replay import Replay, Transition
-from cde_jax.roster import Roster
+from cde_jax.actors import Actors, Choice, Outcome, Unpacked, start_actors, step_actors
+from cde_jax.options import PerceptronOptions
+from cde_jax.replay import NO_ROW, Replay, Transition
 from crl_jax.batching import largest_in_batch
 from crl_jax.environment import EnvSpec, Packing
 from crl_jax.task import ActiveTask
 
 
 class Gathering(NamedTuple):
-    """What acting changes. `credit` counts the transitions that no update has been made for yet."""
+    """What acting changes.
+
+    Attributes:
+        roster: The learner's own account of who acts.
+        credit: Transitions that are stored, and that no update has been made for yet.
+    """
 
     actors: Actors
-    roster: Roster
+    roster: Any
     replay: Replay
     credit: Array
 
@@ -47,23 +48,29 @@ class Tally(NamedTuple):
             counts, {name: jnp.where(outcome.finished, x, 0.0).sum() for name, x in outcome.episodes.items()}
         )
 
+    def log(self) -> dict[str, Array]:
+        """The episode means are NaN if none ended."""
+        return self.counts | {f"episode_{name}": x / self.counts["episodes"] for name, x in self.sums.items()}
+
 
 @dataclass(frozen=True)
 class Collector:
-    """`rank_by` names the measure that scores a member's episodes. With one member, it is None."""
+    """`note` has the shapes of what a `Choice` notes of one agent's decision."""
 
     spec: EnvSpec
-    options: DqnOptions
-    network: QNetwork
-    rank_by: str | None
-    in_turn: bool
+    options: PerceptronOptions
+    note: Any = ()
 
     @property
     def packing(self) -> Packing:
         return self.spec.packing or Unpacked()
 
+    @property
+    def rows_per_step(self) -> int:
+        return self.options.environments * (self.spec.agents or 1)
+
     def start(self, key: Array, task: ActiveTask, allowed: Array) -> Actors:
-        return start_actors(key, task, self.options.environments, self.packing, allowed)
+        return start_actors(key, task, self.options.environments, self.packing, allowed, self.note)
 
     def collect(
         self,
@@ -71,32 +78,34 @@ class Collector:
         task: ActiveTask,
         start: Gathering,
         wanted: int,
+        choose: Callable[[Array, Actors, Any], Choice],
         *,
-        params: Any,
-        epsilon: Array,
         allowed: Array,
         discount: Array,
+        record: Callable[[Any, Outcome], Any] = lambda roster, outcome: roster,
     ) -> tuple[Gathering, Tally]:
-        """Step until `credit` is at least `wanted`. Under `vmap`, a seed with enough waits for the rest."""
+        """Step until `credit` is at least `wanted`. Under `vmap`, a seed with enough waits for the rest.
 
-        values_of = self._acting_values(params)
+        `choose(key, actors, roster)` acts, and `record(roster, outcome)` gives the next roster.
+        """
 
         def step(carry: tuple[Gathering, Tally, int]) -> tuple[Gathering, Tally, int]:
             (actors, roster, replay, credit), tally, time = carry
             active = credit < wanted
             action_key, env_key = jax.random.split(jax.random.fold_in(key, time))
-            drivers = jnp.broadcast_to(roster.driving, actors.deciding.shape[::-1]).T
-            values = values_of(actors.observation, drivers, actors.deciding & active)
-            action = epsilon_greedy(action_key, values, actors.legal, epsilon)
+            choice = choose(action_key, actors._replace(deciding=actors.deciding & active), roster)
             actors, outcome = self._step(
-                env_key, task, actors, action, active, allowed=allowed, discount=discount
+                env_key, task, actors, choice, active, allowed=allowed, discount=discount
             )
-            if self.rank_by:
-                scores = outcome.episodes.get(self.rank_by, outcome.episodes["return"])
-                roster = roster.record(scores, outcome.finished).rotate(outcome.finished)
-            replay = replay.add(outcome.transitions, outcome.complete)
-            tally = jax.tree.map(jnp.add, tally, Tally.of(outcome, active))
-            return Gathering(actors, roster, replay, credit + outcome.complete.sum()), tally, time + 1
+            replay, numbers = replay.add(outcome.transitions, outcome.complete, actors.last_row)
+            last_row = jnp.where(outcome.ended, NO_ROW, jnp.where(outcome.complete, numbers, actors.last_row))
+            gathering = Gathering(
+                actors._replace(last_row=last_row),
+                record(roster, outcome),
+                replay,
+                credit + outcome.complete.sum(),
+            )
+            return gathering, jax.tree.map(jnp.add, tally, Tally.of(outcome, active)), time + 1
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(Tally.of, self._outcome_shapes(task), True))
         end = jax.lax.while_loop(
@@ -118,37 +127,11 @@ class Collector:
         rows = self._outcome_shapes(task).transitions
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), rows)
 
-    def _acting_values(self, params: Any) -> Callable[[Any, Array, Array], Array]:
-        """From packed observations, their drivers and who decides, to each driver's Q-values."""
-        unpack, actions = self.packing.unpack, self.spec.action_count
-        # Sliced here, because inside the loop that would copy the weights at every step.
-        members = [jax.tree.map(itemgetter(slot), params) for slot in range(len(jax.tree.leaves(params)[0]))]
-
-        def of_member(own: Any, observations: Any) -> Array:
-            return self.network.values(own, unpack(observations))
-
-        def in_turn(observations: Any, drivers: Array, deciding: Array) -> Array:
-            values = jnp.zeros((*deciding.shape, actions))
-            for slot, own in enumerate(members):
-                its = deciding & (drivers == slot)
-                found = for_deciding(partial(of_member, own), observations, its, actions)
-                values = jnp.where(its[..., None], found, values)
-            return values
-
-        def of_drivers(rows: tuple[Any, Array]) -> Array:
-            values = jax.vmap(self.network.values, (0, None))(params, unpack(rows[0]))
-            return jnp.take_along_axis(values, rows[1][None, :, None], 0)[0]
-
-        def together(observations: Any, drivers: Array, deciding: Array) -> Array:
-            return for_deciding(of_drivers, (observations, drivers), deciding, actions)
-
-        return in_turn if self.in_turn else together
-
     @property
     def _step(self) -> partial[tuple[Actors, Outcome]]:
         return partial(step_actors, packing=self.packing, bootstrap_timeouts=self.options.bootstrap_timeouts)
 
     def _outcome_shapes(self, task: ActiveTask) -> Outcome:
         actors, key = self.actor_shapes(task), jax.random.PRNGKey(0)
-        arguments = key, task, actors, actors.pending.action, True
+        arguments = key, task, actors, actors.pending.choice, True
         return jax.eval_shape(self._step, *arguments, allowed=task.action_mask, discount=1.0)[1]

@@ -3,48 +3,39 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from cde_jax.actors import Actors
+from cde_jax.acting import members_choice
+from cde_jax.actors import Outcome
+from cde_jax.adaptation import Adaptation
 from cde_jax.collector import Collector, Gathering
 from cde_jax.ensemble import each_member
 from cde_jax.expansion import Decision, Expansion, keep
-from cde_jax.member import ADAM, Member, chosen_values, update
+from cde_jax.member import ADAM, Member, Update, value_of
 from cde_jax.network import QNetwork
 from cde_jax.options import TRACED, DqnOptions
-from cde_jax.policy import QPolicy
+from cde_jax.policy import QPolicy, VotingPolicy
 from cde_jax.replay import Replay, Transition
 from cde_jax.roster import Roster
+from cde_jax.state import DqnState
 from crl_jax.batching import repeat_and_sum, select
 from crl_jax.environment import EnvSpec
 from crl_jax.method import Context, Method, Model, merge_named, resolve_hyper
 from crl_jax.task import ActiveTask
 
 
-class DqnState(struct.PyTreeNode):
-    """One seed's whole state.
+class _Setting(NamedTuple):
+    """What all members' hooks are told alike."""
 
-    Attributes:
-        members: The Q-networks, stacked. Without an `Expansion` there is one.
-        rounds: Rounds since the start of the run.
-        credit: Transitions that are stored, and that no update has been made for yet.
-    """
-
-    key: Array
-    hyper: dict[str, Array]
-    members: Member
-    roster: Roster
-    decision: Decision
-    replay: Replay
-    actors: Actors
-    rounds: Array
-    credit: Array
+    task: ActiveTask
+    hyper: Mapping[str, Array]
+    epsilon: Array
+    steps: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,24 +57,26 @@ class Dqn:
     plastic: bool = False
     expansion: Expansion | None = None
     in_turn: bool = field(default_factory=lambda: jax.default_backend() == "cpu")
+    adaptation: Adaptation = field(default_factory=Adaptation)
 
     def __post_init__(self) -> None:
-        if self.options.replay_capacity < (rows := self.options.environments * (self.spec.agents or 1)):
+        if self.options.replay_capacity < (rows := self._collector.rows_per_step):
             raise ValueError(f"one step can give {rows} transitions; raise replay_capacity to at least that")
 
     @cached_property
     def network(self) -> QNetwork:
-        return QNetwork(self.options.hidden_sizes, self.spec.action_count, self.options.activation)
+        options = self.options
+        return QNetwork(
+            options.hidden_sizes,
+            self.spec.action_count,
+            options.activation,
+            options.dueling,
+            options.layer_norm,
+        )
 
     @cached_property
     def _collector(self) -> Collector:
-        return Collector(
-            self.spec,
-            self.options,
-            self.network,
-            self.expansion.rank_by if self.expansion else None,
-            self.in_turn,
-        )
+        return Collector(self.spec, self.options)
 
     @property
     def steps_per_update(self) -> int:
@@ -116,20 +109,18 @@ class Dqn:
             replay=Replay.empty(self._collector.row_shapes(task), self.options.replay_capacity),
             actors=jax.tree.map(jnp.zeros_like, self._collector.actor_shapes(task)),
             rounds=jnp.int32(0),
+            task_rounds=jnp.int32(0),
             credit=jnp.int32(0),
         )
 
     def begin_task(self, state: DqnState, task: ActiveTask) -> DqnState:
-        if self.expansion:
-            key, member_key = jax.random.split(state.key)
-            before = state.roster, state.members
-            grown = self.expansion.grow(*before, self._fresh_member(member_key, task), task.position)
-            roster, members = select(state.rounds > 0, grown, before)
-            state = state.replace(key=key, roster=roster, members=members)
-        return self.begin_stage(self._at_boundary(self.method.begin_task, state, task), task)
+        state = self._grow(state.replace(task_rounds=jnp.int32(0)), task)
+        return self._new_stage(self._at_boundary(self.method.begin_task, state, task), task)
 
     def begin_stage(self, state: DqnState, task: ActiveTask) -> DqnState:
-        return self.restart_episodes(state.replace(roster=state.roster.new_stage()), task)
+        if self.expansion and self.expansion.every_stage:
+            state = self._grow(self._prune(state), task)
+        return self._new_stage(state, task)
 
     def restart_episodes(self, state: DqnState, task: ActiveTask) -> DqnState:
         key, env_key = jax.random.split(state.key)
@@ -140,66 +131,102 @@ class Dqn:
 
     def end_task(self, state: DqnState, task: ActiveTask) -> DqnState:
         """Decide which members stay, run the method's hook on those, and empty the replay."""
-        if self.expansion:
-            decision = self.expansion.decide(state.roster, state.hyper["threshold"])
-            roster, members = keep(decision.kept, state.roster, state.members)
-            state = state.replace(decision=decision, roster=roster, members=members)
-        state = self._at_boundary(self.method.end_task, state, task)
+        state = self._at_boundary(self.method.end_task, self._prune(state), task)
         return state.replace(replay=state.replay.cleared(), credit=jnp.int32(0))
 
     def task_log(self, state: DqnState) -> dict[str, Array]:
         return state.decision.log() if self.expansion else {}
 
     def policy(self, state: DqnState, task: ActiveTask) -> QPolicy:
-        """The member with the best training score. If any member has diverged, its weights are NaN too."""
-        params = state.members.model.params
+        """The member with the best training score, or a vote. If any has diverged, the weights are NaN."""
+        params, ranking = state.members.model.params, state.roster.ranking
         finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
-        best = jax.tree.map(lambda x: jnp.where(finite, x[state.roster.ranking[0]], jnp.nan), params)
-        return QPolicy(self.network, best, self._allowed(state, task), self._epsilon(state))
+        ranked = jax.tree.map(lambda x: jnp.where(finite, x[ranking], jnp.nan), params)
+        allowed, epsilon = self._allowed(state, task), self._epsilon(state)
+        if self.expansion and self.expansion.vote:
+            return VotingPolicy(self.network, ranked, allowed, epsilon, state.roster.count)
+        best = jax.tree.map(lambda x: x[0], ranked)
+        return QPolicy(
+            self.network, self.adaptation.weights(self._leader(state).method, best, task), allowed, epsilon
+        )
 
     def train_chunk(
         self, state: DqnState, task: ActiveTask, updates: ArrayLike
     ) -> tuple[DqnState, dict[str, Array]]:
         """Run `updates` rounds. The episode means are NaN if none ended."""
-        state, (losses, (counts, sums)) = repeat_and_sum(
-            lambda state: self._round(state, task), state, updates
-        )
-        log = {name: total / updates for name, total in losses.items()} | counts
-        log |= {f"episode_{name}": total / counts["episodes"] for name, total in sums.items()}
+        state, (losses, tally) = repeat_and_sum(lambda state: self._round(state, task), state, updates)
+        log = {name: total / updates for name, total in losses.items()} | tally.log()
         log["epsilon"] = self._epsilon(state)
         if self.expansion:
             log |= {"anchors": state.roster.count, "best_anchor": state.roster.ranking[0]}
         return state, merge_named(log, self.method.log(self._leader(state).method))
 
+    def _grow(self, state: DqnState, task: ActiveTask) -> DqnState:
+        if not self.expansion:
+            return state
+        key, member_key = jax.random.split(state.key)
+        before = state.roster, state.members
+        grown = self.expansion.grow(*before, self._fresh_member(member_key, task), task.position)
+        roster, members = select(state.rounds > 0, grown, before)
+        return state.replace(key=key, roster=roster, members=members)
+
+    def _prune(self, state: DqnState) -> DqnState:
+        if not self.expansion:
+            return state
+        decision = self.expansion.decide(state.roster, state.hyper["threshold"])
+        roster, members = keep(decision.kept, state.roster, state.members)
+        return state.replace(decision=decision, roster=roster, members=members)
+
+    def _new_stage(self, state: DqnState, task: ActiveTask) -> DqnState:
+        return self.restart_episodes(state.replace(roster=state.roster.new_stage()), task)
+
+    def _record(self, roster: Roster, outcome: Outcome) -> Roster:
+        if not self.expansion:
+            return roster
+        scores = outcome.episodes.get(self.expansion.rank_by, outcome.episodes["return"])
+        return roster.record(scores, outcome.finished).rotate(outcome.finished)
+
     def _round(self, state: DqnState, task: ActiveTask) -> tuple[DqnState, Any]:
         key, collect_key, sample_key, hook_key = jax.random.split(state.key, 4)
+        params, packing = state.members.model.params, self._collector.packing
         gathered, tally = self._collector.collect(
             collect_key,
             task,
             Gathering(state.actors, state.roster, state.replay, state.credit),
             self.steps_per_update,
-            params=state.members.model.params,
-            epsilon=self._epsilon(state),
+            members_choice(self.network, params, packing, self._epsilon(state), self.in_turn),
             allowed=self._allowed(state, task),
             discount=state.hyper["discount"],
+            record=self._record,
         )
         state = state.replace(**gathered._asdict())
         slots, present = len(state.roster.born), state.roster.present
-        batches = state.replay.sample(
-            sample_key, (slots, self.options.updates_per_round, self.options.batch_size)
+        updates = self.options.updates_per_round * self.adaptation.repeats
+        batches = self._batches(
+            state, state.replay.draw(sample_key, (slots, updates, self.options.batch_size))
         )
         learn = jax.custom_batching.sequential_vmap(self._learn) if self.in_turn else self._learn
         inputs = batches, jax.random.split(hook_key, slots)
-        members, logs = learn(state.members, inputs, present, task, state.hyper, self._epsilon(state))
+        members, logs = learn(state.members, inputs, present, self._setting(state, task))
         state = state.replace(
-            key=key, members=members, rounds=state.rounds + 1, credit=state.credit - self.steps_per_update
+            key=key,
+            members=members,
+            rounds=state.rounds + 1,
+            task_rounds=state.task_rounds + 1,
+            credit=state.credit - self.steps_per_update,
         )
         return state, ({name: values.sum() / present.sum() for name, values in logs.items()}, tally)
 
+    def _batches(self, state: DqnState, places: Array) -> Transition:
+        if self.adaptation.batch:
+            return self.adaptation.batch(self._leader(state).method, state.replay, places, state.hyper)
+        return state.replay.joined(places, self.options.n_step, self.options.n_step)
+
     def _learn(
-        self, members: Member, inputs: Any, present: Array, task: ActiveTask, hyper: Any, epsilon: Array
+        self, members: Member, inputs: Any, present: Array, setting: _Setting
     ) -> tuple[Member, dict[str, Array]]:
         """Each member makes a round's updates, on minibatches of its own."""
+        update = Update(self.network, self.options, self.method, self.adaptation)
 
         def of_member(member: Member, given: tuple[Transition, Array]) -> tuple[Member, dict[str, Array]]:
             batches, key = given
@@ -209,13 +236,13 @@ class Dqn:
                 return jax.tree.map(lambda x: x.reshape(batches.action.size, *x.shape[2:])[places], batches)
 
             def once(member: Member, step: tuple[Transition, Array]) -> tuple[Member, dict[str, Array]]:
-                context = self._context(step[1], member, task, hyper, epsilon, draw)
-                return update(member, self._collector.unpack(step[0]), self.network, self.method, context)
+                context = self._context(step[1], member, setting, draw)
+                return update(member, self._collector.unpack(step[0]), context)
 
-            keys = jax.random.split(key, self.options.updates_per_round)
+            keys = jax.random.split(key, len(batches.action))
             member, logs = jax.lax.scan(once, member, (batches, keys))
             # Once a round: a penalty's value takes two more passes over the weights than its gradient does.
-            context = self._context(keys[-1], member, task, hyper, epsilon, draw)
+            context = self._context(keys[-1], member, setting, draw)
             extra_loss = jnp.float32(self.method.extra_loss(member.method, member.model.params, context))
             return member, jax.tree.map(jnp.mean, logs) | {"extra_loss": extra_loss}
 
@@ -225,11 +252,12 @@ class Dqn:
         self, hook: Callable[[Any, Model, Context], tuple[Any, Model]], state: DqnState, task: ActiveTask
     ) -> DqnState:
         def draw(key: Array, count: int) -> Transition:
-            return state.replay.sample(key, (count,))
+            return state.replay.at(state.replay.draw(key, (count,)))
 
         def of_member(member: Member, key: Array) -> tuple[Member, tuple[()]]:
-            context = self._context(key, member, task, state.hyper, self._epsilon(state), draw)
-            method, model = hook(member.method, member.model, context)
+            method, model = hook(
+                member.method, member.model, self._context(key, member, self._setting(state, task), draw)
+            )
             return member._replace(method=method, model=model), ()
 
         key, hook_key = jax.random.split(state.key)
@@ -237,34 +265,39 @@ class Dqn:
         members, _ = each_member(of_member, state.members, keys, state.roster.present, in_turn=True)
         return state.replace(key=key, members=members)
 
+    def _setting(self, state: DqnState, task: ActiveTask) -> _Setting:
+        return _Setting(
+            task, state.hyper, self._epsilon(state), state.task_rounds * jnp.float32(self.steps_per_update)
+        )
+
     def _context(
-        self,
-        key: Array,
-        member: Member,
-        task: ActiveTask,
-        hyper: Mapping[str, Array],
-        epsilon: Array,
-        draw: Callable[[Array, int], Transition],
+        self, key: Array, member: Member, setting: _Setting, draw: Callable[[Array, int], Transition]
     ) -> Context:
+        def outputs(params: Any, sample: Transition) -> Array:
+            return self.network.values(params, sample.observation[None])[0]
+
         def log_likelihood(params: Any, sample: Transition) -> Array:
             """The squared loss models a return as N(Q, 1), whose Fisher information is always (∇Q)²."""
-            return chosen_values(self.network, params, jax.tree.map(lambda x: x[None], sample))[0]
+            return value_of(sample.action, outputs(params, sample))
 
+        task, hyper, epsilon, steps = setting
         allowed = self.method.choose_actions(member.method, task.action_mask)
-        policy = QPolicy(self.network, member.model.params, allowed, epsilon)
         return Context(
             key,
             task,
             hyper,
-            policy,
+            QPolicy(self.network, member.model.params, allowed, epsilon),
             self._fresh_model,
             lambda *given: self._collector.unpack(draw(*given)),
             log_likelihood,
+            steps,
+            outputs,
         )
 
     def _epsilon(self, state: DqnState) -> Array:
         steps = state.rounds * jnp.float32(self.steps_per_update)
-        return jnp.exp(-steps * jnp.log1p(state.hyper["exploration_decay"]))
+        decayed = jnp.exp(-steps * jnp.log1p(state.hyper["exploration_decay"]))
+        return jnp.maximum(decayed, state.hyper["exploration_floor"])
 
     def _leader(self, state: DqnState) -> Member:
         return jax.tree.map(lambda x: x[state.roster.ranking[0]], state.members)
@@ -274,6 +307,7 @@ class Dqn:
 
     def _fresh_model(self, key: Array) -> Model:
         params = self.network.init(key, jnp.zeros((1, *self.spec.observation_shape)))["params"]
+        params |= self.adaptation.extra_params(jax.random.fold_in(key, 1))
         return Model(params, (self.method.optimiser or ADAM).init(params))
 
     def _fresh_member(self, key: Array, task: ActiveTask) -> Member:

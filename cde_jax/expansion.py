@@ -53,6 +53,8 @@ class Expansion:
         children: "each" is the appendix's variant: every anchor gets a copy, and the best N of all stay.
         score_episodes: How many of an anchor's latest training episodes make its score.
         rank_by: The episodes' measure that is the score. If the environment has none such, their return.
+        every_stage: Also decide and grow where a stage ends within a task. The method sees no boundary there.
+        vote: All anchors vote on the evaluated policy's actions. Otherwise the best one acts.
     """
 
     most_anchors: int = 2
@@ -61,6 +63,8 @@ class Expansion:
     children: Literal["one", "each"] = "one"
     score_episodes: int = 10
     rank_by: str = "score"
+    every_stage: bool = False
+    vote: bool = False
 
     @property
     def slots(self) -> int:

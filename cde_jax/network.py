@@ -26,29 +26,50 @@ class Rational(nn.Module):
 
 
 class QNetwork(nn.Module):
-    """A perceptron on a batch of observations, with the authors' initial weights."""
+    """A perceptron on a batch of observations, with the authors' initial weights.
+
+    Attributes:
+        dueling: The output layer has one more unit, the state's value, and the others are advantages.
+        layer_norm: Standardise each hidden layer before its activation, with no weights of its own.
+    """
 
     hidden_sizes: tuple[int, ...]
     action_count: int
     activation: Activation
+    dueling: bool = False
+    layer_norm: bool = False
 
     @nn.compact
-    def __call__(self, observations: Array) -> Array:
-        x = observations.reshape(len(observations), -1).astype(jnp.float32)
+    def __call__(self, observations: Array) -> tuple[Array, list[Array]]:
+        """The Q-values, and each hidden layer's activations."""
+        x, hidden = observations.reshape(len(observations), -1).astype(jnp.float32), []
         for index, size in enumerate(self.hidden_sizes):
-            x = _dense(x, size, f"hidden{index}")
+            x = dense(x, size, f"hidden{index}")
+            x = nn.standardize(x) if self.layer_norm else x
             if self.activation == "relu":
                 x = nn.relu(x)
             else:
                 x = Rational(self.activation == "rational", name=f"{_ACTIVATION}{index}")(x)
-        return _dense(x, self.action_count, "output")
+            hidden.append(x)
+        x = dense(x, self.action_count + self.dueling, "output")
+        return x[:, :-1] - x[:, :-1].mean(1, keepdims=True) + x[:, -1:] if self.dueling else x, hidden
+
+    @property
+    def layers(self) -> list[str]:
+        """The names of the dense layers, from first to last."""
+        return [*(f"hidden{index}" for index in range(len(self.hidden_sizes))), "output"]
 
     @nn.nowrap
     def values(self, params: Any, observations: Array) -> Array:
-        return jnp.asarray(self.apply({"params": params}, observations))
+        return jnp.asarray(self.apply({"params": params}, observations)[0])
+
+    @nn.nowrap
+    def features(self, params: Any, observations: Array) -> list[Array]:
+        hidden: Any = self.apply({"params": params}, observations)[1]
+        return list(hidden)
 
 
-def _dense(x: Array, size: int, name: str) -> Array:
+def dense(x: Array, size: int, name: str) -> Array:
     bound = x.shape[-1] ** -0.5
 
     def bias(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:

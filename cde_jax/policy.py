@@ -65,6 +65,33 @@ class QPolicy(struct.PyTreeNode):
     def act(self, memory: tuple[()], timestep: TimeStep, key: Array | None = None) -> tuple[tuple[()], Array]:
         values = for_deciding(self.values, timestep.observation, timestep.deciding, self.network.action_count)
         legal = masked.narrow(timestep.action_mask, self.action_mask)
-        if key is None:
-            return memory, masked.greedy(values, legal)
-        return memory, epsilon_greedy(key, values, legal, self.epsilon)
+        return memory, self._choose(values, legal, key)
+
+    def _choose(self, values: Array, legal: Array, key: Array | None) -> Array:
+        return (
+            masked.greedy(values, legal) if key is None else epsilon_greedy(key, values, legal, self.epsilon)
+        )
+
+
+class VotingPolicy(QPolicy):
+    """The action that most of the first `voters` networks would take. A tie goes to the earliest's choice."""
+
+    voters: Array
+
+    def act(self, memory: tuple[()], timestep: TimeStep, key: Array | None = None) -> tuple[tuple[()], Array]:
+        legal = masked.narrow(timestep.action_mask, self.action_mask)
+
+        def count(rows: tuple[Array, Array]) -> Array:
+            values = jax.vmap(self.network.values, (0, None))(self.params, rows[0])
+            ranks = jnp.arange(len(values))[:, None, None]
+            votes = jax.nn.one_hot(masked.greedy(values, rows[1]), values.shape[-1]) * (ranks < self.voters)
+            return votes.sum(0) + (votes / (2 + ranks)).max(0)
+
+        votes = for_deciding(
+            count, (timestep.observation, legal), timestep.deciding, self.network.action_count
+        )
+        return memory, self._choose(votes, legal, key)
+
+    def values(self, observations: Array) -> Array:
+        """Those of the first network."""
+        return self.network.values(jax.tree.map(lambda x: x[0], self.params), observations)

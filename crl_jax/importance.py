@@ -19,10 +19,20 @@ def fisher_diagonal(
     quantity: it vanishes at an optimum and changes with the batch size. `most_rows` bounds how many
     gradients are in memory at once.
     """
+    return mean_over_gradients(jnp.square, log_likelihood, params, samples, most_rows)
 
-    def sum_of_squares(part: Any) -> Any:
-        gradients = jax.vmap(jax.grad(log_likelihood), (None, 0))(params, part)
-        return jax.tree.map(lambda g: jnp.square(g).sum(0), gradients)
+
+def mean_over_gradients(
+    size: Callable[[Array], Array],
+    quantity: Callable[[Any, Any], Array],
+    params: Any,
+    samples: Any,
+    most_rows: int,
+) -> Any:
+    """The mean over samples of the `size` of each one's gradient of `quantity(params, sample)`."""
+
+    def sum_of_sizes(part: Any) -> Any:
+        return jax.tree.map(lambda g: size(g).sum(0), jax.vmap(jax.grad(quantity), (None, 0))(params, part))
 
     count = len(jax.tree.leaves(samples)[0])
-    return jax.tree.map(lambda total: total / count, sum_over_slices(sum_of_squares, samples, most_rows))
+    return jax.tree.map(lambda total: total / count, sum_over_slices(sum_of_sizes, samples, most_rows))

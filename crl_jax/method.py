@@ -34,7 +34,8 @@ class Context:
         fresh_model: `(key) -> Model`, untrained.
         draw_samples: `(key, count) -> samples` of the current task, along a leading axis.
         log_likelihood: `(params, sample) -> scalar`, whose gradients give the Fisher information.
-        steps: How much of the task's budget is used. Only IMPALA counts it.
+        steps: How much of the task's budget is used.
+        outputs: `(params, sample) -> vector`: the Q-values, or the logits and the value.
     """
 
     key: Array
@@ -45,6 +46,7 @@ class Context:
     draw_samples: Callable[[Array, int], Any]
     log_likelihood: Callable[[Any, Any], Array]
     steps: Any = 0
+    outputs: Any = None
 
 
 def _unchanged(state: Any, value: Any, *_: Any) -> tuple[Any, Any]:

@@ -13,7 +13,7 @@ from cde_jax.member import td_loss
 from cde_jax.network import QNetwork
 from cde_jax.policy import for_deciding
 from cde_jax.rational import RELU_DENOMINATOR, RELU_NUMERATOR, rational
-from cde_jax.replay import Replay, Transition
+from cde_jax.replay import NO_ROW, Replay, Transition
 from crl_jax import EnvSpec, Task, TimeStep, activate
 from crl_jax.ewc import ewc
 from helpers import distance, same
@@ -71,6 +71,14 @@ def test_the_loss_is_rlaxs_over_the_legal_actions():
         network.values(target, after)[:, [0, 2]],
     )
     assert td_loss(online, target, network, batch)[0] == pytest.approx(float(np.mean(errors**2)), rel=1e-5)
+    errors = jax.vmap(rlax.double_q_learning)(
+        network.values(online, before),
+        *map(jnp.asarray, batch[1:4]),
+        *(network.values(params, after)[:, [0, 2]] for params in (target, online)),
+    )
+    assert td_loss(online, target, network, batch, True)[0] == pytest.approx(
+        float(np.mean(errors**2)), rel=1e-5
+    )
 
 
 @dataclass(frozen=True)
@@ -143,15 +151,34 @@ def test_a_seed_is_the_same_beside_others_and_on_the_accelerators_path():
 
 
 @given(st.lists(st.lists(st.booleans(), min_size=4, max_size=4), min_size=1, max_size=6))
-def test_replay_holds_the_latest_wanted_rows(steps):
-    replay, wanted = Replay.empty(Transition(*[jnp.int32(0)] * 6), 5), []
+def test_replay_holds_the_latest_wanted_rows_and_joins_each_agents_own(steps):
+    replay, kept, last = Replay.empty(Transition(*[jnp.float32(0)] * 6), 7), [], np.full(4, NO_ROW)
     for time, flags in enumerate(steps):
-        numbers = 1 + 4 * time + np.arange(4)
-        replay = replay.add(Transition(*[numbers] * 6), np.array(flags))
-        wanted += numbers[flags].tolist()
-    if wanted:
-        assert set(replay.sample(jax.random.PRNGKey(0), (200,)).action.tolist()) == set(wanted[-5:])
-    assert replay.size == min(5, len(wanted))
+        labels = 4.0 * time + np.arange(4)
+        replay, numbers = replay.add(
+            Transition(*[labels] * 3, np.full(4, 0.5), labels, labels), np.array(flags), last
+        )
+        kept, last = [*kept, *labels[flags].tolist()][-7:], np.where(flags, numbers, last)
+    assert replay.size == len(kept)
+    if kept:
+        places = replay.draw(jax.random.PRNGKey(0), (200,))
+        joined, future = jax.device_get((replay.joined(places, 4, 3, 2.0), replay.future(places, 3)))
+        assert set(joined.action.tolist()) == set(kept)
+        for row, label in enumerate(joined.action[:20]):
+            own = [later for later in kept if later >= label and later % 4 == label % 4][:3]
+            assert joined.reward[row] == pytest.approx(sum(x * 0.25**i for i, x in enumerate(own)))
+            assert (joined.discount[row], joined.next_observation[row]) == (0.25 ** len(own), own[-1])
+            assert future.observation[row][future.known[row]].tolist() == own
+
+
+def test_n_step_targets_stop_at_an_episodes_end_and_the_extras_learn_the_true_values():
+    # No action matters, so that uncorrected n-step returns have no bias.
+    cut = tables([(1, 1, "")] * 2, [(2, 2, "")] * 2, [(4, 1, "truncated")] * 2)
+    extras = {"n_step": 3, "double": True, "dueling": True, "layer_norm": True, "anneal": True}
+    learner = Dqn(Probe.spec, QUICK.model_copy(update=extras))
+    (task,) = activate([Task("probe", Probe(), cut, ("a", "b"), 12_000)])
+    state = trainer(learner, 60)(learner.init(jax.random.PRNGKey(0), task), task)
+    np.testing.assert_allclose(values_of(learner, state, task).T, [[11 / 3, 16 / 3, 20 / 3]] * 2, atol=0.05)
 
 
 @pytest.mark.parametrize("share", [0.1, 0.6, 1])

@@ -1,6 +1,7 @@
 from collections import Counter
 from fractions import Fraction
 
+import flatland.envs.rail_env  # noqa: F401 (its other modules import in a circle unless this is first)
 import numpy as np
 import pytest
 from flatland.envs.grid.distance_map import DistanceMap

@@ -12,7 +12,8 @@ import pytest
 from crl_envs import FlatlandOptions, ScenarioFileError, read_scenarios, write_scenarios
 from crl_envs.flatland.splits import ScenarioList, fingerprint
 from crl_lab import CrlError, cached_scenarios
-from crl_lab.pools import scenario_folder
+from crl_lab.curricula import SMALL_SPARSE
+from crl_lab.pools import scenario_folder, with_pools
 from railways import MAPS
 
 
@@ -55,16 +56,25 @@ def test_the_lists_never_change():
     assert hashlib.sha256(b"".join(map(fingerprint, found))).hexdigest()[:16] == "cf6daf561bd43e09"
 
 
-def test_the_shipped_list_is_the_default_one_and_needs_no_flatland(empty_cache, monkeypatch):
-    wanted = FlatlandOptions().scenarios("evaluation")
-    assert [path.name for path in (resources.files("crl_envs.flatland") / "shipped").iterdir()] == [
-        wanted.file_name
-    ]
-    last = wanted.draw_on_map(wanted.maps - 1)
+def test_the_shipped_lists_are_those_that_presets_evaluate_on_and_need_no_flatland(empty_cache, monkeypatch):
+    sizes = (("sparse", 1024), ("varied", 512), (SMALL_SPARSE, 512))
+    lists = [FlatlandOptions(map=kind, evaluation_pool_size=n).scenarios("evaluation") for kind, n in sizes]
+    shipped = resources.files("crl_envs.flatland") / "shipped"
+    assert {path.name for path in shipped.iterdir()} == {wanted.file_name for wanted in lists}
+    last = [contents(wanted.draw_on_map(wanted.maps - 1)) for wanted in lists]
     monkeypatch.setitem(sys.modules, "flatland", None)
-    assert contents(cached_scenarios([wanted])[0][-8:]) == contents(last)
+    assert [contents(found[-8:]) for found in cached_scenarios(lists)] == last
     with pytest.raises(CrlError, match=r"pip install '.\[flatland\]'"):
         cached_scenarios([FlatlandOptions().scenarios("training")])
+
+
+def test_the_host_refuses_a_stored_list_that_it_would_not_draw(empty_cache, monkeypatch):
+    options = FlatlandOptions(backend="host", map="corridor", route_actions=True, pool_size=8)
+    planned, other = options.plan(7, "training")[1], options.scenarios("evaluation").draw_on_map(0)
+    with_pools(planned, 7)
+    monkeypatch.setattr(ScenarioList, "shipped", lambda _: other)
+    with pytest.raises(CrlError, match="draws other scenarios"):
+        with_pools(planned, 7)
 
 
 def test_a_file_keeps_everything():

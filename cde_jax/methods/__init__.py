@@ -1,5 +1,14 @@
-"""The DQN methods, by name."""
+"""The methods of the CDE paper's tables, by name."""
 
-from cde_jax.methods import cde, dqn
+from cde_jax.methods import a2c, bbf, cbp, cde, dqn, mas, packnet, ppo
 
-METHODS = {"cde": cde.RECIPE, **dqn.RECIPES}
+METHODS = {
+    **cde.RECIPES,
+    **dqn.RECIPES,
+    "dqn-mas": mas.RECIPE,
+    "dqn-cbp": cbp.RECIPE,
+    "packnet": packnet.RECIPE,
+    "bbf": bbf.RECIPE,
+    "a2c": a2c.RECIPE,
+    "ppo": ppo.RECIPE,
+}

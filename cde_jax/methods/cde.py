@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -32,11 +33,17 @@ class CdeOptions(dqn.EwcOptions):
     rank_by: Annotated[Literal["score", "return", "completion"], AnySpelling] = "score"
 
 
-def _build(options: CdeOptions, learner_options: DqnOptions, tasks: Sequence[Task]) -> Dqn:
+class StagewiseOptions(CdeOptions):
+    """Of two voters, the better would always have its way."""
+
+    most_anchors: Annotated[Count, Field(ge=1, le=64)] = 3
+
+
+def _build(options: CdeOptions, learner_options: DqnOptions, tasks: Sequence[Task], **variant: Any) -> Dqn:
     if options.children == "each" and (options.threshold, options.omega) != (1.0, (1.0,)):
         raise ValueError("with children=each, threshold and omega would have no effect; leave them out")
     rules = options.model_dump(exclude=set(dqn.EwcOptions.model_fields))
-    return dqn.build(options, learner_options, tasks, plastic=True, expansion=Expansion(**rules))
+    return dqn.build(options, learner_options, tasks, plastic=True, expansion=Expansion(**rules, **variant))
 
 
 def _narrate(log: Mapping[str, float]) -> str:
@@ -54,10 +61,16 @@ def _narrate(log: Mapping[str, float]) -> str:
     return text if log["anchor0_episodes"] else text + stale
 
 
-RECIPE = Recipe(
-    "A growing, pruned ensemble of Q-networks, with EWC and rational activations",
-    CdeOptions,
-    DqnOptions,
-    _build,
-    narrate=_narrate,
-)
+def _recipe(help: str, options: type[CdeOptions], **variant: Any) -> Recipe:
+    return Recipe(help, options, DqnOptions, partial(_build, **variant), narrate=_narrate)
+
+
+RECIPES = {
+    "cde": _recipe("A growing, pruned ensemble of Q-networks, with EWC and rational activations", CdeOptions),
+    "cde-bn": _recipe(
+        "CDE that expands at every stage; its best network acts", StagewiseOptions, every_stage=True
+    ),
+    "cde-mv": _recipe(
+        "CDE that expands at every stage; its networks vote", StagewiseOptions, every_stage=True, vote=True
+    ),
+}

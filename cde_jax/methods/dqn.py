@@ -25,15 +25,15 @@ def build(options: Options, learner_options: DqnOptions, tasks: Sequence[Task], 
     if fields.get("plastic") and learner_options.activation == "relu":
         raise ValueError("this method trains its activations, and ReLU has nothing to train; use rational")
     method = ewc(options.ewc_lambda, options.fisher_samples) if isinstance(options, EwcOptions) else Method()
-    spec, round_steps = (
-        tasks[0].env.spec,
-        learner_options.updates_per_round * learner_options.transitions_per_update,
-    )
-    # Replay is emptied after each task, so any more room than this would never be used.
+    return fitted(learner_options, tasks, method, **fields)
+
+
+def fitted(options: DqnOptions, tasks: Sequence[Task], method: Method | None = None, **fields: Any) -> Dqn:
+    """The learner for these tasks. Replay is emptied after each, so it needs only the room of the longest."""
+    spec, round_steps = tasks[0].env.spec, options.updates_per_round * options.transitions_per_update
     stages = max(sum(stage.steps + round_steps for stage in task.training_stages) for task in tasks)
-    usable = stages + learner_options.environments * (spec.agents or 1)
-    capacity = {"replay_capacity": min(learner_options.replay_capacity, usable)}
-    return Dqn(spec, learner_options.model_copy(update=capacity), method, **fields)
+    capacity = min(options.replay_capacity, stages + options.environments * (spec.agents or 1))
+    return Dqn(spec, options.model_copy(update={"replay_capacity": capacity}), method or Method(), **fields)
 
 
 _with_pau = partial(build, plastic=True)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from crl_lab.render.gif import render_gif
     from crl_lab.report.files import write_report
     from crl_lab.resolve import load_config
-    from crl_lab.restore import load_policy, load_run
+    from crl_lab.restore import export_policy, load_policy, load_run
     from crl_lab.results import load_results
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "Config",
     "CrlError",
     "cached_scenarios",
+    "export_policy",
     "load_config",
     "load_plugin",
     "load_policy",
@@ -39,6 +40,7 @@ _MODULES = {
     "Config": "config",
     "CrlError": "errors",
     "cached_scenarios": "pools",
+    "export_policy": "restore",
     "load_config": "resolve",
     "load_plugin": "plugins",
     "load_policy": "restore",

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from os import PathLike
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from crl_envs import EnvOptions, FlatlandOptions, ScenarioFileError, load_scenario
 from crl_envs.flatland.scenario import Scenario, UnsupportedScenarioError
+from crl_envs.flatland.splits import ScenarioList
 from crl_jax.environment import Environment
 from crl_jax.task import ActiveTask
 from crl_lab.errors import CrlError
@@ -37,7 +39,8 @@ class Arena(NamedTuple):
 def task_arena(sequence: TaskSequence, task: ActiveTask) -> Arena:
     position = int(task.position)
     planned, references = sequence.tasks[position], references_of(sequence.options[position], task)
-    return Arena(planned.name, task, references, {}, lambda: cached_scenarios([planned.params.pool])[0])
+    lists = [leaf for leaf in jax.tree.leaves(planned.params) if isinstance(leaf, ScenarioList)]
+    return Arena(planned.name, task, references, {}, lambda: cached_scenarios(lists)[0])
 
 
 def scenario_arena(sequence: TaskSequence, task: ActiveTask, path: str | PathLike[str]) -> Arena:

@@ -56,20 +56,21 @@ def _parser() -> argparse.ArgumentParser:
         help="the time between checkpoints within a task (default: 30)",
     )
 
-    def restoring(name: str, function: str, help: str) -> Callable[..., object]:
+    def restoring(name: str, function: str, help: str, plays: bool = True) -> Callable[..., object]:
         add = command(name, function, help)
-        add("path", metavar="RUN_DIR", type=Path, help="a directory that `crl train` wrote")
+        add("path", metavar="RUN_DIR", type=Path, help="a directory that `crl train` or `crl export` wrote")
         add(
             "--after-task",
             metavar="I",
             type=int,
             help="use the checkpoint from task I's end, counting from 0",
         )
-        add(
-            "--backend",
-            metavar="native|host",
-            help="play Flatland compiled or in flatland-rl (default: the run's)",
-        )
+        if plays:
+            add(
+                "--backend",
+                metavar="native|host",
+                help="play Flatland compiled or in flatland-rl (default: the run's)",
+            )
         return add
 
     add = restoring("eval", "evaluate_run", "Restore a run's policies and evaluate them greedily.")
@@ -91,6 +92,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", metavar="S", type=int, help="whose policy and episodes (default: the first seed)")
     add("--episode", metavar="K", type=int, default=0, help="which evaluation episode (default: 0)")
     add("--out", metavar="FILE.gif", help="where to write (default: the run directory's name, with .gif)")
+
+    add = restoring(
+        "export", "export_run", "Keep only one seed's policy, in a small folder to share.", plays=False
+    )
+    add("--seed", metavar="S", type=int, help="whose policy (default: the first seed)")
+    add("--out", metavar="DIR", type=Path, required=True, help="a new folder")
 
     add = command(
         "report", "report_runs", "Print finished runs' metrics; write tables, figures and an HTML page."

@@ -72,6 +72,13 @@ def render_run(**choices: Any) -> None:
     print(f"GIF: {render_gif(**choices)}")
 
 
+def export_run(out: Path, **choices: Any) -> None:
+    from crl_lab.restore import export_policy
+
+    export_policy(out=out, **choices)
+    print(f"Export: {out}")
+
+
 def report_runs(paths: Sequence[Path], out: Path, averaging: Averaging) -> None:
     from crl_lab.report.files import PAGE, write_report
     from crl_lab.report.formats import print_table

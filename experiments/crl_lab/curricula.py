@@ -1,4 +1,4 @@
-"""The CDE paper's curricula (its Table 3), as the `tasks` of a configuration."""
+"""The CDE paper's curricula (its Table 3), and ours, as the `tasks` of a configuration."""
 
 from typing import Any
 
@@ -46,6 +46,22 @@ _P, _M, _D = SKILLS.values()
 NONE: Tasks = [_last_stage(_SPARSE)]
 NAIVE: Tasks = [_SPARSE]
 REHEARSAL: Tasks = [_P, _M, _last_stage(_P), _D, _last_stage(_P), _last_stage(_M)]
+PLUS: Tasks = [_P, _M, _D, {"env": {"map": "varied"}}]
+# The first test of the Flatland 3 challenge, on which the published TreeLSTM has its figure.
+SMALL_SPARSE = {"kind": "sparse", "width": 30, "height": 30, "trains": 7} | dict.fromkeys(
+    ("cities", "rails_between_cities", "rail_pairs_in_city"), 2
+)
+PLUS_EVALUATED: Tasks = [
+    {"name": "Sparse 30×30", "env": {"map": SMALL_SPARSE}},
+    {"name": "Sparse 64×64", "env": {"map": "sparse"}},
+    {"env": {"map": "corridor"}},
+]
 EVALUATED: Tasks = [
     {"env": {"map": kind}} for kind in ("pathfinding", "malfunction", "deadlock", "sparse", "corridor")
+]
+# gymnax does not derive `polemass_length`. A negative force swaps what the two actions do.
+POLES: Tasks = [
+    {"name": "Standard"},
+    {"name": "Long pole", "env": {"arguments": {"length": 1.5, "polemass_length": 0.15}}},
+    {"name": "Reversed", "env": {"arguments": {"force_mag": -10.0}}},
 ]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jax import Array
 from crl_envs import host_session
 from crl_envs.host.simulator import DrivingError
 from crl_jax.evaluation import RandomPolicy, evaluate
-from crl_jax.learner import TwoStageLearner
+from crl_jax.learner import Policy, TwoStageLearner
 from crl_jax.task import ActiveTask, activate
 from crl_lab.arenas import Arena, task_arena
 from crl_lab.config import Config
@@ -26,6 +26,12 @@ _TRAINING, _EVALUATION = range(2)
 
 # Each metric's mean over episodes, per seed.
 Means = dict[str, np.ndarray]
+
+
+class Policies(NamedTuple):
+    """A state that can only be evaluated: the policies, stacked by task."""
+
+    by_task: Any
 
 
 class Experiment:
@@ -54,7 +60,7 @@ class Experiment:
             return learner.init(_key(seed, _TRAINING), task)
 
         def play(state: Any, seed: Array, task: ActiveTask, episodes: int) -> dict[str, Array]:
-            policy = RandomPolicy(task.action_mask) if state is None else learner.policy(state, task)
+            policy = RandomPolicy(task.action_mask) if state is None else self.policy(state, task)
             return evaluate(policy, task, evaluation_key(seed, task), episodes, greedy=state is not None)
 
         def per_seed(function: Any, shared_arguments: int = 1) -> Any:
@@ -121,6 +127,12 @@ class Experiment:
         """Those of the state at `step`, which holds the environments of the task that it was last in."""
         chunk = next(self.schedule.chunks(min(step, self.schedule.boundaries[-1]) - 1))
         return self._init.eval_shape(self._seeds, self.active_tasks[chunk.task])
+
+    def policy(self, state: Any, task: ActiveTask) -> Policy:
+        """From one seed's state."""
+        if isinstance(state, Policies):
+            return cast(Policy, jax.tree.map(lambda x: x[task.position], state.by_task))
+        return self.learner.policy(state, task)
 
     def evaluate(self, state: Any, episodes: int, positions: Iterable[int] | None = None) -> list[Means]:
         """On the tasks at `positions`, by default all. A seed meets the same episodes at every evaluation."""

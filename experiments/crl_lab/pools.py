@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from crl_envs.flatland import archive
+from crl_envs.flatland.mirrored import MirrorParams
 from crl_envs.flatland.native import make_pools
 from crl_envs.flatland.native.checks import check_size
 from crl_envs.flatland.scenario import NoScenarioError, Scenario, UnsupportedScenarioError
@@ -38,6 +39,9 @@ def with_pools(planned: Any, trains: int, say: Say = silent) -> tuple[Any, str]:
     if not lists:
         return planned, ""
     groups = cached_scenarios(lists, say)
+    if any(map(_is_mirrored, jax.tree.leaves(planned, _is_mirrored))):
+        for wanted, group in zip(lists, groups, strict=True):
+            _check_redrawn(wanted, group)
     try:
         pools = dict(zip(lists, make_pools(groups, trains), strict=True))
     except UnsupportedScenarioError as error:
@@ -69,6 +73,23 @@ def cached_scenarios(lists: Sequence[ScenarioList], say: Say = silent) -> list[l
 
 def scenario_folder() -> Path:
     return cache_folder() / "scenarios"
+
+
+def _is_mirrored(params: Any) -> bool:
+    return isinstance(params, MirrorParams)
+
+
+def _check_redrawn(wanted: ScenarioList, group: list[Scenario]) -> None:
+    """The host draws its scenarios anew, and the device must have the same ones."""
+    try:
+        redrawn = wanted.draw_on_map(0)[: len(group)]
+    except NoScenarioError as error:
+        raise CrlError(str(error)) from None
+    if _digest([redrawn]) != _digest([group[: len(redrawn)]]):
+        raise CrlError(
+            f"this machine draws other scenarios than those stored as {wanted.file_name}, so the host back "
+            f"end cannot play them. Use the native one, or delete that file if it is in {scenario_folder()}."
+        )
 
 
 def _digest(groups: Sequence[Sequence[Scenario]]) -> str:

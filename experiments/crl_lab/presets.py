@@ -17,6 +17,7 @@ class Preset(NamedTuple):
     method: str
     tasks: list[dict[str, Any]]
     stages: int | None = None
+    env_id: str | None = None
 
 
 def _minigrid(help: str, *sizes: int) -> Preset:
@@ -81,4 +82,17 @@ PRESETS = {
         "flatland-custom, with three returns to earlier skills", curricula.REHEARSAL
     ),
     **{f"flatland-{''.join(order)}": _skills("".join(order)) for order in permutations("pmd")},
+    "flatland-plus": Preset(
+        "Beyond the paper: flatland-custom, then varied sparse maps, with all that helps",
+        "flatland",
+        "cde",
+        curricula.PLUS,
+    ),
+    "cartpole-physics": Preset(
+        "gymnax's CartPole for the Q-learner: standard, with a long pole, then with its actions reversed",
+        "gymnax",
+        "cde",
+        curricula.POLES,
+        env_id="CartPole-v1",
+    ),
 }

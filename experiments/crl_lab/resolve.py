@@ -5,12 +5,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from aacl_jax import ImpalaOptions
 from crl_jax.names import unknown_name
 from crl_lab.catalogue import ENVIRONMENTS, METHODS
 from crl_lab.config import Config
 from crl_lab.errors import CrlError
 from crl_lab.presets import PRESETS
-from crl_lab.scales import SCALES, learner_for, scale_settings
+from crl_lab.scales import SCALES, scale_settings
 from crl_lab.validation import choose, validate
 from crl_lab.yaml_input import MAX_DEPTH, canonical_key, read_yaml
 
@@ -67,7 +68,8 @@ def changes_from_preset(config: Config) -> dict[str, Any]:
         seeds=config.seeds,
         first_seed=config.first_seed,
     )
-    changes = {f"env.{key}": value for key, value in identity.items()}
+    own_id = PRESETS[config.preset].env_id if config.preset else None
+    changes = {f"env.{key}": value for key, value in identity.items() if value != own_id}
     for key, (value, _) in config.differences(reference).items():
         section, is_task, _ = key.partition("tasks.")
         if is_task:
@@ -133,6 +135,8 @@ def _apply_preset(settings: dict[str, Any]) -> None:
     settings.setdefault("name", name)
     settings.setdefault("tasks", _unshare(preset.tasks))
     settings["env"].setdefault("name", preset.env)
+    if preset.env_id:
+        settings["env"].setdefault("id", preset.env_id)
     settings["method"].setdefault("name", preset.method)
 
 
@@ -177,30 +181,29 @@ def _with_scale(settings: dict[str, Any]) -> dict[str, Any]:
     method = settings["method"]["name"] = choose("method", settings["method"].get("name"), METHODS)
     scale = settings["scale"] = choose("scale", settings.get("scale", "cpu"), SCALES)
     _refuse_other_learner(method, env)
-    defaults = _unshare(scale_settings(env, scale, method))
-    steps, recipe = defaults.pop("steps"), METHODS[method]
+    recipe = METHODS[method]
+    defaults = _unshare(scale_settings(env, scale, method, recipe.learner_options, settings.get("preset")))
     for section, options in (("method", recipe.options), ("learner", recipe.learner_options)):
         defaults[section] = {k: v for k, v in defaults.get(section, {}).items() if k in options.model_fields}
     sections = {
         name: defaults.get(name, {}) | settings[name] for name in ("method", "env", "learner", "evaluation")
     }
-    return _budgets(settings, steps) | settings | sections
+    return _budgets(settings, defaults["steps"], defaults.get("task_steps")) | settings | sections
 
 
 def _refuse_other_learner(method: str, env: str) -> None:
-    learner = METHODS[method].learner_options
-    if learner is not learner_for(env) and learner in map(learner_for, ENVIRONMENTS):
-        fitting = [name for name, recipe in METHODS.items() if recipe.learner_options is learner_for(env)]
+    if env == "flatland" and METHODS[method].learner_options is ImpalaOptions:
+        fitting = [name for name, recipe in METHODS.items() if recipe.learner_options is not ImpalaOptions]
         raise CrlError(f"method {method} does not run on {env}. Choose from: {', '.join(fitting)}")
 
 
-def _budgets(settings: dict[str, Any], steps: int) -> dict[str, int]:
+def _budgets(settings: dict[str, Any], steps: int, task_steps: int | None) -> dict[str, int]:
     """The default steps for tasks and for stages, of which a sequence may have no use for one."""
     tasks = settings.get("tasks")
     if not (isinstance(tasks, list) and tasks and all(isinstance(task, dict) for task in tasks)):
         return {}  # Validation says what is wrong.
     staged = [task.get("stages") is not None for task in tasks]
-    budgets = {"steps_per_task": steps} if not all(staged) else {}
+    budgets = {"steps_per_task": task_steps or steps} if not all(staged) else {}
     if any(staged):
         preset = PRESETS.get(settings.get("preset") or "")
         if preset and preset.stages:

@@ -17,6 +17,7 @@ from crl_lab.checkpoints import Checkpoints
 from crl_lab.config import MAX_EPISODES, Config
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Experiment, Means
+from crl_lab.exports import read_export, write_export
 from crl_lab.hosting import hosting
 from crl_lab.pools import scenario_folder
 from crl_lab.progress import notify
@@ -26,7 +27,10 @@ from crl_lab.validation import choose
 
 @dataclass(frozen=True)
 class RestoredRun:
-    """A run at one checkpoint. `state` is the learner's whole state, with a leading seed axis."""
+    """A run at one checkpoint. `state` is the learner's whole state, with a leading seed axis.
+
+    Of an export, it has only the policies.
+    """
 
     experiment: Experiment
     step: int
@@ -49,9 +53,9 @@ class RestoredRun:
         seeds = self.config.seed_list
         if seed is not None and seed not in seeds:
             raise CrlError(f"this run has no seed {seed}; choose from {seeds[0]} to {seeds[-1]}")
-        task = self._last_trained if task is None else _check_task(task, len(self.tasks))
+        task = self.last_trained if task is None else _check_task(task, len(self.tasks))
         state = jax.tree.map(lambda x: x[0 if seed is None else seeds.index(seed)], self.state)
-        return self.experiment.learner.policy(state, self.tasks[task])
+        return self.experiment.policy(state, self.tasks[task])
 
     def evaluate(self, episodes: int | None = None, tasks: Sequence[int] | None = None) -> list[Means]:
         """For each task, each metric's mean per seed. By default, on the run's own evaluation episodes."""
@@ -64,7 +68,7 @@ class RestoredRun:
 
     def scenario(self, path: str | PathLike[str]) -> Arena:
         """One of Flatland's `.pkl` or `.mpk` files."""
-        return scenario_arena(self.experiment.sequence, self.tasks[self._last_trained], path)
+        return scenario_arena(self.experiment.sequence, self.tasks[self.last_trained], path)
 
     def play(self, task: ActiveTask, episodes: int | None = None, *, driven: bool = False) -> Means:
         """Each metric's mean per seed, on an arena's task or, if `driven`, on one of its references."""
@@ -72,7 +76,7 @@ class RestoredRun:
             return self.experiment.play(None if driven else self.state, task, self._episodes(episodes))
 
     @property
-    def _last_trained(self) -> int:
+    def last_trained(self) -> int:
         return int(np.searchsorted(self.experiment.schedule.boundaries[1:], self.step))
 
     def _episodes(self, episodes: int | None) -> int:
@@ -85,7 +89,7 @@ class RestoredRun:
 def load_run(
     path: str | PathLike[str], *, after_task: int | None = None, backend: str | None = None
 ) -> RestoredRun:
-    """Restore the newest checkpoint, or the one saved when task `after_task` ended.
+    """Restore the newest checkpoint, or the one saved when task `after_task` ended. `path` may be an export.
 
     A Flatland run plays on `backend`, "native" or "host", if one is given.
     """
@@ -96,6 +100,50 @@ def load_run(
             raise CrlError(f"{config.env['name']} has only one back end. Leave out --backend.")
         backend = choose("backend", backend, get_args(Backend))
     experiment = Experiment(config, notify)
+    if not run.policy.exists():
+        step, state = _read_checkpoint(run, experiment, after_task)
+    elif after_task is None:
+        step, state = read_export(run, experiment)
+    else:
+        raise CrlError(f"{run.path} is an export, which has one checkpoint. Leave out --after-task.")
+    if backend not in (None, config.env.get("backend")):
+        experiment = Experiment(config, notify, backend)
+    elif run.read_record().get("scenario_digests", {}).get("evaluation", "") != experiment.evaluation_digest:
+        notify(
+            f"warning: {run.path} was evaluated on other scenarios, so its figures will not repeat. "
+            f"Copy {scenario_folder()} from where it was trained."
+        )
+    return RestoredRun(experiment, step, state)
+
+
+def load_policy(
+    path: str | PathLike[str],
+    *,
+    seed: int | None = None,
+    task: int | None = None,
+    after_task: int | None = None,
+) -> Policy:
+    """`load_run(path, after_task=after_task).policy(seed, task)`."""
+    return load_run(path, after_task=after_task).policy(seed, task)
+
+
+def export_policy(
+    path: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    seed: int | None = None,
+    after_task: int | None = None,
+) -> None:
+    """Write one seed's policies to the new folder `out`, which `load_run` opens. By default, the first's."""
+    run = load_run(path, after_task=after_task)
+    seed = run.config.first_seed if seed is None else seed
+    policies = [run.policy(seed, task) for task in range(len(run.tasks))]
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policies)):
+        raise CrlError(f"seed {seed} has diverged. Choose another with --seed, or use --after-task.")
+    write_export(Path(out), RunDirectory(Path(path)).read_record(), seed, run.step, policies)
+
+
+def _read_checkpoint(run: RunDirectory, experiment: Experiment, after_task: int | None) -> tuple[int, Any]:
     checkpoints = Checkpoints(run.checkpoints)
     steps = checkpoints.steps()
     if after_task is not None:
@@ -109,26 +157,7 @@ def load_run(
     if not steps:
         which = "" if after_task is None else f" from the end of task {after_task}"
         raise CrlError(f"{run.path} has no checkpoint{which}. If it is unfinished, run: {run.resume_command}")
-    state = checkpoints.load(steps[-1], experiment.state_shapes(steps[-1])).state
-    if backend not in (None, config.env.get("backend")):
-        experiment = Experiment(config, notify, backend)
-    elif run.read_record().get("scenario_digests", {}).get("evaluation", "") != experiment.evaluation_digest:
-        notify(
-            f"warning: {run.path} was evaluated on other scenarios, so its figures will not repeat. "
-            f"Copy {scenario_folder()} from where it was trained."
-        )
-    return RestoredRun(experiment, steps[-1], state)
-
-
-def load_policy(
-    path: str | PathLike[str],
-    *,
-    seed: int | None = None,
-    task: int | None = None,
-    after_task: int | None = None,
-) -> Policy:
-    """`load_run(path, after_task=after_task).policy(seed, task)`."""
-    return load_run(path, after_task=after_task).policy(seed, task)
+    return steps[-1], checkpoints.load(steps[-1], experiment.state_shapes(steps[-1])).state
 
 
 def _check_task(task: int, count: int) -> int:

@@ -142,6 +142,8 @@ def load_results(path: str | PathLike[str]) -> Results:
     """Read a finished run. Its checkpoints are not needed."""
     run = RunDirectory(Path(path))
     run.read_record()
+    if run.policy.exists():
+        raise CrlError(f"{run.path} is an export, which has no logs to report. Score it with crl eval.")
     if not run.summary.exists():
         raise CrlError(f"{run.path} has not finished. Resume it with: {run.resume_command}")
     results = read_evaluations(run)

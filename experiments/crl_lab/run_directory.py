@@ -63,6 +63,11 @@ class RunDirectory:
         return self.path / "checkpoints"
 
     @property
+    def policy(self) -> Path:
+        """Only an export has this, in place of checkpoints and logs."""
+        return self.path / "policy"
+
+    @property
     def summary(self) -> Path:
         return self.path / "summary.json"
 
@@ -131,6 +136,8 @@ class RunDirectory:
             raise CrlError(
                 f"{self.path} holds other files and no run. Choose an empty or new folder with --out."
             )
+        if self.policy.name in names:
+            raise CrlError(f"{self.path} holds an export, which cannot be resumed. Choose another --out.")
         if differences := self.read_config().differences(config):
             raise CrlError(
                 f"{self.path} holds a run with another configuration:\n{_listing(differences)}\n"

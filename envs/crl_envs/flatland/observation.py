@@ -10,6 +10,7 @@ from jax import Array
 from crl_envs.flatland.tree import DEPTH, FEATURES, NODES
 
 Layout = Literal["paper", "compact"]
+Observation = Literal[Layout, "routes"]
 SATURATION = 10
 _DISTANCE, _SPEED = 6, 10
 

@@ -2,20 +2,33 @@
 
 from dataclasses import replace
 from fractions import Fraction
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast, get_args
 
+import jax
 from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
 from crl_envs.flatland.corridor import Corridor
 from crl_envs.flatland.hosted import HostedFlatland
 from crl_envs.flatland.measures import REFERENCES
-from crl_envs.flatland.native import Flatland, FlatlandParams, make_pool
-from crl_envs.flatland.observation import Layout
-from crl_envs.flatland.scenario import MAX_SIDE, MAX_TRAINS, Malfunctions, Scenario, Traffic, check_size
+from crl_envs.flatland.mirror import as_seen
+from crl_envs.flatland.mirrored import Listed, MirroredFlatland, MirrorParams, MirrorSetup
+from crl_envs.flatland.native import Flatland, FlatlandParams, Penalties, make_pool
+from crl_envs.flatland.native.controls import Controls
+from crl_envs.flatland.observation import Layout, Observation
+from crl_envs.flatland.scenario import (
+    MAX_SIDE,
+    MAX_TRAINS,
+    Malfunctions,
+    Scenario,
+    ScenarioSource,
+    Traffic,
+    check_size,
+)
 from crl_envs.flatland.simulator import FlatlandSetup
 from crl_envs.flatland.skills import LADDER_WIDTH, Ladder, Lanes, Pathfinding
 from crl_envs.flatland.sparse import Sparse
 from crl_envs.flatland.splits import ScenarioList, Split
+from crl_envs.flatland.varied import Varied
 from crl_envs.host.bridge import register, registered
 from crl_envs.options import EnvOptions
 from crl_jax.environment import Environment
@@ -41,6 +54,7 @@ _KINDS: dict[str, dict[str, Any]] = {
         **_traffic(16, MIXED_SPEEDS, 1 / 64, 1, 10),
     },
     "sparse": _SPARSE_LAYOUT | _traffic(14, MIXED_SPEEDS, 1 / 1000, 10, 30),
+    "varied": _SPARSE_LAYOUT | _traffic(32, (1.0, 1.0, 0.8, 0.6, 0.5, 0.4, 1 / 3, 0.25, 0.2), 1 / 200, 5, 50),
     "corridor": _traffic(7, (1.0,), 1 / 1000, 10, 30),
 }
 _SOURCES = {
@@ -48,6 +62,7 @@ _SOURCES = {
     "malfunction": Ladder,
     "deadlock": Lanes,
     "sparse": Sparse,
+    "varied": Varied,
     "corridor": Corridor,
 }
 
@@ -64,6 +79,7 @@ Ratio = Annotated[float, BeforeValidator(_read_ratio)]
 Side = Annotated[Count, Field(ge=3, le=MAX_SIDE)]
 Backend = Literal["native", "host"]
 PoolSize = Annotated[Count, Field(ge=1, le=1_000_000)]
+Penalty = Annotated[float, Field(ge=0, le=1e6)]
 Few = Annotated[Count, Field(ge=1, le=16)]
 
 
@@ -125,9 +141,17 @@ class FlatlandOptions(EnvOptions):
     headline_metrics = ("completion", "score", "normalised_reward")
 
     backend: Annotated[Backend, AnySpelling] = "native"
-    observation: Annotated[Layout, AnySpelling] = "compact"
+    observation: Annotated[Observation, AnySpelling] = "compact"
     action_mask: bool = True
+    choices_only: bool = False
+    route_actions: bool = False
+    wait_steps: Annotated[Count, Field(ge=1, le=100)] = 1
+    progress_reward: bool = True
     lateness_penalty: bool = False
+    delay_penalty: Penalty = 0.0
+    overdue_penalty: Penalty = 0.0
+    deadlock_penalty: Penalty = 0.0
+    standing_penalty: Penalty = 0.0
     pool_size: PoolSize = 2048
     evaluation_pool_size: PoolSize = 1024
     map: MapOptions = MapOptions.model_validate("sparse")
@@ -144,30 +168,60 @@ class FlatlandOptions(EnvOptions):
         size = self.pool_size if split == "training" else self.evaluation_pool_size
         return ScenarioList(self.map.build(), split, size)
 
+    @property
+    def controls(self) -> Controls:
+        return Controls(self.observation, self.choices_only, self.route_actions, self.wait_steps)
+
     def build(self, agents: int = 1, split: Split = "training") -> tuple[Environment, Any]:
         env, params = self.plan(agents, split)
-        if isinstance(env, Flatland):
-            params = params.replace(pool=make_pool(params.pool.draw(), env.agents))
-        return env, params
+        slots = max(agents, self.agents)
+        return env, jax.tree.map(
+            lambda x: make_pool(x.draw(), slots) if isinstance(x, ScenarioList) else x, params
+        )
 
     def plan(self, agents: int, split: Split) -> tuple[Environment, Any]:
-        source = self.scenarios(split) if self.backend == "native" else self.map.build()
-        return self._assemble(source, max(agents, self.agents))
+        if self._needs_no_pool:
+            return self._hosted(self.map.build(), max(agents, self.agents))
+        return self._pooled(self.scenarios(split), Listed(self.scenarios(split)), max(agents, self.agents))
 
     def build_for(self, scenario: Scenario, agents: int = 1) -> tuple[Environment, Any]:
         """As `build`, with one scenario in place of the map."""
         agents = max(agents, scenario.train_count)
-        return self._assemble(make_pool([scenario], agents) if self.backend == "native" else scenario, agents)
+        if self._needs_no_pool:
+            return self._hosted(scenario, agents)
+        pool = make_pool([as_seen(scenario) if self.backend == "host" else scenario], agents)
+        return self._pooled(pool, scenario, agents)
 
     def references(self, env: Environment, params: Any) -> dict[str, tuple[Environment, Any]]:
+        def driven(setup: Any, name: str) -> int:
+            return register(replace(registered(int(setup)), reference=name))
+
         if isinstance(env, Flatland):
             return {name: (replace(env, driver=name), params) for name in REFERENCES}
-        setup: Any = registered(int(params))
-        return {name: (env, register(replace(setup, reference=name))) for name in REFERENCES}
+        if isinstance(env, MirroredFlatland):
+            return {name: (env, params._replace(setup=driven(params.setup, name))) for name in REFERENCES}
+        return {name: (env, driven(params, name)) for name in REFERENCES}
 
-    def _assemble(self, source: Any, agents: int) -> tuple[Environment, Any]:
-        rules = {"action_mask": self.action_mask, "lateness_penalty": self.lateness_penalty}
-        if self.backend == "native":
-            return Flatland(agents, self.observation), FlatlandParams(source, **rules)
-        env = HostedFlatland(agents, self.observation)
+    @property
+    def _penalties(self) -> Penalties | None:
+        given = self.delay_penalty, self.overdue_penalty, self.deadlock_penalty, self.standing_penalty
+        return Penalties(*given) if any(given) else None
+
+    @property
+    def _needs_no_pool(self) -> bool:
+        """The host computes the paper's observations and rewards itself."""
+        papers_controls = self.controls in map(Controls, get_args(Layout))
+        return self.backend == "host" and papers_controls and self.progress_reward and not self._penalties
+
+    def _hosted(self, source: ScenarioSource, agents: int) -> tuple[Environment, Any]:
+        env = HostedFlatland(agents, cast(Layout, self.observation))
         return env, env.params_of(FlatlandSetup(source, self.action_mask, self.lateness_penalty))
+
+    def _pooled(self, pool: Any, source: Listed | Scenario, agents: int) -> tuple[Environment, Any]:
+        env = Flatland(agents, self.observation, None, self.choices_only, self.route_actions, self.wait_steps)
+        params = FlatlandParams(
+            pool, self.action_mask, self.progress_reward, self.lateness_penalty, penalties=self._penalties
+        )
+        if self.backend == "native":
+            return env, params
+        return MirroredFlatland(env), MirrorParams(register(MirrorSetup(source, agents)), params)

@@ -31,21 +31,25 @@ class FlatlandSetup:
     reference: str | None = None
 
     def start(self, seed: list[int]) -> tuple["Simulator", Outputs]:
-        if not is_installed("flatland"):
-            raise HostError(f"Flatland needs flatland-rl. {install_hint('flatland')}")
+        require_flatland()
         simulator = Simulator(self, seed)
-        status = np.zeros((self.source.train_count, MASKED + len(ACTIONS)), np.float32)
+        status = np.zeros((simulator.episode.scenario.train_count, MASKED + len(ACTIONS)), np.float32)
         status[:, UNDERWAY] = 1
         return simulator, (np.zeros(len(MEASURES), np.float32), status, _NO_TREES)
 
 
-class Simulator:
-    """Nobody decides at an episode's first step. So after an ending, the trees can be the final ones."""
+def require_flatland() -> None:
+    if not is_installed("flatland"):
+        raise HostError(f"Flatland needs flatland-rl. {install_hint('flatland')}")
+
+
+class Episodes:
+    """A seed's episodes, of which the next can be drawn ahead of time."""
 
     episode: "Episode"
 
-    def __init__(self, setup: FlatlandSetup, seed: list[int]) -> None:
-        self._setup, self._seed, self._next = setup, seed, 0
+    def __init__(self, source: ScenarioSource, reference: str | None, seed: list[int]) -> None:
+        self._source, self._reference, self._seed, self._next = source, reference, seed, 0
         self._prepared: tuple[int, Episode | None] = (0, None)
         self._restarts = False
         self._begin_episode()
@@ -58,6 +62,39 @@ class Simulator:
         number = self._next
         self._prepared = number, None
         self._prepared = number, self._draw_episode(number)
+
+    def _begin_episode(self) -> None:
+        from crl_envs.flatland.references import DRIVERS
+
+        number, self._next = self._next, self._next + 1
+        prepared = self._prepared[1] if self._prepared[0] == number else None
+        self.episode = prepared or self._draw_episode(number)
+        reference = self._reference
+        self._driver = DRIVERS[reference](self.episode, self._rng(number, _DRIVING)) if reference else None
+
+    def _draw_episode(self, number: int) -> "Episode":
+        from crl_envs.flatland.episode import Episode
+
+        try:
+            scenario = self._source.draw(self._layout_rng(number))
+        except NoScenarioError as error:
+            raise HostError(str(error)) from None
+        return Episode(scenario, self._rng(number, _BREAKDOWNS))
+
+    def _layout_rng(self, episode: int) -> np.random.Generator:
+        return self._rng(episode, _LAYOUT)
+
+    def _rng(self, episode: int, purpose: int) -> np.random.Generator:
+        key = len(_PURPOSES) * episode + purpose
+        return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(key,)))
+
+
+class Simulator(Episodes):
+    """Nobody decides at an episode's first step. So after an ending, the trees can be the final ones."""
+
+    def __init__(self, setup: FlatlandSetup, seed: list[int]) -> None:
+        self._setup = setup
+        super().__init__(setup.source, setup.reference, seed)
 
     def step(self, action: list[int], restart: bool) -> Outputs:
         self._restarts = restart
@@ -86,24 +123,5 @@ class Simulator:
         return measures, status, trees
 
     def _begin_episode(self) -> None:
-        from crl_envs.flatland.references import DRIVERS
-
-        number, self._next = self._next, self._next + 1
-        prepared = self._prepared[1] if self._prepared[0] == number else None
-        self.episode = prepared or self._draw_episode(number)
+        super()._begin_episode()
         self._observer = TreeObserver(self.episode.scenario)
-        reference = self._setup.reference
-        self._driver = DRIVERS[reference](self.episode, self._rng(number, _DRIVING)) if reference else None
-
-    def _draw_episode(self, number: int) -> "Episode":
-        from crl_envs.flatland.episode import Episode
-
-        try:
-            scenario = self._setup.source.draw(self._rng(number, _LAYOUT))
-        except NoScenarioError as error:
-            raise HostError(str(error)) from None
-        return Episode(scenario, self._rng(number, _BREAKDOWNS))
-
-    def _rng(self, episode: int, purpose: int) -> np.random.Generator:
-        key = len(_PURPOSES) * episode + purpose
-        return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(key,)))

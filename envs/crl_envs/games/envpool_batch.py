@@ -88,8 +88,8 @@ class EnvpoolBatch:
         self, games: Sequence[int], actions: Sequence[Sequence[int]], restarts: Sequence[bool]
     ) -> list[Outputs]:
         rows, chosen = np.array(games), self._actions[np.ravel(actions)]
-        observations, totals = {}, np.zeros((len(rows), len(Status._fields)))
-        going = np.arange(len(rows))
+        observations: dict[int, Any] = {}
+        totals, going = np.zeros((len(rows), len(Status._fields))), np.arange(len(rows))
         for _ in range(self._setup.repeat):
             seen, status = self._play(rows[going], chosen[going])
             observations.update(zip(rows[going].tolist(), _rows(seen), strict=True))
@@ -99,7 +99,10 @@ class EnvpoolBatch:
                 break
         over = np.setdiff1d(rows[np.array(restarts)], rows[going])
         firsts = dict(zip(over.tolist(), self.reset(over), strict=True)) if len(over) else {}
-        return list(map(self.reader.outputs, map(observations.get, games), map(firsts.get, games), totals))
+        return [
+            self.reader.outputs(observations[game], firsts.get(game), Status(*total))
+            for game, total in zip(games, totals.tolist(), strict=True)
+        ]
 
     def _play(self, rows: np.ndarray, actions: np.ndarray) -> tuple[Any, Status]:
         observations, rewards, terminated, truncated, info = self._pool.step(actions, rows)

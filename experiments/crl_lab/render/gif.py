@@ -14,6 +14,7 @@ from PIL import Image
 
 from crl_envs import EmptyRoom
 from crl_envs.flatland.hosted import HostedFlatland
+from crl_envs.flatland.mirrored import MirroredFlatland
 from crl_envs.flatland.native import Flatland
 from crl_envs.games.hosted import HostedGame
 from crl_envs.host.bridge import registered, seed_of
@@ -35,10 +36,11 @@ _LAST_FRAME_MILLISECONDS = 1500
 
 
 class Rollout(NamedTuple):
-    """`states` are those before each of the `actions`."""
+    """`states` are those before each of the `actions`, and `last` the one after them all."""
 
     states: list[Any]
     actions: list[np.ndarray]
+    last: Any = None
 
 
 def render_gif(
@@ -68,7 +70,7 @@ def render_gif(
     arena = run.arena(position) if scenario is None else run.scenario(scenario)
     env = arena.task.env
     has_screen = isinstance(env, HostedGame) and is_screen(env.frame_shape) and env.dtype == "uint8"
-    if not (has_screen or isinstance(env, EmptyRoom | Maze | Flatland | HostedFlatland)):
+    if not (has_screen or isinstance(env, EmptyRoom | Maze | Flatland | HostedFlatland | MirroredFlatland)):
         raise CrlError(
             f"{run.config.env['name']} cannot be drawn; only compiled rooms, Flatland and screens can"
         )
@@ -102,7 +104,7 @@ def roll_out(policy: Policy, task: ActiveTask, key: jax.Array, episode: int) -> 
         rollout.states.append(jax.tree.map(lambda x: np.asarray(x)[0], state))
         action, state, timestep, memory = step(policy, task, len(rollout.states), state, timestep, memory)
         rollout.actions.append(np.asarray(action)[0])
-    return rollout
+    return rollout._replace(last=jax.tree.map(lambda x: np.asarray(x)[0], state))
 
 
 def _frames(
@@ -122,6 +124,14 @@ def _frames(
             [state.trains for state in (*rollout.states, last)],
         )
         views = railway.compiled_views(scenario, task.params.pool.railway(last.scenario), states)
+        return railway.frames(scenario, views, shown), 80
+    if isinstance(task.env, MirroredFlatland):
+        index, states = (
+            int(rollout.last.native.scenario),
+            [x.native.trains for x in (*rollout.states, rollout.last)],
+        )
+        scenario = arena.scenarios()[index]
+        views = railway.compiled_views(scenario, task.params.native.pool.railway(index), states)
         return railway.frames(scenario, views, shown), 80
     if isinstance(task.env, HostedGame):
         return screen.frames(task.env, rollout.states, shown), 66

@@ -1,9 +1,10 @@
 """Flatland in JAX: flatland-rl 4.3's rules as pure functions. It needs no flatland-rl."""
 
-from crl_envs.flatland.native.deadlocks import deadlocked
+from crl_envs.flatland.native.deadlocks import deadlocked, stuck
 from crl_envs.flatland.native.dynamics import Rewards, Trains, advance, deciding, is_over, speed, start
 from crl_envs.flatland.native.env import Flatland, FlatlandParams, FlatlandState
 from crl_envs.flatland.native.forecast import predict
+from crl_envs.flatland.native.penalties import Penalties
 from crl_envs.flatland.native.policies import complete, deadlock_avoidance, shortest_path, useful_actions
 from crl_envs.flatland.native.pools import make_pool, make_pools
 from crl_envs.flatland.native.railway import Pool, Railway
@@ -13,6 +14,7 @@ __all__ = [
     "Flatland",
     "FlatlandParams",
     "FlatlandState",
+    "Penalties",
     "Pool",
     "Railway",
     "Rewards",
@@ -29,6 +31,7 @@ __all__ = [
     "shortest_path",
     "speed",
     "start",
+    "stuck",
     "tree",
     "useful_actions",
 ]

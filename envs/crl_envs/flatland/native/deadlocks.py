@@ -30,3 +30,23 @@ def deadlocked(railway: Railway, trains: Trains) -> Array:
     first = narrow((exits >= 0, exits >= 0))
     open_exits, _ = jax.lax.while_loop(lambda carry: (carry[0] != carry[1]).any(), narrow, first)
     return trains.on_map & ~open_exits.any(0)
+
+
+def stuck(railway: Railway, trains: Trains) -> Array:
+    """Which trains can never arrive because of others: the deadlocked, and those that must meet head on.
+
+    Two must meet if each lies ahead of the other, with no choice of exit and neither's target in between.
+    """
+    onward, nodes = railway.exit(trains.place, 0), railway.track.nodes
+    forced = trains.on_map & (onward >= 0) & (railway.action(trains.place, 1) == 0)
+    # The place of a train that would run into this one.
+    low, size, level = (railway.at(nodes, (trains.place & ~3) | (onward & 3) ^ 2, 0, i) for i in range(3))
+    number, depth, distance = (
+        x[:, None]
+        for x in (*(railway.at(nodes, trains.place, 0, i) for i in (0, 2)), railway.distance(trains.place))
+    )
+    runs_into = (
+        forced & (low < number) & (number < low + size) & ((distance < 0) | (distance >= depth - level))
+    )
+    runs_into &= ~jnp.eye(len(forced), dtype=bool)
+    return (runs_into & runs_into.T).any(1) | deadlocked(railway, trains)

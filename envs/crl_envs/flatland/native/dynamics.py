@@ -71,6 +71,17 @@ def speed(railway: Railway, trains: Trains) -> Array:
     return jnp.where(trains.standing, 0.0, railway.speeds.value)
 
 
+def steps_to_arrive(railway: Railway, trains: Trains, moves: Array | int) -> Array:
+    """How soon each could have made that many moves on the map, not rounded."""
+    speeds, due = railway.speeds, railway.timetable.earliest_departure - trains.time
+    # A waiting train first gets ready, and then takes a step to enter its start.
+    entry = jnp.where(trains.on_map, 0, jnp.maximum(due, trains.state == WAITING) + 1)
+    return (
+        jnp.maximum(entry, trains.broken_for + ~trains.on_map)
+        + (moves - trains.progress / speeds.denominator) / speeds.value
+    )
+
+
 def place_after(railway: Railway, place: Array, actions: Array) -> Array:
     """Where each action leads, or `NOWHERE` if it is invalid. Without its exit, a turn goes straight on."""
     left, right = railway.action(place, 0), railway.action(place, 1)

@@ -1,7 +1,7 @@
 """The compiled simulator as an environment: episodes from a pool, random breakdowns, rewards and measures."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,13 @@ from flax import struct
 from jax import Array
 
 from crl_envs.flatland.measures import IDLE_REWARD, PROGRESS_REWARD, REFERENCES
-from crl_envs.flatland.native import dynamics, policies
-from crl_envs.flatland.native.dynamics import Trains
+from crl_envs.flatland.native import deadlocks, dynamics, policies
+from crl_envs.flatland.native.controls import Controls
+from crl_envs.flatland.native.dynamics import Rewards, Trains
+from crl_envs.flatland.native.lookups import computed_once
+from crl_envs.flatland.native.penalties import Penalties
 from crl_envs.flatland.native.railway import Pool, Railway
-from crl_envs.flatland.native.tree import tree
-from crl_envs.flatland.observation import SATURATION, Layout, TreeVector
+from crl_envs.flatland.observation import Observation
 from crl_envs.flatland.rail import ACTIONS
 from crl_jax.batching import select
 from crl_jax.environment import EnvSpec, TimeStep
@@ -28,6 +30,7 @@ class FlatlandParams(struct.PyTreeNode):
         progress_reward: Give −0.05 for a step closer to the target, and −1 for any other.
         lateness_penalty: Give Flatland's own reward. The time limit is then terminal.
         keep_going: Ignore the actions of trains that are not asked, and keep those on the map moving.
+        penalties: Further rewards. Whether there are any is static.
     """
 
     pool: Pool
@@ -35,6 +38,7 @@ class FlatlandParams(struct.PyTreeNode):
     progress_reward: Any = True
     lateness_penalty: Any = False
     keep_going: Any = True
+    penalties: Penalties | None = None
 
 
 class Totals(NamedTuple):
@@ -46,34 +50,41 @@ class Totals(NamedTuple):
 
 
 class FlatlandState(struct.PyTreeNode):
-    """`scenario` is its index in the pool."""
+    """`scenario` is its index in the pool. `stuck` is kept up only where controls or penalties need it."""
 
     scenario: Array
     trains: Trains
     totals: Totals
+    stuck: Array
 
 
 @dataclass(frozen=True)
 class Flatland:
     """A `crl_jax.Environment` for pools with room for `agents` trains. Padding counts as terminated.
 
-    With a `driver`, that reference policy acts, and the actions given are ignored.
+    With a `driver`, that reference policy acts, and the actions given are ignored. `layout` and the last
+    three fields make its `Controls`.
     """
 
     agents: int
-    layout: Layout = "compact"
+    layout: Observation = "compact"
     driver: str | None = None
+    choices_only: bool = False
+    route_actions: bool = False
+    wait_steps: int = 1
 
     def __post_init__(self) -> None:
-        if self.layout not in get_args(Layout):
-            raise ValueError(unknown_name("layout", self.layout, get_args(Layout)))
+        self.controls.spec(self.agents)
         if self.driver not in (None, *REFERENCES):
             raise ValueError(unknown_name("driver", str(self.driver), REFERENCES))
 
     @property
+    def controls(self) -> Controls:
+        return Controls(self.layout, self.choices_only, self.route_actions, self.wait_steps)
+
+    @property
     def spec(self) -> EnvSpec:
-        vector = TreeVector(self.layout)
-        return EnvSpec((vector.size,), ACTIONS, agents=self.agents, packing=vector)
+        return self.controls.spec(self.agents)
 
     def reset(
         self, key: Array, params: FlatlandParams, scenario: Any = None
@@ -89,7 +100,7 @@ class Flatland:
         railway = params.pool.railway(state.scenario)
         timestep = TimeStep.first(
             jnp.zeros((self.agents, *self.spec.observation_shape), jnp.float32),
-            jnp.ones((self.agents, len(ACTIONS))),
+            jnp.ones((self.agents, self.spec.action_count)),
         )
         nobody, info = ~timestep.deciding, jax.tree.map(jnp.zeros_like, _measures(railway, state))
         return state, timestep.replace(terminated=~railway.present, deciding=nobody, info=info)
@@ -99,7 +110,7 @@ class Flatland:
     ) -> tuple[FlatlandState, TimeStep]:
         """With `restart`, an ending gives a new episode's state. Without, further steps do nothing."""
         railway, draws = params.pool.railway(state.scenario), _draw(key, params.pool)
-        actions = self._actions(key, railway, state.trains, action, params)
+        actions = self._actions(key, railway, state, action, params)
         state, timestep = self.transition(state, actions, _breakdowns(railway, draws[1:]), params)
         if restart:
             fresh, over = _begin(params.pool, draws[0, 0] >> 1), timestep.ended.all()
@@ -111,35 +122,49 @@ class Flatland:
     ) -> tuple[FlatlandState, TimeStep]:
         """The part of `step` that has no chance in it. It takes the arguments of `advance`."""
         railway = params.pool.railway(state.scenario)
-        trains, (closer, lateness) = dynamics.advance(railway, state.trains, actions, breakdowns)
-        idle = ~closer & ~state.trains.done & (trains.time > state.trains.time)
-        totals = jax.tree.map(jnp.add, state.totals, Totals(closer, idle, lateness))
-        state = FlatlandState(state.scenario, trains, totals)
+        return self.account(state, *dynamics.advance(railway, state.trains, actions, breakdowns), params)
+
+    def account(
+        self, before: FlatlandState, trains: Trains, rewards: Rewards, params: FlatlandParams
+    ) -> tuple[FlatlandState, TimeStep]:
+        """What the agents get of a step that led to `trains`, whichever simulator made it."""
+        railway, (closer, lateness) = params.pool.railway(before.scenario), rewards
+        idle = ~closer & ~before.trains.done & (trains.time > before.trains.time)
+        totals = jax.tree.map(jnp.add, before.totals, Totals(closer, idle, lateness))
+        stuck = before.stuck
+        if self.controls.needs_stuck or params.penalties is not None:
+            stuck = computed_once(deadlocks.stuck(railway, trains))
+        state = FlatlandState(before.scenario, trains, totals, stuck)
 
         over = dynamics.is_over(railway, trains)
         # The penalty at the time limit pays for the rest of the trip. Valuing that too would count it twice.
         terminated = trains.done | (over & params.lateness_penalty)
         progress = jnp.where(closer, PROGRESS_REWARD, IDLE_REWARD * idle)
-        # The vector cannot tell a conflict at the saturating distance from none.
-        observation = TreeVector(self.layout).encode(tree(railway, trains, SATURATION - 1))
+        reward = progress * params.progress_reward + lateness * params.lateness_penalty
+        if params.penalties is not None:
+            reward -= params.penalties.of_step(railway, (before.trains, trains), (before.stuck, stuck))
+        observation, useful_actions, deciding = self.controls.view(railway, trains, stuck)
         return state, TimeStep(
             observation=observation,
-            reward=jnp.float32(progress * params.progress_reward + lateness * params.lateness_penalty),
+            reward=jnp.float32(reward),
             terminated=terminated,
             truncated=over & ~terminated,
             final_observation=observation,
-            action_mask=policies.useful_actions(railway, trains) | jnp.logical_not(params.action_mask),
-            deciding=dynamics.deciding(railway, trains) & ~over,
+            action_mask=useful_actions | jnp.logical_not(params.action_mask),
+            deciding=deciding,
             info=_measures(railway, state),
         )
 
     def _actions(
-        self, key: Array, railway: Railway, trains: Trains, given: Array, params: FlatlandParams
+        self, key: Array, railway: Railway, state: FlatlandState, given: Array, params: FlatlandParams
     ) -> Array:
+        trains = state.trains
         match self.driver:
             case None:
                 given = dynamics.as_actions(given, trains)
-                return jnp.where(params.keep_going, policies.complete(railway, trains, given), given)
+                return jnp.where(
+                    params.keep_going, self.controls.commands(railway, trains, state.stuck, given), given
+                )
             case "random":
                 decisions = jax.random.randint(
                     jax.random.fold_in(key, -1 % 2**32), (self.agents,), 0, len(ACTIONS)
@@ -158,7 +183,9 @@ def _draw(key: Array, pool: Pool) -> Array:
 def _begin(pool: Pool, index: Any) -> FlatlandState:
     scenario = pool.wrap(index)
     trains = dynamics.start(pool.railway(scenario))
-    return FlatlandState(scenario, trains, Totals(*[jnp.zeros_like(trains.place)] * 3))
+    return FlatlandState(
+        scenario, trains, Totals(*[jnp.zeros_like(trains.place)] * 3), jnp.zeros(pool.trains, bool)
+    )
 
 
 def _breakdowns(railway: Railway, draws: Array) -> Array:

@@ -18,6 +18,15 @@ _TURNS = np.array([-1, 0, 1, 2])
 _DISTANCES_AT_ONCE = 1 << 22
 
 
+def number_cells(rail: Rail, starts: Collection[Cell]) -> np.ndarray:
+    """By row and column, a kept cell's number or `NOWHERE`. A last row and column stand for off the map."""
+    kept = rail.grid != 0
+    kept[tuple(np.array(list(starts)).T)] = True
+    numbers = np.full((rail.height + 1, rail.width + 1), NOWHERE)
+    numbers[:-1, :-1][kept] = np.arange(kept.sum())
+    return numbers
+
+
 class Network:
     """`starts` are kept too, because a file may put a train where there is no track.
 
@@ -26,16 +35,14 @@ class Network:
         exits: Per place, where its two exits lead, from left to right. `NOWHERE` if absent or broken off.
         actions: The action that takes each. A place's only exit counts as forward, and an absent one has 0.
         oncoming: Bit h says that a train with heading h would come the other way.
+        halts: The moves to the next place that has two exits or lies before a junction, up to 256.
     """
 
     def __init__(self, rail: Rail, starts: Collection[Cell]) -> None:
-        kept = rail.grid != 0
-        kept[tuple(np.array(list(starts)).T)] = True
+        self._numbers = number_cells(rail, starts)
+        kept = self._numbers[:-1, :-1] >= 0
         self.positions = np.argwhere(kept)
         self.size = 4 * len(self.positions)
-        # The border stands for all that is off the map.
-        self._numbers = np.full((rail.height + 1, rail.width + 1), NOWHERE)
-        self._numbers[:-1, :-1][kept] = np.arange(len(self.positions))
 
         bits, places = rail.grid[kept], np.arange(self.size)[:, None]
         leaves = exit_table(bits).reshape(-1, 4)
@@ -55,6 +62,8 @@ class Network:
         ends = (count > 1) | (links == 1)
         unusable = ~ends & (links > 2) & (bits != CROSSING).repeat(4)
         self.branches = Branches(np.where(ends, NOWHERE, self.exits[:, 0]), ends, unusable)
+        onward = self.exits[:, 0]
+        self.halts = _moves_to((count > 1) | (onward < 0) | (links > 2)[onward], onward)
 
     def cell(self, position: Cell) -> int:
         return int(self._numbers[position])
@@ -73,3 +82,10 @@ class Network:
             distances = np.where(found < np.inf, found - 1, -1).astype(np.int32)[:, : self.size]
             goes_left = (self.exits[:, 0] >= 0) & (distances[:, self.exits[:, 0]] == distances - 1)
             yield from 4 * distances + np.where(distances > 0, ~goes_left, np.int32(STAY))
+
+
+def _moves_to(flagged: np.ndarray, onward: np.ndarray) -> np.ndarray:
+    moves, reached = (~flagged).astype(int), np.where(flagged, np.arange(len(onward)), onward)
+    for _ in range(8):
+        moves, reached = moves + moves[reached], reached[reached]
+    return moves

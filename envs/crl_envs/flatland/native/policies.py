@@ -19,7 +19,7 @@ def complete(railway: Railway, trains: Trains, decisions: Array) -> Array:
 
     Given "nothing", a slow train that broke down inside a cell would never restart, and never be asked again.
     """
-    unasked = jnp.where(trains.on_map, _some_move(railway, trains), NOTHING)
+    unasked = jnp.where(trains.on_map, some_move(railway, trains), NOTHING)
     return jnp.where(deciding(railway, trains), decisions, unasked)
 
 
@@ -31,7 +31,7 @@ def useful_actions(railway: Railway, trains: Trains) -> Array:
         (trains.on_map & (railway.action(trains.place, 1) > 0))[:, None],
         # Where there is no exit to that side, left and right go straight on.
         (left & (actions == LEFT)) | (right & (actions == RIGHT)),
-        actions == _some_move(railway, trains)[:, None],
+        actions == some_move(railway, trains)[:, None],
     )
     return (actions == STOP) | (moves & (trains.broken_for == 0)[:, None])
 
@@ -91,7 +91,7 @@ def _lowest_heading(railway: Railway, place: Array) -> Array:
     return ((railway.best_side(place) == 1) | (right_is_as_short & (right & 3 < left & 3))).astype(jnp.int32)
 
 
-def _some_move(railway: Railway, trains: Trains) -> Array:
+def some_move(railway: Railway, trains: Trains) -> Array:
     """Forward if that is valid, and otherwise the first valid turn."""
     left, right = (
         jnp.where(railway.exit(trains.place, side) >= 0, railway.action(trains.place, side), 0)

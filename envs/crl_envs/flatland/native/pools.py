@@ -69,7 +69,7 @@ class _Tables:
         places = self._add("exits", np.column_stack([network.exits, np.arange(network.size)]))
         self._add("branches", np.column_stack([branches.length, branches.end, branches.unusable]))
         self._add("nodes", branches.nodes)
-        for name in ("positions", "actions", "oncoming"):
+        for name in ("positions", "actions", "oncoming", "halts"):
             self._add(name, getattr(network, name))
 
         cells = {cell: network.cell(cell) for cell in {cell for t in trains for cell in (t.start, t.target)}}
@@ -106,7 +106,7 @@ class _Tables:
         track = Track(*(_padded(np.concatenate(self._track.pop(name)), 1 << 16) for name in Track._fields))
         terms = Terms(*(_padded(_single(column), 64) for column in zip(*self._terms, strict=True)))
         rows = [
-            (*_bounded(s).as_integer_ratio(), float(s), due_times(s), predicted_moves(s))
+            (*bounded_speed(s).as_integer_ratio(), float(s), due_times(s), predicted_moves(s))
             for s in self._speeds
         ]
         speeds = Speeds(*(_padded(_single(column), 16) for column in zip(*rows, strict=True)))
@@ -119,7 +119,7 @@ class _Tables:
         return self._lengths[name] - len(rows)
 
 
-def _bounded(speed: Fraction) -> Fraction:
+def bounded_speed(speed: Fraction) -> Fraction:
     """The largest fraction up to `speed` that fits in 32 bits. Both cross each cell's edge at the same step.
 
     Flatland reads 2/3, given as a float, as 0.6666666666666666 exactly.

@@ -18,7 +18,7 @@ class Track(NamedTuple):
     Attributes:
         positions: Per cell, its row and column.
         exits: Per place, where its two exits lead, and then the place itself.
-        actions, oncoming: Per place, as in `Network`.
+        actions, oncoming, halts: Per place, as in `Network`.
         branches: Per place, its branch's length, end and first unusable switch.
         nodes: Per place, as in `Branches`.
         routes: Per network, target and place, as in `Network.routes`.
@@ -29,6 +29,7 @@ class Track(NamedTuple):
     exits: Array
     actions: Array
     oncoming: Array
+    halts: Array
     branches: Array
     nodes: Array
     routes: Array

@@ -1,28 +1,7 @@
-"""What each scale means for each environment."""
+"""The scales of IMPALA's methods."""
 
-from typing import Any
+from crl_lab.scales.settings import SCALES, Settings, merged
 
-from aacl_jax import ImpalaOptions
-from cde_jax import DqnOptions
-from crl_jax.options import Options
-from crl_lab import curricula
-
-SCALES = {
-    "smoke": "Trains for seconds, to check a set-up",
-    "cpu": "Learns in minutes on two cores (the default)",
-    "paper": "The paper's networks and budgets",
-}
-
-Settings = dict[str, Any]
-
-
-def _merged(base: Settings, changes: Settings) -> Settings:
-    inner = {key: _merged(base[key], x) for key, x in changes.items() if isinstance(base.get(key), dict)}
-    return base | changes | inner
-
-
-# "steps" are per task or stage. Entries under "method" apply to the methods that have such an option, and
-# those under "only" to the method that they name.
 _SMOKE: Settings = {
     "steps": 1600,
     "evaluation": {"interval": 800, "episodes": 4},
@@ -69,12 +48,12 @@ _ROOMS: dict[str, Settings] = {
         "only": {"clear": {"learner": {"batch_size": 12}}},
     },
 }
-_MAZES = _merged(
+_MAZES = merged(
     _ROOMS,
     {"cpu": {"steps": 1_600_000, "evaluation": {"interval": 160_000}, "method": {"warmup_steps": 100_000}}},
 )
 _SCREENS: dict[str, Settings] = {
-    "smoke": _merged(
+    "smoke": merged(
         _SMOKE,
         {
             "steps": 320,
@@ -84,7 +63,7 @@ _SCREENS: dict[str, Settings] = {
             "method": {"window": 2},
         },
     ),
-    "cpu": _merged(
+    "cpu": merged(
         _CPU,
         {
             "steps": 2_000_000,
@@ -113,7 +92,7 @@ _SCREENS: dict[str, Settings] = {
     },
 }
 # The filter and the repeat make up for the small network and budget.
-_BIGFISH = _merged(
+_BIGFISH = merged(
     _SCREENS,
     {
         "cpu": {
@@ -133,59 +112,24 @@ _BIGFISH = _merged(
 )
 # A shot can show a few frames after its action.
 _WHOLE_STACK = {"method": {"encoder_input": "stack"}}
-_ATLANTIS = _merged(
-    _merged(_SCREENS, dict.fromkeys(SCALES, _WHOLE_STACK)),
+_ATLANTIS = merged(
+    merged(_SCREENS, dict.fromkeys(SCALES, _WHOLE_STACK)),
     {
         "cpu": {"steps": 500_000, "evaluation": {"interval": 250_000, "episodes": 8}},
         "paper": {"steps": 3_000_000},
     },
 )
 # The network follows from the observations.
-_ANY_OTHER: dict[str, Settings] = {
+ANY_OTHER: dict[str, Settings] = {
     "smoke": _SMOKE,
-    "cpu": _merged(_CPU, {"learner": {"hidden_size": 128, "sample_spacing": 10}}),
-    "paper": _merged(_SCREENS["paper"], {"learner": {"network": "auto"}}),
+    "cpu": merged(_CPU, {"learner": {"hidden_size": 128, "sample_spacing": 10}}),
+    "paper": merged(_SCREENS["paper"], {"learner": {"network": "auto"}}),
 }
 
-_SETTINGS: dict[str, dict[str, Settings]] = {
+BY_ENVIRONMENT: dict[str, dict[str, Settings]] = {
     "minigrid": _ROOMS,
     "four-rooms": _MAZES,
     "lava-crossing": _MAZES,
     "bigfish": _BIGFISH,
     "atlantis": _ATLANTIS,
-    "flatland": {
-        "smoke": {
-            "steps": 400,
-            "evaluation": {"interval": 1600, "episodes": 1, "tasks": curricula.EVALUATED},
-            "env": {"pool_size": 32, "evaluation_pool_size": 16},
-            "learner": {"hidden_sizes": [16], "batch_size": 32, "environments": 2},
-            "method": {"fisher_samples": 32},
-        },
-        "cpu": {
-            "steps": 80_000,
-            "evaluation": {"interval": 160_000, "episodes": 32, "tasks": curricula.EVALUATED},
-            "learner": {
-                "hidden_sizes": [128, 128],
-                "learning_rate": 3e-4,
-                "discount": 0.95,
-                "target_rate": 0.02,
-            },
-        },
-        "paper": {
-            "steps": 80_000,
-            "evaluation": {"interval": 80_000, "episodes": 96, "tasks": curricula.EVALUATED},
-            "env": {"observation": "paper", "action_mask": False, "lateness_penalty": True},
-        },
-    },
 }
-
-
-def scale_settings(env: str, scale: str, method: str) -> Settings:
-    settings = dict(_SETTINGS.get(env, _ANY_OTHER)[scale])
-    own = settings.pop("only", {}).get(method, {})
-    return _merged(settings, own)
-
-
-def learner_for(env: str) -> type[Options]:
-    """The options of the learner whose settings an environment's scales hold."""
-    return DqnOptions if env == "flatland" else ImpalaOptions

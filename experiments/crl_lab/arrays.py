@@ -1,0 +1,84 @@
+"""Orbax folders of nested dictionaries of NumPy arrays, which open anywhere, also without crl-jax."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from crl_lab.errors import CrlError
+from crl_lab.run_directory import check_format, write_json
+
+MANIFEST = "manifest.json"
+# What reading a damaged folder's manifest can raise.
+DAMAGE = OSError, ValueError, KeyError, TypeError, AttributeError
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    paths = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in paths}
+
+
+def save_arrays(folder: Path, arrays: Mapping[str, Any], manifest: Mapping[str, Any]) -> None:
+    # Orbax refuses empty arrays, and their shapes say all there is.
+    stored = {name: np.asarray(leaf) for name, leaf in arrays.items() if leaf.size}
+    try:
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            checkpointer.save(folder.absolute(), unflatten_dict(stored, sep="/"))
+    except ValueError as error:  # How TensorStore reports a failed write.
+        if not (code := re.search(r"os_error_code='(\d+)'", str(error))):
+            raise
+        raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
+    # Orbax notes the folder's full path there, which would travel with a shared export.
+    for marker in folder.glob("commit_success.txt"):
+        marker.write_bytes(b"")
+    write_json(folder / MANIFEST, {**manifest, "sha256": _digests(folder)})
+
+
+def verified_manifest(folder: Path) -> dict[str, Any]:
+    """Check every file, or raise one of `DAMAGE`. Orbax itself would miss a flipped bit in an array."""
+    manifest = json.loads((folder / MANIFEST).read_bytes())
+    check_format(manifest["format_version"], folder)
+    if not manifest["sha256"].items() <= _digests(folder).items():
+        raise ValueError("not what was saved")
+    return dict(manifest)
+
+
+def load_arrays(folder: Path) -> dict[str, np.ndarray]:
+    with ocp.PyTreeCheckpointer() as checkpointer:
+        return dict(flatten_dict(checkpointer.restore(folder.absolute()), sep="/"))
+
+
+def as_tree(arrays: Mapping[str, np.ndarray], shapes: Any, folder: Path) -> Any:
+    """The pytree that has those `shapes`, on the device."""
+
+    def restore(name: str, expected: jax.ShapeDtypeStruct) -> np.ndarray:
+        found = arrays.get(name) if expected.size else np.zeros(expected.shape, expected.dtype)
+        if found is None or (found.shape, found.dtype) != (expected.shape, expected.dtype):
+            raise CrlError(
+                f"checkpoint {folder} does not fit this run ({name} differs). "
+                "If it came from another run, move it away."
+            )
+        return found
+
+    leaves = [restore(name, expected) for name, expected in named_leaves(shapes).items()]
+    return jax.device_put(jax.tree.unflatten(jax.tree.structure(shapes), leaves))
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    def digest(path: Path) -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    return {
+        path.relative_to(folder).as_posix(): digest(path)
+        for path in sorted(folder.rglob("*"))
+        if path.is_file()
+    }

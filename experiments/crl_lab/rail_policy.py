@@ -1,0 +1,78 @@
+"""A trained agent as a policy for flatland-rl's own runners."""
+
+from functools import partial
+from os import PathLike
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flatland.envs.rail_env import RailEnv
+from flatland.envs.rail_env_action import RailEnvActions
+from flatland.envs.rail_env_policy import RailEnvPolicy
+from jax import Array
+
+from crl_envs import FlatlandOptions
+from crl_envs.flatland.mirror import Mirror, as_seen
+from crl_envs.flatland.native import Pool, Trains, make_pool, stuck
+from crl_envs.flatland.native.controls import Controls
+from crl_envs.flatland.rail_env import scenario_of
+from crl_jax.environment import TimeStep
+from crl_jax.learner import Policy
+from crl_lab.errors import CrlError
+from crl_lab.restore import load_run
+
+# Pools are padded to a multiple of this many trains, so that most share a compilation.
+_TRAINS = 16
+
+
+class RailPolicy(RailEnvPolicy):
+    """The greedy policy of a Flatland run or export. Its observations are the `RailEnv` itself, which
+    Flatland's `FullEnvObservation` gives.
+    """
+
+    def __init__(self, path: str | PathLike[str], seed: int | None = None) -> None:
+        super().__init__()
+        run = load_run(path)
+        options = run.experiment.sequence.options[run.last_trained]
+        if not isinstance(options, FlatlandOptions):
+            raise CrlError(f"{path} was not trained on Flatland. Give a run of a flatland preset.")
+        self._policy, self._episode = run.policy(seed), None
+        self._drive = jax.jit(partial(_drive, options.controls, options.action_mask))
+
+    def act_many(self, handles: list[int], observations: list[Any], **_: Any) -> dict[int, RailEnvActions]:
+        env = observations[0]
+        if not isinstance(env, RailEnv):
+            raise CrlError(
+                "this policy reads the whole environment. Use obs_builder_object=FullEnvObservation(), "
+                "from flatland.envs.observations."
+            )
+        # By what a reset can change. A runner may also load another episode into the same object.
+        episode: Any = (
+            env.rail,
+            env._max_episode_steps,
+            env.malfunction_generator.get_process_data(),
+            [
+                (
+                    a.initial_configuration,
+                    a.targets,
+                    a.speed_counter.max_speed,
+                    a.earliest_departure,
+                    a.latest_arrival,
+                )
+                for a in env.agents
+            ],
+        )
+        if episode != self._episode:
+            scenario = as_seen(scenario_of(env))
+            self._pool = make_pool([scenario], -(-scenario.train_count // _TRAINS) * _TRAINS)
+            self._mirror, self._episode = Mirror(scenario, self._pool.trains), episode
+        actions = jax.device_get(self._drive(self._policy, self._pool, self._mirror.read(env)))
+        return {handle: RailEnvActions(int(actions[handle])) for handle in handles}
+
+
+def _drive(controls: Controls, action_mask: bool, policy: Policy, pool: Pool, trains: Trains) -> Array:
+    railway = pool.railway(0)
+    held = stuck(railway, trains)
+    observation, useful, deciding = controls.view(railway, trains, held)
+    timestep = TimeStep.first(observation, useful | jnp.logical_not(action_mask)).replace(deciding=deciding)
+    return controls.commands(railway, trains, held, policy.act(policy.initial_memory(), timestep)[1])
