@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := .tools/bin/uv
 INSTALLED := .venv/.installed
+SPLIT := --dist loadfile --no-loadscope-reorder
 DEMO := $(BIN)/crl train minigrid-contraction
 
 .PHONY: install demo test test-all lint requirements
@@ -16,10 +17,10 @@ demo: $(INSTALLED)
 	$(BIN)/crl report runs/demo --out report
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "not benchmark_report"
+	$(BIN)/pytest -q -n 2 $(SPLIT) -m "not slow"
 
 test-all: $(INSTALLED)
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 $(SPLIT)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -57,7 +57,7 @@ class Replay(struct.PyTreeNode):
 
     @property
     def size(self) -> Array:
-        return jnp.minimum(self.added, len(self.onward))
+        return jnp.minimum(self.added, self.onward.shape[-1])
 
     def cleared(self) -> "Replay":
         """Zeros also take no room in a checkpoint."""

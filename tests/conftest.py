@@ -9,11 +9,16 @@ from hypothesis import settings
 from crl_lab import train
 from crl_lab.cli import main
 
-# Tests are mostly compilation. Those that start a process still run with every optimisation.
+# Tests are mostly compilation. A process that a test starts does not inherit this.
 jax.config.update("jax_disable_most_optimizations", True)
 gc.set_threshold(200_000, 20, 20)  # Tracing makes many objects.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest file goes first, or one core would finish it alone."""
+    items.sort(key=lambda item: item.path.name != "test_process.py")
 
 
 @pytest.fixture(scope="session", autouse=True)

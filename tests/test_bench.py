@@ -14,7 +14,7 @@ from crl_lab.bench.flatland.simulation import Cost
 from crl_lab.bench.pixels import costs, limits
 from crl_lab.experiment import Experiment
 
-pytestmark = pytest.mark.benchmark_report
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)

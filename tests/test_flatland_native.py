@@ -223,7 +223,7 @@ def test_a_deadlocked_train_never_moves_again():
 @given(st.floats(0.001, 1), st.integers(0, 200_000), st.integers(0, 10_000))
 def test_any_speed_is_exact_in_32_bits(value, steps, cells):
     speed = Fraction(str(value))
-    kept = pools._bounded(speed)
+    kept = pools.bounded_speed(speed)
     assert kept.denominator < 2**30
     assert int(steps * kept) == int(steps * speed)
     speeds = Speeds(*jnp.int32(kept.as_integer_ratio()), jnp.float32(value), None, None)
@@ -231,7 +231,7 @@ def test_any_speed_is_exact_in_32_bits(value, steps, cells):
 
 
 def test_a_speed_just_under_two_thirds_is_not_rounded_up():
-    assert [int(3 * pools._bounded(speed)) for speed in (exact_speed(2 / 3), Fraction(2, 3))] == [1, 2]
+    assert [int(3 * pools.bounded_speed(speed)) for speed in (exact_speed(2 / 3), Fraction(2, 3))] == [1, 2]
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ def test_it_is_the_presets_and_beats_the_rule_on_the_corridor(agent):
     assert agent.evaluate(16, [len(agent.tasks) - 1])[0]["completion"] > 0.85
 
 
+@pytest.mark.slow
 def test_both_back_ends_and_flatlands_runner_play_the_same_episode(agent, tmp_path):
     policy, runs = RailPolicy(AGENT), (agent, crl_lab.load_run(AGENT, backend="host"))
     for seed in range(2):
@@ -40,7 +41,7 @@ def test_both_back_ends_and_flatlands_runner_play_the_same_episode(agent, tmp_pa
         assert same(native, host)
         PolicyRunner.create_from_policy(policy, tmp_path / str(seed), env, snapshot_interval=0, no_save=True)
         arrivals = sum(train.arrival_time is not None for train in env.agents)
-        assert (arrivals / 7, env._elapsed_steps) == pytest.approx((native["completion"], native["length"]))
+        assert (arrivals, env._elapsed_steps) == (round(7 * native["completion"][0]), native["length"][0])
         assert arrivals > 4
     env, *_ = env_generator(
         seed=3, n_cities=3, x_dim=35, y_dim=35, line_length=3, obs_builder_object=FullEnvObservation()

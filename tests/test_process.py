@@ -1,4 +1,4 @@
-"""The command as its own process, on the fully optimised path."""
+"""The command as its own process. The test of learning takes the fully optimised path."""
 
 import os
 import random
@@ -13,7 +13,7 @@ CRL = [sys.executable, "-m", "crl_lab"]
 TRAIN = [*CRL, "train", "minigrid-expansion", "--scale", "smoke", "--seeds", "2"]
 TRAIN += ["--set", "steps_per_task=8000", "learner.learning_rate=0.01", "--checkpoint-seconds", "0", "--out"]
 # Only a CPU promises the same bytes.
-ON_CPU = {"JAX_PLATFORMS": "cpu"}
+ON_CPU = {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "true"}
 
 
 def start(folder):

@@ -44,7 +44,7 @@ class Controls:
 
     def __post_init__(self) -> None:
         if self.observation not in get_args(Observation):
-            raise ValueError(unknown_name("observation", self.observation, get_args(Observation)))
+            raise ValueError(unknown_name("observation layout", self.observation, get_args(Observation)))
 
     def spec(self, agents: int) -> EnvSpec:
         vector = RouteVector() if self.observation == "routes" else TreeVector(self.observation)
