@@ -34,7 +34,8 @@ def test_the_example_files_load():
 
 
 def test_every_name_and_option_is_documented():
-    text = "".join(path.read_text("utf-8") for path in ROOT.glob("docs/*.md"))
+    pages = "configuration aacl baselines cde cde-baselines minigrid environments flatland flatland-plus"
+    text = "".join(map(page, pages.split()))
     models = [*ENVIRONMENTS.values(), MapOptions]
     models += [model for recipe in METHODS.values() for model in (recipe.options, recipe.learner_options)]
     names = [*PRESETS, *METHODS, *ENVIRONMENTS, *(name for model in models for name in model.model_fields)]

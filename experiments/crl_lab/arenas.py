@@ -4,16 +4,14 @@ from collections.abc import Callable
 from os import PathLike
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from crl_envs import EnvOptions, FlatlandOptions, ScenarioFileError, load_scenario
 from crl_envs.flatland.scenario import Scenario, UnsupportedScenarioError
-from crl_envs.flatland.splits import ScenarioList
 from crl_jax.environment import Environment
 from crl_jax.task import ActiveTask
 from crl_lab.errors import CrlError
-from crl_lab.pools import cached_scenarios
+from crl_lab.pools import cached_scenarios, lists_in
 from crl_lab.sequence import TaskSequence
 
 # All files share this stream of episodes, so that a file's results do not depend on its place in a list.
@@ -39,8 +37,7 @@ class Arena(NamedTuple):
 def task_arena(sequence: TaskSequence, task: ActiveTask) -> Arena:
     position = int(task.position)
     planned, references = sequence.tasks[position], references_of(sequence.options[position], task)
-    lists = [leaf for leaf in jax.tree.leaves(planned.params) if isinstance(leaf, ScenarioList)]
-    return Arena(planned.name, task, references, {}, lambda: cached_scenarios(lists)[0])
+    return Arena(planned.name, task, references, {}, lambda: cached_scenarios(lists_in(planned.params))[0])
 
 
 def scenario_arena(sequence: TaskSequence, task: ActiveTask, path: str | PathLike[str]) -> Arena:

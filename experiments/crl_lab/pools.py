@@ -33,9 +33,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "crl-jax"
 
 
+def lists_in(planned: Any) -> list[ScenarioList]:
+    """Those among the pytree's leaves, each once."""
+    return list(dict.fromkeys(leaf for leaf in jax.tree.leaves(planned) if isinstance(leaf, ScenarioList)))
+
+
 def with_pools(planned: Any, trains: int, say: Say = silent) -> tuple[Any, str]:
     """The pytree `planned`, with a pool in place of each `ScenarioList`. Also a digest of their scenarios."""
-    lists = list(dict.fromkeys(leaf for leaf in jax.tree.leaves(planned) if isinstance(leaf, ScenarioList)))
+    lists = lists_in(planned)
     if not lists:
         return planned, ""
     groups = cached_scenarios(lists, say)

@@ -138,9 +138,13 @@ def export_policy(
     run = load_run(path, after_task=after_task)
     seed = run.config.first_seed if seed is None else seed
     policies = [run.policy(seed, task) for task in range(len(run.tasks))]
+    refuse_diverged(policies, seed)
+    write_export(Path(out), RunDirectory(Path(path)).read_record(), seed, run.step, policies)
+
+
+def refuse_diverged(policies: Any, seed: int) -> None:
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policies)):
         raise CrlError(f"seed {seed} has diverged. Choose another with --seed, or use --after-task.")
-    write_export(Path(out), RunDirectory(Path(path)).read_record(), seed, run.step, policies)
 
 
 def _read_checkpoint(run: RunDirectory, experiment: Experiment, after_task: int | None) -> tuple[int, Any]:

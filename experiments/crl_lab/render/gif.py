@@ -1,8 +1,7 @@
 """Playing one episode, and writing it as a GIF."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,7 +28,7 @@ from crl_lab.errors import CrlError
 from crl_lab.experiment import evaluation_key
 from crl_lab.hosting import hosting
 from crl_lab.render import railway, room, screen
-from crl_lab.restore import load_run
+from crl_lab.restore import load_run, refuse_diverged
 
 MOST_FRAMES = 400
 _LAST_FRAME_MILLISECONDS = 1500
@@ -76,13 +75,12 @@ def render_gif(
         )
     seed = run.config.first_seed if seed is None else seed
     policy = run.policy(seed, position if scenario is None else None)
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
-        raise CrlError(f"seed {seed} has diverged. Choose another with --seed, or use --after-task.")
+    refuse_diverged(policy, seed)
 
     key = evaluation_key(seed, arena.task)
     with hosting():
         rollout = roll_out(policy, arena.task, key, episode)
-    _write(file, *_frames(arena, rollout, lambda time: episode_keys(key, jnp.array([episode]), time)[0]))
+    _write(file, *_frames(arena, rollout, episode_keys(key, jnp.array([episode]), 0)[0]))
     return file
 
 
@@ -107,31 +105,20 @@ def roll_out(policy: Policy, task: ActiveTask, key: jax.Array, episode: int) -> 
     return rollout._replace(last=jax.tree.map(lambda x: np.asarray(x)[0], state))
 
 
-def _frames(
-    arena: Arena, rollout: Rollout, key_at: Callable[[int], jax.Array]
-) -> tuple[Iterator[Image.Image], int]:
+def _frames(arena: Arena, rollout: Rollout, reset_key: jax.Array) -> tuple[Iterator[Image.Image], int]:
     """The frames, and the milliseconds between them. A long episode skips steps."""
     task, length = arena.task, len(rollout.actions)
     shown: Sequence[int] = [*range(0, length, -(-length // MOST_FRAMES)), length]
     if isinstance(task.env, HostedFlatland):
-        setup, seed = registered(int(task.params)), seed_of(key_at(0)).tolist()
+        setup, seed = registered(int(task.params)), seed_of(reset_key).tolist()
         return railway.frames(*railway.hosted_views(setup, seed, rollout.actions), shown), 80
-    if isinstance(task.env, Flatland):
-        step = jax.jit(partial(task.env.step, restart=False))
-        last, _ = step(key_at(length), rollout.states[-1], rollout.actions[-1], task.params)
-        scenario, states = (
-            arena.scenarios()[int(last.scenario)],
-            [state.trains for state in (*rollout.states, last)],
-        )
-        views = railway.compiled_views(scenario, task.params.pool.railway(last.scenario), states)
-        return railway.frames(scenario, views, shown), 80
-    if isinstance(task.env, MirroredFlatland):
-        index, states = (
-            int(rollout.last.native.scenario),
-            [x.native.trains for x in (*rollout.states, rollout.last)],
-        )
-        scenario = arena.scenarios()[index]
-        views = railway.compiled_views(scenario, task.params.native.pool.railway(index), states)
+    if isinstance(task.env, Flatland | MirroredFlatland):
+        states, params = [*rollout.states, rollout.last], task.params
+        if isinstance(task.env, MirroredFlatland):
+            states, params = [state.native for state in states], params.native
+        index = int(states[-1].scenario)
+        scenario, trains = arena.scenarios()[index], [state.trains for state in states]
+        views = railway.compiled_views(scenario, params.pool.railway(index), trains)
         return railway.frames(scenario, views, shown), 80
     if isinstance(task.env, HostedGame):
         return screen.frames(task.env, rollout.states, shown), 66
