@@ -3,7 +3,7 @@
 import argparse
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from crl_envs.flatland.scenario import Scenario
 from crl_envs.flatland.splits import split_of
 from crl_lab.curricula import SMALL_SPARSE
 from crl_lab.parallel import parallel_map
-from crl_lab.rail_policy import RailPolicy
+from crl_lab.rail_policy import shared_policy
 from crl_lab.report.statistics import format_estimate
 
 MAPS = {
@@ -31,7 +31,6 @@ MAPS = {
 COLUMNS = ["player", "map", "episode", "completion", "normalised_reward"]
 # Training draws from stream 0, and validation from stream 1.
 _TEST_STREAM = 2
-_agent = cache(RailPolicy)
 
 
 class Player(NamedTuple):
@@ -62,7 +61,7 @@ def driver(player: Player, episode: Episode, number: int) -> Callable[[], Mappin
     if player.path is None:
         return DRIVERS[player.name](episode, np.random.default_rng([_TEST_STREAM, number, 1]))
     handles = episode.env.get_agent_handles()
-    return partial(_agent(player.path, player.seed).act_many, handles, [episode.env] * len(handles))
+    return partial(shared_policy(player.path, player.seed).act_many, handles, [episode.env] * len(handles))
 
 
 def play(name: str, number: int, players: list[Player]) -> pd.DataFrame:

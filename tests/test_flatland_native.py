@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from flatland.env_generation.env_generator import env_generator
 from flatland.envs import malfunction_generators as generators
+from flatland.envs.persistence import RailEnvPersister
 from flatland.envs.predictions import ShortestPathPredictorForRailEnv
 from flatland.envs.rail_env import RailEnv
 from flatland.envs.step_utils.speed_counter import SpeedCounter
@@ -302,13 +303,15 @@ def test_a_live_environment_becomes_a_scenario():
         make_pool([scenario_of(bridged)])
 
 
-def test_an_environment_keeps_its_breakdowns_or_is_refused():
+def test_an_environment_keeps_its_breakdowns_or_is_refused(tmp_path):
     scenario = single_track(8, train(1, 5), malfunctions=(0.1, 2, 5))
     assert scenario_of(start(scenario).env).malfunctions == (0.1, 2, 5)
     parameters = generators.MalfunctionParameters(0.1, 2, 5)
     env = RailEnv(30, 30, malfunction_generator=generators.ParamMalfunctionGen(parameters), random_seed=1)
     env.reset()
     assert scenario_of(env).malfunctions == (0.1, 2, 5)
+    RailEnvPersister.save(env, str(file := tmp_path / "saved.pkl"))
+    assert scenario_of(RailEnvPersister.load_new(str(file))[0]).malfunctions == (0.1, 2, 5)
     for change, message in (
         (lambda env: setattr(env, "malfunction_generator", lambda *_: None), "custom malfunction generator"),
         (lambda env: setattr(env, "remove_agents_at_target", False), "remove_agents_at_target"),

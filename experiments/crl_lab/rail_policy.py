@@ -1,6 +1,6 @@
 """A trained agent as a policy for flatland-rl's own runners."""
 
-from functools import partial
+from functools import cache, partial
 from os import PathLike
 from typing import Any
 
@@ -68,6 +68,12 @@ class RailPolicy(RailEnvPolicy):
             self._mirror, self._episode = Mirror(scenario, self._pool.trains), episode
         actions = jax.device_get(self._drive(self._policy, self._pool, self._mirror.read(env)))
         return {handle: RailEnvActions(int(actions[handle])) for handle in handles}
+
+
+@cache
+def shared_policy(path: str, seed: int | None) -> RailPolicy:
+    """One for each process. A script's own cache would not last from one of a worker's jobs to the next."""
+    return RailPolicy(path, seed)
 
 
 def _drive(controls: Controls, action_mask: bool, policy: Policy, pool: Pool, trains: Trains) -> Array:

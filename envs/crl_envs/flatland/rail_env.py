@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from flatland.core.env_observation_builder import ObservationBuilder
 from flatland.envs.malfunction_generators import (
+    FileMalfunctionGen,
     Malfunction,
     MalfunctionProcessData,
     NoMalfunctionGen,
@@ -106,7 +107,7 @@ def _malfunctions_of(generator: Any, stored: Malfunctions) -> Malfunctions:
     """Flatland stores only its own generator's parameters. Any other would pass for no breakdowns at all."""
     if isinstance(generator, Breakdowns):
         return Malfunctions(*generator.get_process_data())
-    if type(generator) not in (ParamMalfunctionGen, NoMalfunctionGen):
+    if type(generator) not in (ParamMalfunctionGen, NoMalfunctionGen, FileMalfunctionGen):
         raise UnsupportedScenarioError(
             "neither back end supports a custom malfunction generator. Use ParamMalfunctionGen"
         )
