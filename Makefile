@@ -13,7 +13,7 @@ demo: $(INSTALLED)
 	$(DEMO) --method aacl --out runs/demo/aacl
 	$(DEMO) --method ft --out runs/demo/ft
 	$(BIN)/crl train flatland-custom --method cde --out runs/demo/cde \
-		--set steps_per_stage=20000 learner.exploration_decay=2e-5 evaluation.interval=80000
+		--set steps_per_stage=20000 learner.exploration_decay=2e-5 evaluation.episodes=16 env.evaluation_pool_size=128
 	$(BIN)/crl report runs/demo --out report
 
 test: $(INSTALLED)
