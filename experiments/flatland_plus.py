@@ -27,6 +27,9 @@ MAPS = {
     "30x30": SMALL_SPARSE,
     "64x64": {"kind": "sparse"},
     "50-trains": {"kind": "sparse", "trains": 50},
+    # Training has none of these speeds, and at most half this rate.
+    "other-traffic": SMALL_SPARSE
+    | {"speeds": [0.9, 0.7, 0.45, 0.15], "malfunction_rate": 1 / 100, "malfunction_duration": [20, 60]},
 }
 COLUMNS = ["player", "map", "episode", "completion", "normalised_reward"]
 # Training draws from stream 0, and validation from stream 1.
