@@ -1,3 +1,5 @@
+import sys
+
 import jax
 import numpy as np
 
@@ -5,6 +7,12 @@ from aacl_jax import ImpalaOptions
 from crl_envs.minigrid import ACTIONS, EmptyRoom, RoomParams
 from crl_jax import Task, activate
 
+CRL = [sys.executable, "-m", "crl_lab"]
+# For another process. It then shares the tests' compilations, and gives the same bytes.
+QUICK_COMPILING = {
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "true",
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.2",
+}
 TINY = ImpalaOptions(batch_size=8, unroll_length=10, channels=(4,), hidden_size=16)
 
 

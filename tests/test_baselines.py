@@ -19,7 +19,7 @@ from crl_jax.penalties import Anchors
 from crl_jax.task import Problems
 from crl_jax.upgd import upgd
 from crl_lab import CrlError, load_config
-from crl_lab.checkpoints import Checkpoint, Checkpoints
+from crl_lab.checkpoints import Checkpoints
 from crl_lab.experiment import Experiment
 from helpers import distance, same
 from probes import ACTIONS, STATES, Probe, tables
@@ -146,8 +146,9 @@ def test_tdgr_keeps_the_first_task_only_by_cloning_on_what_it_generates(tmp_path
 
 def check_resumes(agents, tmp_path):
     checkpoints = Checkpoints(tmp_path)
-    checkpoints.save(Checkpoint(1, agents.after_first, {}))
-    restored = checkpoints.load(1, agents.start).state
+    checkpoints.draft(1, agents.after_first, {})
+    checkpoints.commit(1)
+    restored = jax.device_put(checkpoints.load(1, agents.start))
     assert same(agents.learn(restored, SECOND), agents.after_second)
 
 

@@ -116,8 +116,8 @@ def test_interruptions_at_every_kind_of_moment_change_nothing(finished_run, tmp_
             patch.setattr(owner, name, stand_in)
             train(finished_run / "config.yaml", tmp_path, checkpoint_seconds=0, progress=False)
 
-    interrupt(Checkpoints, "save", 1)  # Before the first checkpoint.
-    interrupt(Checkpoints, "save", 2)  # With rows logged after it.
+    interrupt(Checkpoints, "commit", 1)  # Before the first checkpoint.
+    interrupt(Checkpoints, "commit", 2)  # With rows logged after it.
     interrupt(Logs, "evaluation", 3)  # Within a task.
     interrupt(Logs, "training", 2)  # Just after a boundary.
     with pytest.raises(CrlError, match="has not finished"):
@@ -149,28 +149,18 @@ def test_a_finished_run_is_left_as_it_is(run):
     assert files_of(run) == before
 
 
-def largest_file(folder):
-    return max((path for path in folder.rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
-
-
-def flip_bytes(run):
-    path = largest_file(run / "checkpoints" / "4800")
-    path.write_bytes(bytes(byte ^ (index % 997 == 500) for index, byte in enumerate(path.read_bytes())))
-
-
 def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new, 1))
 
 
 DAMAGE = [
-    (flip_bytes, "4800 is damaged.*move it away to use the one at step 3200"),
-    (lambda run: (run / "checkpoints" / "4800" / "_METADATA").unlink(), "4800 is damaged"),
+    (lambda run: [path.unlink() for path in run.glob("checkpoints/*/_METADATA")], "/0 is damaged"),
     (
-        lambda run: shutil.copytree(run / "checkpoints" / "3200", run / "checkpoints" / "4960"),
-        "4960 is damaged",
+        lambda run: edit(
+            run / "checkpoints/4800/manifest.json", '"format_version": 1', '"format_version": 2'
+        ),
+        "version 2.*Upgrade",
     ),
-    (lambda run: largest_file(run / "checkpoints" / "4800").write_bytes(b""), "4800 is damaged"),
-    (lambda run: (run / "checkpoints" / "9000").mkdir(), "9000 is damaged"),
     (lambda run: shutil.rmtree(run / "checkpoints"), "no checkpoint"),
     (lambda run: (run / "run.json").write_text("{"), "run.json is damaged"),
     (lambda run: edit(run / "run.json", '"format_version": 1', '"format_version": 2'), "version 2.*Upgrade"),

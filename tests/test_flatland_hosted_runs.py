@@ -39,14 +39,14 @@ def test_a_run_leaves_no_workers_and_plays_the_references(trained):
 def test_a_resumed_run_keeps_the_learner_and_starts_fresh_episodes(trained, tmp_path, monkeypatch):
     settings, save, start = (
         SETTINGS | {"evaluation": SETTINGS["evaluation"] | {"interval": 200}},
-        Checkpoints.save,
+        Checkpoints.commit,
         POOL.start,
     )
     seeds = []
 
-    def save_and_stop(checkpoints, checkpoint):
-        save(checkpoints, checkpoint)
-        if checkpoint.step == 1000:
+    def save_and_stop(checkpoints, step):
+        save(checkpoints, step)
+        if step == 1000:
             raise KeyboardInterrupt
 
     def watched_start(jobs):
@@ -55,7 +55,7 @@ def test_a_resumed_run_keeps_the_learner_and_starts_fresh_episodes(trained, tmp_
         return start(jobs)
 
     monkeypatch.setattr(POOL, "start", watched_start)
-    monkeypatch.setattr(Checkpoints, "save", save_and_stop)
+    monkeypatch.setattr(Checkpoints, "commit", save_and_stop)
     with pytest.raises(KeyboardInterrupt):
         train(settings, tmp_path, checkpoint_seconds=0, progress=False)
     assert workers() == []

@@ -38,15 +38,15 @@ def test_a_run_logs_its_decisions_and_its_headline(trained):
 
 
 def test_a_run_that_is_stopped_in_mid_episode_resumes_exactly(trained, tmp_path, monkeypatch, capsys):
-    save, cached = Checkpoints.save, pools.cached_scenarios
+    save, cached = Checkpoints.commit, pools.cached_scenarios
 
-    def save_and_stop(checkpoints, checkpoint):
-        save(checkpoints, checkpoint)
-        if checkpoint.step == 400:
+    def save_and_stop(checkpoints, step):
+        save(checkpoints, step)
+        if step == 400:
             raise KeyboardInterrupt
 
     settings = RUN | {"evaluation": RUN["evaluation"] | {"interval": 200}}
-    monkeypatch.setattr(Checkpoints, "save", save_and_stop)
+    monkeypatch.setattr(Checkpoints, "commit", save_and_stop)
     with pytest.raises(KeyboardInterrupt):
         train(settings, tmp_path, checkpoint_seconds=0, progress=False)
     shutil.rmtree(tmp_path / "checkpoints/400")

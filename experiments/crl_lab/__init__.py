@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from crl_lab.resolve import load_config
     from crl_lab.restore import export_policy, load_policy, load_run
     from crl_lab.results import load_results
+    from crl_lab.sweeps.execution import sweep
+    from crl_lab.sweeps.plan import load_sweep
+    from crl_lab.sweeps.status import sweep_status
 
 __all__ = [
     "ENVIRONMENTS",
@@ -28,7 +31,10 @@ __all__ = [
     "load_policy",
     "load_results",
     "load_run",
+    "load_sweep",
     "render_gif",
+    "sweep",
+    "sweep_status",
     "train",
     "write_report",
 ]
@@ -46,7 +52,10 @@ _MODULES = {
     "load_policy": "restore",
     "load_results": "results",
     "load_run": "restore",
+    "load_sweep": "sweeps.plan",
     "render_gif": "render.gif",
+    "sweep": "sweeps.execution",
+    "sweep_status": "sweeps.status",
     "train": "driver",
     "write_report": "report.files",
 }

@@ -57,7 +57,7 @@ def load_arrays(folder: Path) -> dict[str, np.ndarray]:
 
 
 def as_tree(arrays: Mapping[str, np.ndarray], shapes: Any, folder: Path) -> Any:
-    """The pytree that has those `shapes`, on the device."""
+    """The pytree that has those `shapes`."""
 
     def restore(name: str, expected: jax.ShapeDtypeStruct) -> np.ndarray:
         found = arrays.get(name) if expected.size else np.zeros(expected.shape, expected.dtype)
@@ -69,7 +69,7 @@ def as_tree(arrays: Mapping[str, np.ndarray], shapes: Any, folder: Path) -> Any:
         return found
 
     leaves = [restore(name, expected) for name, expected in named_leaves(shapes).items()]
-    return jax.device_put(jax.tree.unflatten(jax.tree.structure(shapes), leaves))
+    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
 
 def _digests(folder: Path) -> dict[str, str]:

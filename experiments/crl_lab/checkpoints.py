@@ -1,23 +1,22 @@
 """A run's checkpoints."""
 
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from crl_lab.arrays import DAMAGE, as_tree, load_arrays, named_leaves, save_arrays, verified_manifest
 from crl_lab.errors import CrlError
 
 _UNFINISHED = ".partial"
 
+# For each CSV log, its length in bytes and its CRC-32.
+Marks = dict[str, tuple[int, int]]
 
-class Checkpoint(NamedTuple):
-    """`logs` has, for each CSV log, its length in bytes and its CRC-32 at `step`."""
 
-    step: int
-    state: Any
-    logs: dict[str, tuple[int, int]]
+class DamagedCheckpointError(CrlError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -30,30 +29,15 @@ class Checkpoints:
         names = [entry.name for entry in self.path.glob("*")]
         return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
 
-    def save(self, checkpoint: Checkpoint) -> None:
-        folder = self.path / f"{checkpoint.step}{_UNFINISHED}"
-        save_arrays(
-            folder, named_leaves(checkpoint.state), {"step": checkpoint.step, "logs": checkpoint.logs}
-        )
-        folder.replace(self._folder(checkpoint.step))
+    def draft(self, step: int, state: Any, logs: Marks) -> None:
+        """Write a checkpoint, which counts only after `commit`."""
+        save_arrays(self._draft(step), named_leaves(state), {"step": step, "logs": logs})
 
-    def load(self, step: int, state_shapes: Any) -> Checkpoint:
-        folder, logs = self._folder(step), self._verify(step)
-        return Checkpoint(step, as_tree(load_arrays(folder), state_shapes, folder), logs)
+    def commit(self, step: int) -> None:
+        self._draft(step).replace(self._folder(step))
 
-    def prune(self, keep: Collection[int]) -> None:
-        """Remove what a killed process left, and all checkpoints but the newest two and those in `keep`."""
-        for step in self.steps()[:-2]:
-            if step not in keep:
-                self._folder(step).replace(self.path / f"{step}{_UNFINISHED}")
-        for leftover in list(self.path.glob(f"*{_UNFINISHED}*")):
-            shutil.rmtree(leftover)
-
-    def _folder(self, step: int) -> Path:
-        return self.path / str(step)
-
-    def _verify(self, step: int) -> dict[str, tuple[int, int]]:
-        """Check every file, and give the logs' marks."""
+    def verify(self, step: int) -> Marks:
+        """Check every file, and say where the logs ended."""
         folder = self._folder(step)
         try:
             manifest = verified_manifest(folder)
@@ -61,9 +45,44 @@ class Checkpoints:
                 raise ValueError("not what was saved")
             return {name: (int(length), int(crc)) for name, (length, crc) in manifest["logs"].items()}
         except DAMAGE as error:
-            earlier = [other for other in self.steps() if other < step]
-            fix = f"move it away to use the one at step {earlier[-1]}" if earlier else "train in a new folder"
-            raise CrlError(
+            raise DamagedCheckpointError(
                 f"checkpoint {folder} is damaged: a file is missing, unreadable or altered. "
-                f"Restore it from a copy, or {fix}."
+                "Restore it from a copy, or train again in a new folder."
             ) from error
+
+    def newest_sound(self, warn: Callable[[str], None]) -> tuple[int, Marks]:
+        """The step and the marks of the newest checkpoint that is not damaged. There must be some."""
+        steps = self.steps()
+        while len(steps) > 1:
+            try:
+                return steps[-1], self.verify(steps[-1])
+            except DamagedCheckpointError:
+                damaged = self._folder(steps.pop())
+                warn(f"warning: checkpoint {damaged} is damaged. Falling back to step {steps[-1]:,}.")
+        return steps[0], self.verify(steps[0])
+
+    def load(self, step: int, state_shapes: Any) -> Any:
+        """The state, as NumPy arrays. Verify it first."""
+        return as_tree(load_arrays(self._folder(step)), state_shapes, self._folder(step))
+
+    def set_aside(self, step: int, *files: Path) -> None:
+        """Keep a damaged checkpoint under another name, with copies of those of `files` that exist."""
+        aside = self.path / f"{step}.damaged-{len(list(self.path.glob('*.damaged-*'))) + 1}"
+        aside.mkdir(exist_ok=True)
+        for file in filter(Path.exists, files):
+            shutil.copy2(file, aside)
+        self._folder(step).replace(aside / "checkpoint")
+
+    def prune(self, keep: Collection[int]) -> None:
+        """Remove what a killed process left, and all checkpoints but the newest two and those in `keep`."""
+        for step in self.steps()[:-2]:
+            if step not in keep:
+                self._folder(step).replace(self._draft(step))
+        for leftover in list(self.path.glob(f"*{_UNFINISHED}*")):
+            shutil.rmtree(leftover)
+
+    def _folder(self, step: int) -> Path:
+        return self.path / str(step)
+
+    def _draft(self, step: int) -> Path:
+        return self.path / f"{step}{_UNFINISHED}"

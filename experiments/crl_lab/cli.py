@@ -3,13 +3,16 @@
 import argparse
 import io
 import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 
+from crl_lab.allowance import limit_threads
 from crl_lab.bench import BENCHMARKS
 from crl_lab.errors import CrlError
+from crl_lab.signals import Stopped, raising_stopped
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -48,13 +51,30 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         help="options to change, such as learner.batch_size=64 or env.size=8",
     )
+    interval = {
+        "metavar": "T",
+        "type": float,
+        "default": 30.0,
+        "help": "the least time between checkpoints within a task (default: 30)",
+    }
+    add("--checkpoint-seconds", **interval)
+
+    add = command("sweep", "run_sweep", "Train presets x methods x options x seeds, or what is left of them.")
+    add("file", metavar="FILE.yaml", type=Path, help="a sweep file")
     add(
-        "--checkpoint-seconds",
-        metavar="T",
-        type=float,
-        default=30.0,
-        help="the time between checkpoints within a task (default: 30)",
+        "--executor",
+        metavar="local|slurm",
+        default="local",
+        help="train here, or submit jobs (default: local)",
     )
+    add("--wait", action="store_true", help="stay until Slurm's jobs have ended")
+    view = {"dest": "view", "action": "store_const"}
+    add("--dry-run", **view, const="dry-run", help="only show the runs, compilations and memory")
+    add("--status", **view, const="status", help="only show how far each run is")
+    add("--scale", metavar="smoke|cpu|paper", help="in place of the file's")
+    add("--seeds", metavar="N", help="in place of the file's")
+    add("--out", metavar="DIR", type=Path, help="the sweep's folder (default: runs/NAME-SCALE)")
+    add("--checkpoint-seconds", **interval)
 
     def restoring(name: str, function: str, help: str, plays: bool = True) -> Callable[..., object]:
         add = command(name, function, help)
@@ -125,9 +145,11 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--method",
         metavar="M",
-        help="the method to time (default: cde on Flatland, and otherwise ft)",
+        help="the method to time (default: cde on Flatland, aacl in sweep, and otherwise ft)",
     )
-    add("--scale", metavar="smoke|cpu|paper", default="paper", help="the network and batch (default: paper)")
+    add(
+        "--scale", metavar="smoke|cpu|paper", help="the network and batch (default: paper, and cpu for sweep)"
+    )
     add(
         "--seconds", metavar="T", type=float, default=60.0, help="about how long to measure for (default: 60)"
     )
@@ -141,18 +163,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
     function = options.pop("function")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A job's locale may have no ±.
+    limit_threads()
     try:
-        for plugin in options.pop("plugins"):
-            import_module("crl_lab.plugins").load_plugin(plugin)
-        getattr(import_module("crl_lab.commands"), function)(**options)
+        with raising_stopped():
+            for plugin in options.pop("plugins"):
+                import_module("crl_lab.plugins").load_plugin(plugin)
+            getattr(import_module("crl_lab.commands"), function)(**options)
         sys.stdout.flush()
     except CrlError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)
-    except KeyboardInterrupt:
-        hint = " Run the same command again to resume." if function == "train_run" else ""
+    except KeyboardInterrupt as stop:
+        hint = " Run the same command again to resume." * (function in ("train_run", "run_sweep"))
+        if options.get("executor", "").lower() == "slurm":
+            hint = " Jobs that were submitted go on. See them with --status, and end them with scancel."
         print(f"\nInterrupted.{hint}", file=sys.stderr)
-        sys.exit(130)
+        sys.exit(128 + (stop.signal if isinstance(stop, Stopped) else signal.SIGINT))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the last flush fails again.
         sys.exit(1)

@@ -1,8 +1,7 @@
 """What each `crl` subcommand does and prints. Each imports only what it needs."""
 
 import json
-import logging
-import sys
+import shlex
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +14,7 @@ from crl_lab.bench import BENCHMARKS
 from crl_lab.catalogue import ENVIRONMENTS, METHODS
 from crl_lab.errors import CrlError
 from crl_lab.presets import PRESETS
+from crl_lab.process import set_up_process
 from crl_lab.progress import notify
 from crl_lab.resolve import load_config
 from crl_lab.scales import SCALES
@@ -43,10 +43,36 @@ def train_run(
     from crl_lab.report.formats import print_table
     from crl_lab.report.tables import metrics_table
 
-    _cache_compilations()
-    _quiet_failed_saves()
+    set_up_process()
     results = train(config, out, checkpoint_seconds=checkpoint_seconds)
     print_table(metrics_table(Comparison([results])))
+
+
+def run_sweep(
+    file: Path, out: Path | None, scale: str | None, seeds: Any, view: str | None, **choices: Any
+) -> None:
+    from crl_lab.sweeps.plan import load_sweep
+
+    plan = load_sweep(file, out, scale=scale, seeds=seeds)
+    from crl_lab.report.formats import print_table
+    from crl_lab.sweeps import execution, views
+
+    set_up_process()
+    if view:
+        statuses = execution.checked_status(plan)
+        print_table(views.status_table(plan, statuses))
+        if view == "dry-run" and any(status.needs_a_job for status in statuses):
+            print_table(views.cost_table(plan, statuses))
+        return
+    statuses = execution.sweep(plan, **choices)
+    print(views.tally(plan, statuses))
+    for status in statuses:
+        if status.state == "diverged":
+            print(f"Diverged: {status.run.path}")
+    if all(status.done for status in statuses):
+        print(f"For its tables, run: crl report {shlex.quote(str(plan.out))}")
+    else:
+        print("To follow it, run the same command with --status.")
 
 
 def evaluate_run(
@@ -56,7 +82,7 @@ def evaluate_run(
     from crl_lab.report.formats import print_table
     from crl_lab.restore import load_run
 
-    _cache_compilations()
+    set_up_process()
     run = load_run(path, after_task=after_task, backend=backend)
     evaluation = describe_evaluation(run, **choices)
     if as_json:
@@ -68,7 +94,7 @@ def evaluate_run(
 def render_run(**choices: Any) -> None:
     from crl_lab.render.gif import render_gif
 
-    _cache_compilations()
+    set_up_process()
     print(f"GIF: {render_gif(**choices)}")
 
 
@@ -90,12 +116,13 @@ def report_runs(paths: Sequence[Path], out: Path, averaging: Averaging) -> None:
     print(f"Report: {out / PAGE}")
 
 
-def run_benchmark(name: str, method: str | None, scale: str, seconds: float, as_json: bool) -> None:
+def run_benchmark(name: str, method: str | None, scale: str | None, seconds: float, as_json: bool) -> None:
     module = import_module("crl_lab.bench." + choose("benchmark", name, BENCHMARKS).replace("-", "_"))
     jax.config.update("jax_enable_compilation_cache", False)  # Or the compile time would be a cache's.
     if not 0 < seconds <= 86_400:
         raise CrlError(f"seconds is {seconds}: should be above 0 and at most a day")
-    figures = module.measure(method or module.METHOD, scale, seconds, say=notify)
+    scale = scale or getattr(module, "SCALE", "paper")
+    figures = module.measure(method or module.METHOD, str(scale), seconds, say=notify)
     print(json.dumps(figures, indent=2, allow_nan=False) if as_json else module.describe(figures))
     if figures.get("mismatches"):
         raise CrlError(
@@ -113,22 +140,3 @@ def _parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
             )
         overrides[key] = parse_yaml(value, f"--set {key}")
     return overrides
-
-
-def _cache_compilations() -> None:
-    """Only the command does this: a program that imports us keeps its own JAX settings."""
-    if jax.config.jax_compilation_cache_dir is None:
-        from crl_lab.pools import cache_folder
-
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
-
-
-def _quiet_failed_saves() -> None:
-    """Orbax raises a failed write, which we report. Its threads would also print it, once per array."""
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
-
-    def show(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
-            sys.__unraisablehook__(unraisable)
-
-    sys.unraisablehook = show

@@ -13,6 +13,7 @@ from crl_lab.errors import CrlError
 
 Steps = Annotated[Count, Field(ge=1, le=2_000_000_000)]
 Text = Annotated[str, Field(min_length=1, max_length=200)]
+Seed = Annotated[Count, Field(ge=0, le=2_000_000_000)]
 MAX_EPISODES = 10_000
 
 
@@ -59,7 +60,7 @@ class Config(Options):
     preset: str | None = None
     scale: Literal["smoke", "cpu", "paper"]
     seeds: Annotated[Count, Field(ge=1, le=4096)] = 1
-    first_seed: Annotated[Count, Field(ge=0, le=2_000_000_000)] = 0
+    first_seed: Seed = 0
     method: dict[str, Any]
     env: dict[str, Any]
     learner: dict[str, Any] = Field(default_factory=dict)
@@ -100,6 +101,20 @@ class Config(Options):
             return recipe.build(options, learner_options, tasks)
         except ValueError as error:
             raise CrlError(f"{self.method['name']}: {error}") from error
+
+    def option(self, key: str) -> Any:
+        """The value of a key such as `learner.discount`."""
+        section, name = key.split(".")
+        return getattr(self, section)[name]
+
+    def traced_options(self, learner: Learner) -> dict[str, str]:
+        """For each of this configuration's `learner`'s hyperparameters that is just an option, its key."""
+        return {
+            name: f"{section}.{name}"
+            for name, value in learner.hyper.items()
+            for section in ("method", "learner")
+            if getattr(self, section).get(name) == value
+        }
 
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """Each dotted key whose value differs, with this value and the other. The name is only a label."""

@@ -1,9 +1,11 @@
 """The one training loop: plain Python around compiled chunks, for every learner."""
 
-import re
+import math
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from itertools import accumulate
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,20 +14,21 @@ import jax
 import numpy as np
 
 from crl_lab.catalogue import METHODS
-from crl_lab.checkpoints import Checkpoint, Checkpoints
 from crl_lab.config import Config
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Experiment
 from crl_lab.hosting import hosting
-from crl_lab.logs import EMPTY_LOGS, Logs, write_references
+from crl_lab.logs import EMPTY_LOGS, write_references
 from crl_lab.memory import check_memory, explaining_exhaustion
-from crl_lab.pools import scenario_folder, silent
+from crl_lab.pools import silent
 from crl_lab.progress import TrainingProgress, notify
-from crl_lab.provenance import describe_machine, describe_run
 from crl_lab.resolve import Source, load_config
 from crl_lab.results import Results, read_evaluations
-from crl_lab.run_directory import RunDirectory, write_json
+from crl_lab.resuming import OpenRun, open_run
+from crl_lab.run_directory import RunDirectory, folder_name, write_json
+from crl_lab.saving import Part, Saver
 from crl_lab.schedule import Chunk
+from crl_lab.signals import postponing_stops
 
 UNTRAINED = -1
 
@@ -46,149 +49,189 @@ def train(
 
     Args:
         out: The run directory. By default, runs/NAME-METHOD-SCALE.
-        checkpoint_seconds: The time between checkpoints within a task. It has no effect on results.
-        progress: Whether to show progress on standard error.
+        checkpoint_seconds: The least time between checkpoints within a task. It has no effect on results.
+        progress: Whether to show progress on standard error. Warnings show either way.
     """
     config = load_config(
         source, method=method, scale=scale, seeds=seeds, first_seed=first_seed, overrides=overrides
     )
+    check_interval(checkpoint_seconds)
+    directory = RunDirectory(default_directory(config) if out is None else Path(out))
+    directory.refuse_other_contents(config)  # Before the pools, which can take minutes.
+    say = notify if progress else silent
+    experiment = Experiment(config, say, most_devices=config.seeds)
+    check_memory(experiment)
+    with hosting():
+        if not directory.summary.exists():
+            experiment.check_environments()
+        with open_run(directory, config, experiment) as run:
+            if run.step == experiment.schedule.boundaries[-1]:
+                say(f"{directory.path} has already finished.")
+            train_together(experiment, [run], checkpoint_seconds, progress)
+            return read_evaluations(directory)
+
+
+def check_interval(checkpoint_seconds: float) -> None:
     if not checkpoint_seconds >= 0:
         raise CrlError(f"checkpoint_seconds is {checkpoint_seconds}: should be 0 or more")
-    run = RunDirectory(default_directory(config) if out is None else Path(out))
-    run.refuse_other_contents(config)  # Before the pools, which can take minutes.
-    experiment = Experiment(config, notify if progress else silent)
-    check_memory(experiment)
-    with hosting(), ExitStack() as stack:
-        if not run.summary.exists():
-            experiment.check_environments()
-        stack.enter_context(run.claim(config))
-        stack.enter_context(explaining_exhaustion())
-        start = _load_or_initialise(run, experiment)
-        logs = Logs(run, config.seed_list, start.step, start.logs)
-        last_step = experiment.schedule.boundaries[-1]
-        with TrainingProgress(start.step, last_step, config.seeds, len(config.tasks), progress) as display:
-            if start.step == last_step:
-                display.say(f"{run.path} has already finished.")
-            else:
-                display.say(
-                    f"Resuming {run.path} at step {start.step:,}."
-                    if start.step
-                    else f"Training in {run.path}."
-                )
-                _note_start(run, config, start.step)
-                with logs:
-                    _run_chunks(
-                        experiment, start, Checkpoints(run.checkpoints), logs, display, checkpoint_seconds
-                    )
-            if experiment.arena(0).references and not run.references.exists():
-                display.say("Playing the reference policies on the same episodes.")
-                references = experiment.evaluate_references(config.evaluation.episodes, display.say)
-                write_references(run, config.seed_list, references)
-        results = read_evaluations(run)
-        if not run.summary.exists():
-            write_json(run.summary, results.summary())
-    return results
 
 
 def default_directory(config: Config) -> Path:
-    return Path("runs", re.sub(r"[^\w-]+", "-", f"{config.name[:60]}-{config.method['name']}-{config.scale}"))
+    return Path("runs", folder_name(f"{config.name[:60]}-{config.method['name']}-{config.scale}"))
 
 
-def _load_or_initialise(run: RunDirectory, experiment: Experiment) -> Checkpoint:
-    checkpoints = Checkpoints(run.checkpoints)
-    if steps := checkpoints.steps():
-        start = checkpoints.load(steps[-1], experiment.state_shapes(steps[-1]))
-        if run.summary.exists() and start.step < experiment.schedule.boundaries[-1]:
-            raise CrlError(
-                f"{run.path} has finished, but its last checkpoint is gone. To train again from step "
-                f"{start.step}, which replaces the results after it, delete {run.summary}."
-            )
-        recorded = run.read_record().get("scenario_digests", {})
-        if not run.summary.exists() and recorded != experiment.scenario_digests:
-            raise CrlError(
-                f"{run.path} began on other scenarios than those in {scenario_folder()}, so it cannot go on. "
-                "Copy that folder from where the run began, or choose another --out."
-            )
-        return start
-    # The first checkpoint is saved before any log, so these results cannot come from a killed start.
-    if run.evaluations.exists():
-        raise CrlError(
-            f"{run.path} has results but no checkpoint to resume from. Choose another folder with --out."
-        )
-    write_json(run.record, describe_run(experiment))
-    run.write_config(experiment.config)
-    start = Checkpoint(0, experiment.init(), EMPTY_LOGS)
-    checkpoints.prune(keep=())
-    checkpoints.save(start)
-    return start
-
-
-def _note_start(run: RunDirectory, config: Config, step: int) -> None:
-    if not run.config.exists():
-        run.write_config(config)
-    if run.evaluations.exists():
-        record = run.read_record()
-        write_json(
-            run.record, record | {"resumed": [*record["resumed"], {"step": step, **describe_machine()}]}
-        )
-
-
-def _run_chunks(
-    experiment: Experiment,
-    start: Checkpoint,
-    checkpoints: Checkpoints,
-    logs: Logs,
-    display: TrainingProgress,
-    checkpoint_seconds: float,
+def train_together(
+    experiment: Experiment, runs: Sequence[OpenRun], checkpoint_seconds: float, progress: bool, rows: int = 0
 ) -> None:
-    config, state = experiment.config, start.state
-    boundaries = set(experiment.schedule.boundaries)
-    diverged: set[int] = set()
+    """Finish runs that share `experiment`'s program. Those at the same step train side by side.
 
-    def evaluate(step: int, train_task: int) -> None:
-        results = experiment.evaluate(state, config.evaluation.episodes)
-        logs.evaluation(step, train_task, results)
-        for seed, value in zip(config.seed_list, results[0]["return"], strict=True):
-            if np.isnan(value) and seed not in diverged:
-                diverged.add(seed)
-                display.say(
-                    f"warning: seed {seed} has diverged: its weights are not finite at step {step:,}."
-                )
+    A batch is filled up to `rows`, so that it can use another's compilation.
+    """
+    by_step = defaultdict(list)
+    for run in runs:
+        by_step[run.step].append(run)
+    by_step.pop(experiment.schedule.boundaries[-1], None)
+    with explaining_exhaustion():
+        for abreast in by_step.values():
+            batch = experiment.with_runs([run.config for run in abreast], rows * (len(by_step) == 1))
+            _Training(batch, abreast, checkpoint_seconds, progress).finish()
+        _play_references(experiment, runs, progress)
+    for run in runs:
+        if not run.directory.summary.exists():
+            write_json(run.directory.summary, read_evaluations(run.directory).summary())
 
-    def log_task_end(chunk: Chunk) -> None:
-        if not (log := jax.device_get(experiment.task_log(state))):
-            return
-        logs.training(chunk.step, chunk.task, log)
-        for row, seed in enumerate(config.seed_list):
-            if text := METHODS[config.method["name"]].narrate(
-                {name: float(x[row]) for name, x in log.items()}
-            ):
-                display.say(f"Seed {seed}, after task {chunk.task}: {text}")
 
-    checkpoints.prune(keep=boundaries)
-    if start.step == 0:
-        evaluate(0, UNTRAINED)
-    due = time.monotonic() + checkpoint_seconds
-    for count, chunk in enumerate(experiment.schedule.chunks(start.step)):
-        task = experiment.stages[chunk.task][chunk.stage]
+def _play_references(experiment: Experiment, runs: Sequence[OpenRun], progress: bool) -> None:
+    runs = [run for run in runs if not run.directory.references.exists()]
+    if not (runs and experiment.arena(0).references):
+        return
+    if progress:
+        notify("Playing the reference policies on the same episodes.")
+    # Those episodes depend on the seed alone.
+    by_seeds = {tuple(run.config.seed_list): run.config for run in runs}
+    rows = dict(zip(by_seeds, _rows_of(list(by_seeds.values())), strict=True))
+    batch = experiment.with_runs(list(by_seeds.values()))
+    results = batch.evaluate_references(experiment.config.evaluation.episodes, notify)
+    for run in runs:
+        write_references(
+            run.directory, run.config.seed_list, results, rows[tuple(run.config.seed_list)].start
+        )
+
+
+def _rows_of(configs: Sequence[Config]) -> list[slice]:
+    ends = accumulate(config.seeds for config in configs)
+    return [slice(end - config.seeds, end) for config, end in zip(configs, ends, strict=True)]
+
+
+class _Training:
+    """Runs that stand at the same step. They are the rows of one state, in order."""
+
+    def __init__(
+        self, experiment: Experiment, runs: Sequence[OpenRun], checkpoint_seconds: float, progress: bool
+    ) -> None:
+        self._experiment, self._step = experiment, runs[0].step
+        self._runs = list(zip(runs, _rows_of([run.config for run in runs]), strict=True))
+        self._names = [
+            f"{seed} in {run.directory.path}" if len(runs) > 1 else str(seed)
+            for run in runs
+            for seed in run.config.seed_list
+        ]
+        self._diverged: set[str] = set()
+        boundaries = experiment.schedule.boundaries
+        self._saver = Saver(checkpoint_seconds, keep=set(boundaries))
+        self._display = TrainingProgress(
+            self._step, boundaries[-1], len(self._names), len(boundaries) - 1, progress
+        )
+
+    def finish(self) -> None:
+        began = time.monotonic()
+        with self._display, self._saver, ExitStack() as logs:
+            where = f"{self._runs[0][0].directory.path}"
+            where += f" and {len(self._runs) - 1} more" * (len(self._runs) > 1)
+            where += f", on {self._experiment.devices.count} devices" * (self._experiment.devices.count > 1)
+            self._display.say(
+                f"Resuming {where} at step {self._step:,}." if self._step else f"Training in {where}."
+            )
+            self._state = self._load() if self._step else self._initialise()
+            for run, _ in self._runs:
+                logs.enter_context(run.logs)
+            if self._step == 0:
+                self._evaluate(UNTRAINED)
+            self._fresh_process = True
+            # A program's own handler may let the training go on.
+            while self._step < self._experiment.schedule.boundaries[-1]:
+                with postponing_stops() as stops:
+                    self._train_until(stops)
+            saving, whole = self._saver.seconds_spent, time.monotonic() - began
+            self._display.say(f"Trained in {whole:,.0f} s, of which saving took {saving / whole:.1%}.")
+
+    def _initialise(self) -> Any:
+        state = self._experiment.init()
+        unsaved = [(run.checkpoints, rows) for run, rows in self._runs if not run.checkpoints.steps()]
+        self._saver.save(0, state, [Part(*place, EMPTY_LOGS) for place in unsaved])
+        self._saver.wait()
+        return state
+
+    def _load(self) -> Any:
+        experiment = self._experiment
+        shapes = experiment.state_shapes(self._step, self._runs[0][0].config.seeds)
+        parts = [run.checkpoints.load(self._step, shapes) for run, _ in self._runs]
+        joined = jax.tree.map(lambda *x: np.concatenate(x) if len(x) > 1 else x[0], *parts)
+        return experiment.devices.put(joined, experiment.rows)
+
+    def _train_until(self, stops: Sequence[int]) -> None:
+        for chunk in self._experiment.schedule.chunks(self._step):
+            self._train(chunk)
+            stopping = bool(stops)
+            if self._saver.is_due() or chunk.ends_task or stopping:
+                parts = [Part(run.checkpoints, rows, run.logs.marks()) for run, rows in self._runs]
+                self._saver.save(self._step, self._state, parts)
+            self._display.advance(chunk)
+            if stopping:
+                self._saver.wait()
+                self._display.say(f"Saved at step {self._step:,}.")
+                break
+        self._saver.wait()
+
+    def _train(self, chunk: Chunk) -> None:
+        experiment, task = self._experiment, self._experiment.stages[chunk.task][chunk.stage]
         if chunk.begins_task:
-            state = experiment.begin_task(state, task)
+            self._state = experiment.begin_task(self._state, task)
         elif chunk.begins_stage:
-            state = experiment.begin_stage(state, task)
-        elif count == 0 and task.hosted:  # The episodes that were in progress ended with their process.
-            state = experiment.restart_episodes(state, task)
-        state, metrics = experiment.train_chunk(state, task, chunk.updates)
-        logs.training(chunk.step, chunk.task, jax.device_get(metrics))
+            self._state = experiment.begin_stage(self._state, task)
+        elif self._fresh_process and task.hosted:  # The episodes in progress ended with their process.
+            self._state = experiment.restart_episodes(self._state, task)
+        self._state, metrics = experiment.train_chunk(self._state, task, chunk.updates)
+        self._step, self._fresh_process = chunk.step, False
+        self._log(chunk.task, jax.device_get(metrics))
         if chunk.ends_task:
-            state = experiment.end_task(state, task)
-            log_task_end(chunk)
+            self._state = experiment.end_task(self._state, task)
+            if log := jax.device_get(experiment.task_log(self._state)):
+                self._log(chunk.task, log)
+                self._narrate(chunk.task, log)
         if chunk.evaluates:
-            evaluate(chunk.step, chunk.task)
-        if chunk.ends_task or time.monotonic() >= due:
-            began = time.monotonic()
-            checkpoints.save(Checkpoint(chunk.step, state, logs.marks()))
-            checkpoints.prune(keep=boundaries)
-            # A large replay is slow to save, which must not take more than a tenth of the run.
-            now = time.monotonic()
-            due = now + (checkpoint_seconds and max(checkpoint_seconds, 9 * (now - began)))
-        display.advance(chunk)
+            self._evaluate(chunk.task)
+
+    def _log(self, task: int, metrics: Mapping[str, np.ndarray]) -> None:
+        for run, rows in self._runs:
+            run.logs.training(self._step, task, {name: x[rows] for name, x in metrics.items()})
+
+    def _narrate(self, task: int, log: Mapping[str, np.ndarray]) -> None:
+        narrate = METHODS[self._experiment.config.method["name"]].narrate
+        for row, name in enumerate(self._names):
+            if text := narrate({key: float(x[row]) for key, x in log.items()}):
+                self._display.say(f"Seed {name}, after task {task}: {text}")
+
+    def _evaluate(self, train_task: int) -> None:
+        results = self._experiment.evaluate(self._state, self._experiment.config.evaluation.episodes)
+        for run, rows in self._runs:
+            own = [{name: x[rows] for name, x in metrics.items()} for metrics in results]
+            run.logs.evaluation(self._step, train_task, own)
+        for row, name in enumerate(self._names):
+            if name not in self._diverged and not all(
+                math.isfinite(found["return"][row]) for found in results
+            ):
+                self._diverged.add(name)
+                notify(
+                    f"warning: seed {name} has diverged: its weights are not finite at step {self._step:,}."
+                )

@@ -17,5 +17,5 @@ def writing_to(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise CrlError(
             f"cannot write to {folder}: {error.strerror or error}. "
-            "Check its permissions and free space, or choose another folder with --out."
+            "Check its permissions and free space and run this again, or choose another folder with --out."
         ) from error

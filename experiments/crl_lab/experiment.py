@@ -1,12 +1,12 @@
 """A configuration as compiled functions of all its seeds at once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
 from typing import Any, NamedTuple, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -17,6 +17,7 @@ from crl_jax.learner import Policy, TwoStageLearner
 from crl_jax.task import ActiveTask, activate
 from crl_lab.arenas import Arena, task_arena
 from crl_lab.config import Config
+from crl_lab.devices import Devices
 from crl_lab.overlap import Overlapped
 from crl_lab.pools import Say, silent, with_pools
 from crl_lab.schedule import Schedule
@@ -35,15 +36,21 @@ class Policies(NamedTuple):
 
 
 class Experiment:
-    """Every state has a leading seed axis. The training functions consume the state that they get.
+    """Every state has a leading axis of `rows`, one per seed. Training consumes the state that it gets.
 
     `tasks` are all that are evaluated, and `stages` has those of each task that is also trained on. `say` is
     told when scenarios must be made first. With a `backend` that is not the run's own, states can only be
-    evaluated.
+    evaluated. On several devices, copies of the last seed fill the rows up to an equal share for each.
     """
 
-    def __init__(self, config: Config, say: Say = silent, backend: str | None = None) -> None:
-        self.config, self.sequence, self._say = config, build_sequence(config, backend), say
+    def __init__(
+        self, config: Config, say: Say = silent, backend: str | None = None, most_devices: int = 1
+    ) -> None:
+        self.config, self.sequence, self.devices = (
+            config,
+            build_sequence(config, backend),
+            Devices(most_devices),
+        )
         self.tasks = self.sequence.tasks
         params, self.evaluation_digest = with_pools(
             [task.params for task in self.tasks], self.sequence.agents, say
@@ -56,62 +63,85 @@ class Experiment:
             budgets, learner.steps_per_update, config.evaluation.interval, learner.steps_per_chunk
         )
 
-        def init(seed: Array, task: ActiveTask) -> Any:
-            return learner.init(_key(seed, _TRAINING), task)
+        def init(seed: Array, hyper: dict[str, Array], task: ActiveTask) -> Any:
+            return learner.init(_key(seed, _TRAINING), task, hyper)
 
         def play(state: Any, seed: Array, task: ActiveTask, episodes: int) -> dict[str, Array]:
             policy = RandomPolicy(task.action_mask) if state is None else self.policy(state, task)
             return evaluate(policy, task, evaluation_key(seed, task), episodes, greedy=state is not None)
 
-        def per_seed(function: Any, shared_arguments: int = 1) -> Any:
-            return jax.jit(jax.vmap(function, (0, *[None] * shared_arguments)), donate_argnums=0)
-
-        self._seeds = jnp.array(config.seed_list, jnp.int32)
-        self._init = jax.jit(jax.vmap(init, (0, None)))
-        self._play = jax.jit(jax.vmap(play, (0, 0, None, None)), static_argnums=3)
-        self.begin_task, self.begin_stage = per_seed(learner.begin_task), per_seed(learner.begin_stage)
-        self.restart_episodes = per_seed(learner.restart_episodes)
-        self.train_in_turn, self.end_task = per_seed(learner.train_chunk, 2), per_seed(learner.end_task)
+        # Made on first use, because evaluating a restored run needs no training pool.
+        self._training = cache(lambda: self._make_stages(say))
+        self._row_shapes = cache(
+            lambda position: jax.eval_shape(init, np.int32(0), {}, self.active_tasks[position])
+        )
+        per_row = self.devices.per_row
+        self._init, self._play = per_row(init, 2), per_row(play, 2, static_argnums=3)
+        self.begin_task, self.begin_stage, self.restart_episodes, self.train_in_turn, self.end_task = (
+            per_row(getattr(learner, name), donate_argnums=0)
+            for name in ("begin_task", "begin_stage", "restart_episodes", "train_chunk", "end_task")
+        )
         self.train_chunk: Any = self.train_in_turn
         if self.active_tasks[0].hosted and isinstance(learner, TwoStageLearner) and learner.overlaps:
-            self.train_chunk = Overlapped(learner)
-        self.task_log = jax.jit(jax.vmap(learner.task_log))
+            self.train_chunk = Overlapped(learner, self.devices)
+        self.task_log = per_row(learner.task_log)
+        self._set_rows([config], 0)
+
+    def with_runs(self, configs: Sequence[Config], least_rows: int = 0) -> "Experiment":
+        """The same compiled functions, for the seeds of runs that differ only in seeds and traced options."""
+        batch = copy(self)
+        batch._set_rows(configs, least_rows)
+        return batch
+
+    def _set_rows(self, configs: Sequence[Config], least_rows: int) -> None:
+        rows = [(seed, config) for config in configs for seed in config.seed_list]
+        hyper = {
+            name: np.array([config.option(key) for _, config in rows], np.float32)
+            for name, key in self.config.traced_options(self.learner).items()
+        }
+        self.rows = self.devices.round_up(max(len(rows), least_rows))
+        self._seeds, self._hyper = self.devices.put(
+            (np.array([seed for seed, _ in rows], np.int32), hyper), self.rows
+        )
 
     @property
     def stages(self) -> list[list[ActiveTask]]:
-        return self._training[0]
+        return self._training()[0]
 
     @property
     def scenario_digests(self) -> dict[str, str]:
         """Empty unless the run draws from pools."""
         return (
-            {"training": self._training[1], "evaluation": self.evaluation_digest}
+            {"training": self._training()[1], "evaluation": self.evaluation_digest}
             if self.evaluation_digest
             else {}
         )
 
-    @cached_property
-    def _training(self) -> tuple[list[list[ActiveTask]], str]:
-        """Made on first use, because evaluating a restored run needs no training pool."""
+    def _make_stages(self, say: Say) -> tuple[list[list[ActiveTask]], str]:
         planned = [[stage.params for stage in task.training_stages] for task in self.sequence.curriculum]
-        params, digest = with_pools(planned, self.sequence.agents, self._say)
+        params, digest = with_pools(planned, self.sequence.agents, say)
         return [
             list(map(task.with_params, own)) for task, own in zip(self.active_tasks, params, strict=False)
         ], digest
 
-    def compile(self, task: ActiveTask) -> None:
+    def compile(self, task: ActiveTask) -> list[Any]:
         """Compile now what first calls would compile, to train on `task`."""
         state, episodes = self.state_shapes(), self.config.evaluation.episodes
         calls = [
             (self.begin_task, (state, task)),
-            (self._init, (self._seeds, task)),
+            (self._init, (self._seeds, self._hyper, task)),
             (self._play, (state, self._seeds, self.active_tasks[0], episodes)),
             (self.end_task, (state, task)),
         ]
         if self.train_chunk is self.train_in_turn:
             calls.append((self.train_in_turn, (state, task, 1)))
-        for function, arguments in calls:
-            function.lower(*arguments).compile()
+        return [function.lower(*arguments).compile() for function, arguments in calls]
+
+    def scratch_bytes(self) -> int:
+        """The most that the first task's programs hold on one device besides the state, as compiled."""
+        task = self.stages[0][0]
+        programs = [*self.compile(task), self.train_in_turn.lower(self.state_shapes(), task, 1).compile()]
+        return max(getattr(program.memory_analysis(), "temp_size_in_bytes", 0) for program in programs)
 
     def check_environments(self) -> None:
         """Make every pool and start every hosted environment, so that a fault shows now and not hours in."""
@@ -121,12 +151,21 @@ class Experiment:
                 start(task).block_until_ready()
 
     def init(self, task: ActiveTask | None = None) -> Any:
-        return self._init(self._seeds, task or self.stages[0][0])
+        return self._init(self._seeds, self._hyper, task or self.stages[0][0])
 
-    def state_shapes(self, step: int = 0) -> Any:
-        """Those of the state at `step`, which holds the environments of the task that it was last in."""
+    def state_shapes(self, step: int = 0, rows: int | None = None) -> Any:
+        """Those of the state at `step`, which holds the environments of the task that it was last in.
+
+        With `rows`, of that many of its rows.
+        """
         chunk = next(self.schedule.chunks(min(step, self.schedule.boundaries[-1]) - 1))
-        return self._init.eval_shape(self._seeds, self.active_tasks[chunk.task])
+        sharding = None if rows else self.devices.sharding
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(
+                (rows or self.rows, *x.shape), x.dtype, sharding=sharding, weak_type=x.weak_type
+            ),
+            self._row_shapes(chunk.task),
+        )
 
     def policy(self, state: Any, task: ActiveTask) -> Policy:
         """From one seed's state."""
@@ -151,7 +190,7 @@ class Experiment:
                 except DrivingError as error:
                     say(f"warning: {name} has no figures on {self.tasks[i].name}: {error}.")
                     metrics = self._play.eval_shape(None, self._seeds, task, episodes)
-                    results[name] = dict.fromkeys(metrics, np.full(len(self._seeds), np.nan))
+                    results[name] = dict.fromkeys(metrics, np.full(self.rows, np.nan))
         return [played[identity] for identity in self.identities]
 
     def arena(self, position: int) -> Arena:

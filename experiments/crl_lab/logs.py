@@ -3,13 +3,16 @@
 import csv
 import io
 import os
+import time
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
 
 from crl_lab.errors import CrlError
 from crl_lab.run_directory import RunDirectory, replace_file
@@ -21,11 +24,14 @@ EMPTY_LOGS = {"evaluations": (0, 0), "training": (0, 0)}
 
 
 def write_references(
-    run: RunDirectory, seeds: Sequence[int], results: Sequence[Mapping[str, Mapping[str, np.ndarray]]]
+    run: RunDirectory,
+    seeds: Sequence[int],
+    results: Sequence[Mapping[str, Mapping[str, np.ndarray]]],
+    first_row: int,
 ) -> None:
     rows = [
         (seed, policy, eval_task, metric, f"{values[row]:.9g}")
-        for row, seed in enumerate(seeds)
+        for row, seed in enumerate(seeds, first_row)
         for eval_task, policies in enumerate(results)
         for policy, metrics in policies.items()
         for metric, values in metrics.items()
@@ -83,11 +89,12 @@ class Logs:
     def __enter__(self) -> "Logs":
         self._evaluations.rewind()
         self._training.rewind()
-        first_new_step = self._step + 1 if self._step else 0
+        self._run.tensorboard.mkdir(exist_ok=True)
+        # Unlike SummaryWriter, this has no thread, on which a failed write would go unnoticed.
         # The suffix keeps a quick restart from reusing the last file's name.
-        self._events = SummaryWriter(
-            str(self._run.tensorboard.absolute()), purge_step=first_new_step, filename_suffix=f".{self._step}"
-        )
+        self._events = EventsWriter(str(self._run.tensorboard.absolute() / "events"), f".{self._step}")
+        start = SessionLog(status=SessionLog.START)  # TensorBoard drops older points from this step on.
+        self._events.write_event(Event(step=self._step + 1 if self._step else 0, session_log=start))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -120,4 +127,6 @@ class Logs:
 
     def _plot(self, tag: str, values: np.ndarray, step: int) -> None:
         if np.isfinite(values).all():
-            self._events.add_scalar(tag, values.mean(), step)
+            self._events.write_event(
+                Event(wall_time=time.time(), step=step, summary=scalar(tag, values.mean()))
+            )

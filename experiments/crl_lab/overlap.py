@@ -9,6 +9,7 @@ from jax import Array
 
 from crl_jax.learner import TwoStageLearner
 from crl_jax.task import ActiveTask
+from crl_lab.devices import Devices
 
 
 class Overlapped:
@@ -17,11 +18,11 @@ class Overlapped:
     The actors' weights follow from the policy lag alone, so it does not matter which stage is the faster.
     """
 
-    def __init__(self, learner: TwoStageLearner) -> None:
-        self._brief = jax.jit(jax.vmap(learner.brief, (0, None, None)), static_argnums=2)
-        self._act = jax.jit(jax.vmap(learner.act, (0, 0, None)))
-        self._learn = jax.jit(jax.vmap(learner.learn, (0, 0, None)), donate_argnums=0)
-        self._summarise = jax.jit(jax.vmap(learner.summarise, (0, 0, None)))
+    def __init__(self, learner: TwoStageLearner, devices: Devices) -> None:
+        self._brief = devices.per_row(learner.brief, static_argnums=2)
+        self._act = devices.per_row(learner.act, 2)
+        self._learn = devices.per_row(learner.learn, 2, donate_argnums=0)
+        self._summarise = devices.per_row(learner.summarise, 2)
         self._add = jax.jit(lambda total, measures: jax.tree.map(jnp.add, total, measures))
 
     def __call__(self, state: Any, task: ActiveTask, updates: int) -> tuple[Any, dict[str, Array]]:

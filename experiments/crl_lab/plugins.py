@@ -12,7 +12,11 @@ from crl_jax.recipe import Recipe
 from crl_lab.catalogue import ENVIRONMENTS, METHODS
 from crl_lab.errors import CrlError
 
-_LOADED: set[Path] = set()
+_LOADED: list[Path] = []
+
+
+def loaded_plugins() -> list[Path]:
+    return list(_LOADED)
 
 
 def load_plugin(path: str | PathLike[str]) -> None:
@@ -37,7 +41,7 @@ def load_plugin(path: str | PathLike[str]) -> None:
     )
     METHODS.update(methods)
     ENVIRONMENTS.update(environments)
-    _LOADED.add(file)
+    _LOADED.append(file)
 
 
 def _new_entries(

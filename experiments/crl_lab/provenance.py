@@ -4,11 +4,13 @@ import json
 import platform
 import subprocess
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import jax
+import joblib
 
 from crl_lab.catalogue import METHODS
 from crl_lab.config import Config
@@ -44,9 +46,9 @@ def describe_config(config: Config) -> dict[str, Any]:
     }
 
 
-def describe_run(experiment: Experiment) -> dict[str, Any]:
+def describe_run(experiment: Experiment, config: Config) -> dict[str, Any]:
     """Enough to report on the run without building its learner."""
-    config, sequence = experiment.config, experiment.sequence
+    sequence = experiment.sequence
     tasks = [
         {
             "name": task.name,
@@ -76,10 +78,18 @@ def describe_run(experiment: Experiment) -> dict[str, Any]:
 
 
 def describe_machine() -> dict[str, Any]:
-    installed = {found.name.lower().replace("_", "-"): found.version for found in metadata.distributions()}
     return {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "device": jax.devices()[0].device_kind,
+        "cores": joblib.cpu_count(),
+        **_describe_software(),
+    }
+
+
+@cache
+def _describe_software() -> dict[str, Any]:
+    installed = {found.name.lower().replace("_", "-"): found.version for found in metadata.distributions()}
+    return {
         "versions": {"python": platform.python_version()} | {name: installed.get(name) for name in _PACKAGES},
         "commit": _commit(),
     }

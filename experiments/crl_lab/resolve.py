@@ -92,10 +92,15 @@ def _read(source: Source) -> tuple[dict[str, Any], Path | None]:
         return source.to_dict(), None
     if isinstance(source, Mapping):
         return _unshare(dict(source)), None
-    path = Path(source)
-    if path.suffix.lower() in (".yaml", ".yml") or str(path) != path.name:
-        return _unshare(read_yaml(path)), path
+    if is_file(source):
+        return _unshare(read_yaml(Path(source))), Path(source)
     return {"preset": str(source)}, None
+
+
+def is_file(source: str | PathLike[str]) -> bool:
+    """As opposed to a preset's name."""
+    path = Path(source)
+    return path.suffix.lower() in (".yaml", ".yml") or str(path) != path.name
 
 
 def _unshare(value: Any) -> Any:

@@ -161,7 +161,11 @@ def _read_checkpoint(run: RunDirectory, experiment: Experiment, after_task: int 
     if not steps:
         which = "" if after_task is None else f" from the end of task {after_task}"
         raise CrlError(f"{run.path} has no checkpoint{which}. If it is unfinished, run: {run.resume_command}")
-    return steps[-1], checkpoints.load(steps[-1], experiment.state_shapes(steps[-1])).state
+    if after_task is None:
+        step, _ = checkpoints.newest_sound(notify)
+    else:
+        checkpoints.verify(step := steps[0])
+    return step, jax.device_put(checkpoints.load(step, experiment.state_shapes(step)))
 
 
 def _check_task(task: int, count: int) -> int:

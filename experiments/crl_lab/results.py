@@ -1,7 +1,7 @@
 """A finished run's evaluations, and the metrics that follow from them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -60,6 +60,9 @@ class Results:
 
     @property
     def location(self) -> str:
+        """Many runs in one folder, as a sweep's seeds are, get that folder and their count."""
+        if len(self.paths) > 2 and len({path.parent for path in self.paths}) == 1:
+            return f"{self.path.parent} ({len(self.paths)} runs)"
         return " + ".join(map(str, self.paths))
 
     @property
@@ -101,18 +104,6 @@ class Results:
             for policy, values in self.references.items()
         }
 
-    def joined(self, other: "Results") -> "Results":
-        """With the seeds of a run that differs in nothing else."""
-        values, references = jax.tree.map(
-            lambda *parts: np.concatenate(parts),
-            (self.values, self.references),
-            (other.values, other.references),
-        )
-        record = self.record | {"seeds": self.seeds + other.seeds}
-        return Results(
-            self.paths + other.paths, record, self.steps, values, {k: references[k] for k in self.references}
-        )
-
     def _headline(self, by_seed_and_task: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {
             name: by_seed_and_task[name][:, self.record["headline"]["task"]] for name in self.headline_metrics
@@ -131,6 +122,21 @@ class Results:
                 for policy, metrics in self.reference_metrics().items()
             },
         }
+
+
+def join_results(runs: Sequence[Results]) -> Results:
+    """The seeds of runs that differ in nothing else, in order."""
+    first, *_ = runs = sorted(runs, key=lambda run: run.seeds)
+    values, references = jax.tree.map(
+        lambda *parts: np.concatenate(parts), *((run.values, run.references) for run in runs)
+    )
+    return Results(
+        tuple(path for run in runs for path in run.paths),
+        first.record | {"seeds": [seed for run in runs for seed in run.seeds]},
+        first.steps,
+        {metric: values[metric] for metric in first.values},
+        {policy: references[policy] for policy in first.references},
+    )
 
 
 def json_numbers(values: np.ndarray) -> Any:

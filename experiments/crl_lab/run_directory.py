@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ from crl_lab.resolve import load_config
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
+# Long enough that a look at `in_use` turns nobody away.
+_LOCK_SECONDS = 0.5
 _PARTIAL = ".partial"
 _RECORD_KEYS = {"format_version", "name", "method", "scale", "changes", "seeds", "tasks", "device", "config"}
 
@@ -75,6 +78,17 @@ class RunDirectory:
     def resume_command(self) -> str:
         return shlex.join(["crl", "train", str(self.config), "--out", str(self.path)])
 
+    @property
+    def in_use(self) -> bool:
+        """Whether a process is training here. One that has died holds no lock."""
+        if not (self.path / _LOCK).exists():
+            return False
+        try:
+            with filelock.FileLock(self.path / _LOCK, blocking=False):
+                return False
+        except OSError as error:  # A read-only folder cannot tell.
+            return isinstance(error, filelock.Timeout)
+
     def read_record(self) -> dict[str, Any]:
         """The contents of run.json, if this release can read the run."""
         if not self.record.is_file():
@@ -110,7 +124,7 @@ class RunDirectory:
     @contextmanager
     def claim(self, config: Config) -> Iterator[None]:
         """Hold the folder for training `config`, if it is empty or has a run of the same."""
-        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        lock = filelock.FileLock(self.path / _LOCK, timeout=_LOCK_SECONDS)
         with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             self.refuse_other_contents(config)
@@ -143,6 +157,10 @@ class RunDirectory:
                 f"{self.path} holds a run with another configuration:\n{_listing(differences)}\n"
                 "Choose another folder with --out, or repeat that run's settings to resume it."
             )
+
+
+def folder_name(text: str) -> str:
+    return re.sub(r"[^\w-]+", "-", text)
 
 
 def _listing(differences: dict[str, tuple[Any, Any]]) -> str:

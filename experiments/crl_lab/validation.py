@@ -101,20 +101,25 @@ def validate(settings: dict[str, Any]) -> Config:
     return config
 
 
-def _explain(
-    error: Mapping[str, Any], path: tuple[str | int, ...], sections: dict[str, type[Options]]
-) -> str:
-    key = ".".join(map(str, path))
-    if error["type"] == "extra_forbidden":
-        return _unknown_key(path, sections)
+def explain_value(error: Mapping[str, Any], key: str) -> str:
+    """The message for one of pydantic's errors, other than an unknown key."""
     if error["type"] == "missing":
-        return f"{key} is missing; add it" + (", or name a preset" if len(path) == 1 else "")
+        return f"{key} is missing; add it"
     if error["type"] == "value_error":
-        return f"{key}: {error['ctx']['error']}"
+        return f"{key}: " * bool(key) + str(error["ctx"]["error"])
     if error["input"] is None:
         return f"{key} is empty; give it a value"
     expected = _EXPECTED.get(error["type"], error["msg"].removeprefix("Input "))
     return f"{key} is {reprlib.repr(error['input'])}: {expected}"
+
+
+def _explain(
+    error: Mapping[str, Any], path: tuple[str | int, ...], sections: dict[str, type[Options]]
+) -> str:
+    if error["type"] == "extra_forbidden":
+        return _unknown_key(path, sections)
+    lacks_preset = error["type"] == "missing" and len(path) == 1
+    return explain_value(error, ".".join(map(str, path))) + ", or name a preset" * lacks_preset
 
 
 def _unknown_key(path: tuple[str | int, ...], sections: dict[str, type[Options]]) -> str:

@@ -29,7 +29,7 @@ def canonical_key(key: str) -> str:
     return key.strip().lower().replace("-", "_").replace(" ", "_")
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, first_key: str = "preset") -> dict[str, Any]:
     """The mapping in a file, with its keys in canonical spelling."""
     try:
         with path.open("rb") as file:
@@ -41,7 +41,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     settings = parse_yaml(content, str(path))
     if not isinstance(settings, dict):
         problem = "is empty" if settings is None else "does not hold `key: value` lines"
-        raise CrlError(f"{path} {problem}. Start it with a line such as `preset: minigrid-expansion`.")
+        raise CrlError(f"{path} {problem}. Start it with a line such as `{first_key}: minigrid-expansion`.")
     return settings
 
 

@@ -91,5 +91,8 @@ def _exit_with_parent(lifeline: int) -> None:
 
 if __name__ == "__main__":
     channel_descriptor, lifeline_descriptor = map(int, sys.argv[1:])
+    # A scheduler signals all of a job's processes, and the parent needs its workers until it has saved.
+    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, args=[lifeline_descriptor], daemon=True).start()
     Server(channel_descriptor).serve()

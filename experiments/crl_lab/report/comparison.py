@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from crl_lab.errors import CrlError
-from crl_lab.results import Results, load_results
+from crl_lab.results import Results, join_results, load_results
 
 
 @dataclass(frozen=True)
@@ -95,20 +95,17 @@ def compare(paths: Iterable[str | PathLike[str]]) -> list[Comparison]:
 def _join_seeds(runs: Sequence[Results]) -> list[Results]:
     """Join runs that differ only in their seeds, on the same software and device. No seed counts twice."""
 
-    def setting(run: Results) -> list[Any]:
+    def setting(run: Results) -> str:
         config = run.record["config"] | {"seeds": None, "first_seed": None}
-        return [
-            config,
-            *(run.record.get(key) for key in ("device", "versions", "commit")),
-            run.steps.tolist(),
-        ]
+        machine = [run.record.get(key) for key in ("device", "versions", "commit")]
+        return json.dumps([config, machine, run.steps.tolist()], sort_keys=True)
 
-    joined: list[Results] = []
+    groups: dict[str, list[tuple[set[int], list[Results]]]] = defaultdict(list)
     for run in runs:
-        for index, other in enumerate(joined):
-            if setting(other) == setting(run) and set(other.seeds).isdisjoint(run.seeds):
-                joined[index] = other.joined(run)
-                break
-        else:
-            joined.append(run)
-    return joined
+        alike = groups[setting(run)]
+        if all(not seeds.isdisjoint(run.seeds) for seeds, _ in alike):
+            alike.append((set(), []))
+        seeds, members = next(group for group in alike if group[0].isdisjoint(run.seeds))
+        seeds.update(run.seeds)
+        members.append(run)
+    return [join_results(members) for alike in groups.values() for _, members in alike]

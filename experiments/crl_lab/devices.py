@@ -1,0 +1,45 @@
+"""A batch's rows, one for each seed of each run, spread over this machine's devices."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+_ROWS = PartitionSpec("rows")
+
+
+class Devices:
+    """All local devices, or the first `most`. Each has an equal share of the rows, and none communicate."""
+
+    def __init__(self, most: int = 1) -> None:
+        devices = jax.local_devices()[:most]
+        self.count = len(devices)
+        self.sharding = NamedSharding(Mesh(np.array(devices), ("rows",)), _ROWS) if self.count > 1 else None
+
+    def round_up(self, rows: int) -> int:
+        return rows + -rows % self.count
+
+    def put(self, tree: Any, rows: int) -> Any:
+        """NumPy arrays on the devices, filled up to `rows` with copies of their last row."""
+
+        def fill(x: np.ndarray) -> np.ndarray:
+            return x if len(x) == rows else x[np.minimum(np.arange(rows), len(x) - 1)]
+
+        return jax.device_put(jax.tree.map(fill, tree), self.sharding)
+
+    def per_row(self, function: Callable[..., Any], batched: int = 1, **jit_options: Any) -> Any:
+        """`function`, compiled for all rows at once. Only its first `batched` arguments differ by row."""
+
+        def mapped(*arguments: Any) -> Any:
+            own = jax.vmap(lambda *row: function(*row, *arguments[batched:]))
+            if self.sharding:
+                # Left to itself, the compiler would make all devices agree on every loop's length.
+                own = jax.shard_map(
+                    own, mesh=self.sharding.mesh, in_specs=_ROWS, out_specs=_ROWS, check_vma=False
+                )
+            return own(*arguments[:batched])
+
+        mapped.__name__ = getattr(function, "__name__", "mapped")  # What a profile shows.
+        return jax.jit(mapped, **jit_options)

@@ -1,0 +1,66 @@
+"""Requests to stop: Ctrl-C, and what a scheduler sends before it ends a job."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+SCHEDULERS_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class Stopped(KeyboardInterrupt):
+    """What Ctrl-C raises, for another signal."""
+
+    def __init__(self, number: int) -> None:
+        self.signal = signal.Signals(number)
+
+
+@contextmanager
+def _handling(numbers: Iterable[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """Signals that are ignored stay so. Only the main thread can handle any."""
+    in_main = threading.current_thread() is threading.main_thread()
+    heard = [
+        number for number in numbers if in_main and signal.getsignal(number) not in (signal.SIG_IGN, None)
+    ]
+    previous = {number: signal.signal(number, handler) for number in heard}
+    try:
+        yield
+    finally:
+        for number, old in previous.items():
+            signal.signal(number, old)
+
+
+@contextmanager
+def raising_stopped() -> Iterator[None]:
+    """For the first signal only. Slurm sends several, and the others must not cut the way out short."""
+    received: list[int] = []
+
+    def stop(number: int, _: Any) -> None:
+        received.append(number)
+        if len(received) == 1:
+            raise Stopped(number)
+
+    with _handling(SCHEDULERS_SIGNALS, stop):
+        yield
+
+
+@contextmanager
+def postponing_stops() -> Iterator[list[int]]:
+    """Gives the signals received so far. On leaving, the first takes its usual course."""
+    received: list[int] = []
+
+    def note(number: int, _: Any) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        if not received:
+            hint = " Ctrl-C again stops without saving." * (number == signal.SIGINT)
+            with suppress(OSError):  # Unlike `print`, this is safe in the middle of another write.
+                os.write(2, f"\nSaving before stopping.{hint}\n".encode())
+        received.append(number)
+
+    with _handling((signal.SIGINT, *SCHEDULERS_SIGNALS), note):
+        yield received
+    if received:
+        signal.raise_signal(received[0])

@@ -1,0 +1,86 @@
+"""Running what is left of a sweep."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from os import PathLike
+
+from crl_lab.driver import check_interval
+from crl_lab.errors import CrlError
+from crl_lab.pools import silent
+from crl_lab.progress import notify
+from crl_lab.sweeps import slurm
+from crl_lab.sweeps.plan import Run, Sweep, SweepSource, load_sweep
+from crl_lab.sweeps.status import RunStatus, sweep_status
+from crl_lab.sweeps.waves import train_in_waves
+from crl_lab.validation import choose
+
+EXECUTORS = ("local", "slurm")
+_SECONDS_BETWEEN_POLLS = 10
+
+
+def sweep(
+    source: SweepSource | Sweep,
+    out: str | PathLike[str] | None = None,
+    *,
+    executor: str = "local",
+    wait: bool = False,
+    checkpoint_seconds: float = 30.0,
+    progress: bool = True,
+) -> list[RunStatus]:
+    """Train the runs that are neither finished nor in another job's hands, and give every run's status.
+
+    One job's failure does not stop the others. It is raised at the end.
+
+    Args:
+        source: A sweep file or a mapping with its keys, or what `load_sweep` made of one.
+        out: The sweep's folder. By default, runs/NAME-SCALE.
+        executor: "local" trains in this process. "slurm" submits jobs.
+        wait: Whether to stay until Slurm's jobs have ended.
+    """
+    if isinstance(source, Sweep) and out is not None:
+        raise CrlError("a loaded sweep already has its folder. Give out to load_sweep.")
+    plan = source if isinstance(source, Sweep) else load_sweep(source, out)
+    say, executor = notify if progress else silent, choose("executor", executor, EXECUTORS)
+    check_interval(checkpoint_seconds)
+    if executor == "slurm":
+        slurm.check_can_submit(plan)
+    programs = by_program(status.run for status in checked_status(plan) if status.needs_a_job)
+    most = plan.options.runs_per_job
+    if executor == "local":
+        for number, runs in enumerate(programs, start=1):
+            say(f"Program {number} of {len(programs)}, for {len(runs):,} of the {len(plan.runs):,} runs.")
+            try:
+                train_in_waves(runs, most, checkpoint_seconds, progress)
+            except CrlError as error:
+                notify(f"error: {error}")
+    elif programs:
+        jobs = [runs[first : first + most] for runs in programs for first in range(0, len(runs), most)]
+        ids = slurm.submit(plan, jobs, checkpoint_seconds)
+        say(f"Submitted {' to '.join(dict.fromkeys([ids[0], ids[-1]]))}. Logs: {slurm.folder_of(plan)}")
+    while wait and (jobs_of := slurm.last_jobs(plan)) and slurm.live_jobs().keys() & jobs_of.values():
+        time.sleep(_SECONDS_BETWEEN_POLLS)
+    statuses = sweep_status(plan)
+    if failed := [status for status in statuses if status.needs_a_job]:
+        where = slurm.log_of(plan, failed[0].job) if executor == "slurm" else "the errors above"
+        raise CrlError(
+            f"{len(failed):,} of {len(statuses):,} runs did not finish, such as {failed[0].run.path}. "
+            f"See {where}, and run the sweep again to go on."
+        )
+    return statuses
+
+
+def checked_status(plan: Sweep) -> list[RunStatus]:
+    """A finished run counts only if it has the configuration that the sweep now asks for."""
+    if (plan.out / "run.json").exists() or plan.out.is_file():
+        raise CrlError(f"{plan.out} is a file or a single run. Choose another folder with --out.")
+    for run in plan.runs:
+        run.directory.refuse_other_contents(run.config)
+    return sweep_status(plan)
+
+
+def by_program(runs: Iterable[Run]) -> list[list[Run]]:
+    programs = defaultdict(list)
+    for run in runs:
+        programs[run.program].append(run)
+    return list(programs.values())

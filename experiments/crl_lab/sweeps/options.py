@@ -1,0 +1,144 @@
+"""What a sweep file says."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator, model_validator
+
+from crl_jax.names import unknown_name
+from crl_jax.options import Count, Options
+from crl_lab.config import Seed, Text
+from crl_lab.errors import CrlError
+from crl_lab.validation import explain_value
+
+MAX_RUNS = 100_000
+_MEGABYTES = {"m": 1, "g": 1 << 10, "t": 1 << 20}
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("should be one line of text")
+    return text
+
+
+def _listed(value: Any) -> Any:
+    if value is None or value == []:
+        raise ValueError("is empty; list at least one value")
+    return value if isinstance(value, list | tuple | range) else [value]
+
+
+def _dotted(settings: Any) -> Any:
+    """`learner: {discount: x}` is another way to write `learner.discount: x`."""
+    if not isinstance(settings, dict):
+        return {} if settings is None else settings
+    flat: dict[str, Any] = {}
+    for outer, value in settings.items():
+        nested = isinstance(value, dict) and "." not in str(outer)
+        for key, inner in (
+            {f"{outer}.{k}": v for k, v in value.items()} if nested else {outer: value}
+        ).items():
+            if key in flat:
+                raise ValueError(f"{key} appears twice; keep one")
+            flat[key] = inner
+    return flat
+
+
+def _minutes(time: Any) -> int:
+    text = str(time).strip().lower()
+    if match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(m|min|h|d)?", text):
+        return round(float(match[1]) * {"h": 60, "d": 1440}.get(match[2], 1))
+    if match := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", text):
+        days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+        return 1440 * days + 60 * hours + minutes + (seconds > 0)
+    raise ValueError(f"{text[:40]!r} is ambiguous or no time; write 90m, 4h, 2d, 4:00:00 or 2-00:00:00")
+
+
+def _megabytes(memory: Any) -> int:
+    if not (match := re.fullmatch(r"(\d{1,7}(?:\.\d+)?) ?([mgt])(?:i?b)?", str(memory).strip().lower())):
+        raise ValueError(f"{str(memory)[:40]!r} should be a number with its unit, such as 16G or 500M")
+    return round(float(match[1]) * _MEGABYTES[match[2]])
+
+
+def _gpus(gpus: Any) -> str:
+    if not re.fullmatch(r"([\w.-]+:)?\d{1,3}", str(gpus)):
+        raise ValueError(f"{str(gpus)[:40]!r} should be a count, or a type and a count, such as 2 or a100:2")
+    return str(gpus)
+
+
+Line = Annotated[Text, AfterValidator(_printable)]
+Listed = BeforeValidator(_listed)
+
+
+class SlurmOptions(Options):
+    """What each job asks for. Slurm's own defaults hold for what is None."""
+
+    partition: Line | None = None
+    account: Line | None = None
+    qos: Line | None = None
+    constraint: Line | None = None
+    gpus: Annotated[str, BeforeValidator(_gpus)] = "0"
+    cpus: Annotated[Count, Field(ge=1, le=4096)] = 2
+    time: Annotated[int, BeforeValidator(_minutes)] = 240
+    memory: Annotated[int, BeforeValidator(_megabytes), Field(ge=1)] | None = None
+    warning_seconds: Annotated[Count, Field(ge=1, le=65_535)] = 120
+    most_jobs: Annotated[Count, Field(ge=1, le=100_000)] = 256
+    most_requeues: Annotated[Count, Field(ge=0, le=100_000)] = 100
+
+    @model_validator(mode="after")
+    def _leaves_time_to_train(self) -> "SlurmOptions":
+        # Slurm may send its warning a minute early.
+        if 60 * self.time < self.warning_seconds + 120:
+            raise ValueError("time should be at least two minutes longer than warning_seconds")
+        return self
+
+
+class SweepOptions(Options):
+    name: Line
+    presets: Annotated[tuple[str, ...], Listed]
+    methods: Annotated[tuple[str | None, ...], Listed] = (None,)
+    scale: str | None = None
+    seeds: Annotated[Count, Field(ge=1)] = 1
+    first_seed: Seed = 0
+    set: Annotated[dict[str, Any], BeforeValidator(_dotted)] = Field(default_factory=dict)
+    grid: Annotated[dict[str, Annotated[tuple[Any, ...], Listed]], BeforeValidator(_dotted)] = Field(
+        default_factory=dict
+    )
+    runs_per_job: Annotated[Count, Field(ge=1, le=256)] = 128
+    slurm: Annotated[SlurmOptions, BeforeValidator(lambda given: given or {})] = SlurmOptions()
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _is_count(cls, seeds: Any) -> Any:
+        if isinstance(seeds, list):
+            raise ValueError("should be how many, such as 4; first_seed says where they begin")
+        return seeds
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> "SweepOptions":
+        runs = len(self.presets) * len(self.methods) * self.seeds
+        for values in self.grid.values():
+            runs = min(runs * len(values), 10**18)
+        if runs > MAX_RUNS:
+            raise ValueError(f"this sweep has more than {MAX_RUNS:,} runs, which is the limit; split it")
+        own_keys = {"preset": "presets", "method": "methods", "method.name": "methods"}
+        for key in [*self.set, *self.grid]:
+            if key in (*own_keys, "scale", "seeds", "first_seed"):
+                raise ValueError(
+                    f"{key} cannot be under set or grid; use the top-level {own_keys.get(key, key)}"
+                )
+            if key in self.set and key in self.grid:
+                raise ValueError(f"{key} is under both set and grid; keep one")
+        return self
+
+
+def read_options(settings: dict[str, Any]) -> SweepOptions:
+    try:
+        return SweepOptions.model_validate(settings)
+    except ValidationError as error:
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        if first["type"] != "extra_forbidden":
+            raise CrlError(explain_value(first, ".".join(map(str, first["loc"])))) from None
+        *section, key = map(str, first["loc"])
+        known = (SlurmOptions if section else SweepOptions).model_fields
+        hint = "" if section else ". A run's options go under set, or under grid to vary them"
+        raise CrlError(unknown_name(" ".join([*section, "key"]), key, known) + hint) from None

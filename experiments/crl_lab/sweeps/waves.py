@@ -1,0 +1,42 @@
+"""Training runs that share a program, in this process, in as many waves as memory needs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from crl_lab.checkpoints import Checkpoints
+from crl_lab.driver import train_together
+from crl_lab.errors import CrlError
+from crl_lab.experiment import Experiment
+from crl_lab.hosting import hosting
+from crl_lab.memory import check_memory, wave_rows
+from crl_lab.pools import silent
+from crl_lab.progress import notify
+from crl_lab.resuming import open_run
+from crl_lab.sweeps.plan import Run
+
+
+def train_in_waves(runs: Sequence[Run], most_rows: int, checkpoint_seconds: float, progress: bool) -> None:
+    """A run that cannot be opened is named and passed over."""
+    by_step = defaultdict(list)
+    for run in runs:
+        if not run.directory.summary.exists():
+            by_step[max(Checkpoints(run.directory.checkpoints).steps(), default=0)].append(run)
+    if not by_step:
+        return
+    largest = min(most_rows, max(map(len, by_step.values())))
+    experiment = Experiment(runs[0].config, notify if progress else silent, most_devices=largest)
+    check_memory(experiment)
+    with hosting():
+        experiment.check_environments()
+    for _, abreast in sorted(by_step.items(), reverse=True):
+        rows = wave_rows(experiment, len(abreast), most_rows)
+        for first in range(0, len(abreast), rows):
+            with hosting(), ExitStack() as held:
+                opened = []
+                for run in abreast[first : first + rows]:
+                    try:
+                        opened.append(held.enter_context(open_run(run.directory, run.config, experiment)))
+                    except CrlError as error:
+                        notify(f"error: {error}")
+                train_together(experiment, opened, checkpoint_seconds, progress, rows)

@@ -1,0 +1,104 @@
+"""Kill training with SIGKILL at random moments, and check that it ends with an unbroken run's bytes.
+
+Only a CPU promises that, so beside an accelerator set JAX_PLATFORMS=cpu.
+"""
+
+import argparse
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import crl_lab
+from crl_lab.arrays import load_arrays
+from crl_lab.checkpoints import Checkpoints
+
+LEARNERS: dict[str, dict[str, Any]] = {
+    "impala": {"preset": "minigrid-expansion", "method": "online-ewc"},
+    "dqn": {"env": "flatland", "method": "dqn-ewc", "tasks": [{"env": {"map": "pathfinding"}}] * 3},
+}
+_CHUNK = 320
+
+
+class Kills(NamedTuple):
+    total: int
+    in_a_save: int
+
+
+def settings(learner: str, kills: int) -> dict[str, Any]:
+    """Long enough for a few checkpoints between kills."""
+    evaluation = {"interval": _CHUNK, "tasks": []}
+    steps = _CHUNK * (kills + 2)
+    return LEARNERS[learner] | {
+        "scale": "smoke",
+        "seeds": 2,
+        "steps_per_task": steps,
+        "evaluation": evaluation,
+    }
+
+
+def kill_and_resume(whole: Path, out: Path, kills: int, seed: int) -> Kills:
+    """Train the run `whole` again in `out`. Every other kill is aimed at a save."""
+    command = [sys.executable, "-m", "crl_lab", "train", str(whole / "config.yaml"), "--out", str(out)]
+    command += ["--checkpoint-seconds", "0"]
+    checkpoints, rng, in_a_save = Checkpoints(out / "checkpoints"), random.Random(seed), 0
+    last_step = crl_lab.load_results(whole).boundaries[-1]
+
+    def newest() -> int:
+        return max(checkpoints.steps(), default=-1)
+
+    def saving() -> bool:
+        return any(checkpoints.path.glob("*.partial*"))
+
+    for number, step in enumerate(sorted(rng.sample(range(0, last_step - 4 * _CHUNK, _CHUNK), kills))):
+        at_a_save, step = number % 2 == 0, max(step, newest() + 1)
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            while process.poll() is None and not (newest() >= step and (saving() or not at_a_save)):
+                time.sleep(0.002)
+            time.sleep(rng.uniform(0, 0.01 if at_a_save else 0.15))
+            process.kill()
+        if process.returncode != -signal.SIGKILL:
+            raise RuntimeError(f"the run ended with status {process.returncode} before kill {number + 1}")
+        in_a_save += saving()
+    subprocess.run(command, check=True, capture_output=True)
+    return Kills(kills, in_a_save)
+
+
+def differing_files(whole: Path, broken: Path) -> list[str]:
+    """Among the logs, the summary and the last checkpoint's arrays."""
+
+    def contents(run: Path) -> dict[str, bytes]:
+        last = run / "checkpoints" / str(Checkpoints(run / "checkpoints").steps()[-1])
+        files = {
+            name: (run / name).read_bytes() for name in ("evaluations.csv", "training.csv", "summary.json")
+        }
+        return files | {name: array.tobytes() for name, array in load_arrays(last).items()}
+
+    found = contents(broken)
+    return [name for name, expected in contents(whole).items() if found.get(name) != expected]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=25, help="for each learner")
+    parser.add_argument("--seed", type=int, default=0, help="of the moments")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for learner in LEARNERS:
+            whole, broken = Path(folder, learner), Path(folder, f"{learner}-killed")
+            crl_lab.train(settings(learner, arguments.kills), whole, progress=False)
+            kills = kill_and_resume(whole, broken, arguments.kills, arguments.seed)
+            if differing := differing_files(whole, broken):
+                sys.exit(f"{learner}: these differ from the unbroken run's: {', '.join(differing)}")
+            print(
+                f"{learner}: the same bytes after {kills.total} kills, {kills.in_a_save} in a save",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
