@@ -7,6 +7,7 @@ from crl_envs.flatland.options import MapOptions
 from crl_lab import ENVIRONMENTS, METHODS, load_config
 from crl_lab.presets import PRESETS
 from crl_lab.scales import SCALES
+from crl_lab.sweeps.options import SlurmOptions, SweepOptions
 
 ROOT = Path(__file__).parents[1]
 
@@ -18,7 +19,7 @@ def page(name):
 def test_the_python_examples_run_in_order(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for name in ("configuration", "runs", "architecture", "compiled-flatland", "flatland"):
+    for name in ("configuration", "runs", "architecture", "compiled-flatland", "flatland", "sweeps"):
         for code in re.findall(r"```python\n(.*?)```", page(name), re.DOTALL):
             exec(code, names)
     assert (tmp_path / "report" / "report.html").exists()
@@ -34,9 +35,9 @@ def test_the_example_files_load():
 
 
 def test_every_name_and_option_is_documented():
-    pages = "configuration aacl baselines cde cde-baselines minigrid environments flatland flatland-plus"
+    pages = "configuration aacl baselines cde cde-baselines minigrid environments flatland flatland-plus sweeps"
     text = "".join(map(page, pages.split()))
-    models = [*ENVIRONMENTS.values(), MapOptions]
+    models = [*ENVIRONMENTS.values(), MapOptions, SweepOptions, SlurmOptions]
     models += [model for recipe in METHODS.values() for model in (recipe.options, recipe.learner_options)]
     names = [*PRESETS, *METHODS, *ENVIRONMENTS, *(name for model in models for name in model.model_fields)]
     assert [name for name in names if not re.search(rf"[`.]{name}`", text)] == []

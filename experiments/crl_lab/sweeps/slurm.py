@@ -22,7 +22,7 @@ _LARGEST_ARRAY = 1000
 
 def folder_of(sweep: Sweep) -> Path:
     """Where the jobs' scripts and logs are."""
-    return sweep.out / ".slurm"
+    return sweep.out / "slurm"
 
 
 def log_of(sweep: Sweep, job: str) -> Path:
