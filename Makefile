@@ -17,7 +17,7 @@ demo: $(INSTALLED)
 	$(BIN)/crl report runs/demo --out report
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n 2 $(SPLIT) -m "not slow"
+	$(BIN)/pytest -q -n 2 $(SPLIT) -rs -m "not slow"
 
 test-all: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 $(SPLIT)
