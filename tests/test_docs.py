@@ -35,7 +35,9 @@ def test_the_example_files_load():
 
 
 def test_every_name_and_option_is_documented():
-    pages = "configuration aacl baselines cde cde-baselines minigrid environments flatland flatland-plus sweeps"
+    pages = (
+        "configuration aacl baselines cde cde-baselines minigrid environments flatland flatland-plus sweeps"
+    )
     text = "".join(map(page, pages.split()))
     models = [*ENVIRONMENTS.values(), MapOptions, SweepOptions, SlurmOptions]
     models += [model for recipe in METHODS.values() for model in (recipe.options, recipe.learner_options)]

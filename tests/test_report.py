@@ -1,12 +1,15 @@
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
+import aacl_jax
+import cde_jax
 from crl_lab import CrlError, load_results, write_report
-from crl_lab.report import figures
+from crl_lab.report import bootstrap, figures, styles
 from crl_lab.report.comparison import compare
 from helpers import files_of
 
@@ -174,3 +177,66 @@ def test_incomplete_evaluations_are_refused(tmp_path, spoil):
     path.write_text("".join(spoil(path.read_text().splitlines(keepends=True))))
     with pytest.raises(CrlError, match="missing, repeated or unreadable"):
         load_results(path.parent)
+
+
+def test_bootstrap_figures_are_the_worked_ones():
+    mean, iqm = bootstrap.centres(np.array([1, 2, 3, 4, 5, 6, 7, 100.0]))
+    assert (mean.value, iqm.value) == (16, 4.5)
+    # Resampled means of 50 zeros and 50 ones are binomial.
+    mean, _ = bootstrap.centres(np.arange(100.0) % 2)
+    assert [mean.low, mean.high] == pytest.approx(stats.binom.ppf([0.025, 0.975], 100, 0.5) / 100, abs=0.011)
+    assert [str(bootstrap.centres(np.array(x))[1]) for x in ([], [2.0], [2.0, 2.0], [np.nan, 1])] == [
+        "n/a",
+        "2.000",
+        "2.000 [2.000, 2.000]",
+        "n/a",
+    ]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_probability_of_beating_counts_pairs(seed):
+    rng = np.random.default_rng(seed)
+    x, y = (rng.integers(0, 4, rng.integers(2, 9)).astype(float) for _ in range(2))
+    found = bootstrap.probability_of_beating(x, y)
+    assert found.value == pytest.approx(np.mean([(a > b) + (a == b) / 2 for a in x for b in y]))
+    assert 0 <= found.low <= found.value <= found.high <= 1
+
+
+def test_the_report_ranks_methods_without_their_diverged_seeds(crl, tmp_path):
+    write_run(tmp_path / "runs" / "a", [k * WORKED for k in (1, 2, 3, 10, np.nan)])
+    write_run(tmp_path / "runs" / "b", [k * WORKED for k in (2, 2)], method="ind")
+    output = " ".join(crl("report", "runs")[1].split())
+    assert "ft 4 of 5 72.000 [" in output and "] 45.000 [" in output
+    assert "1: ft 0.625 [" in output and "2: ind 0.375 [" in output
+    pairs, metrics, seeds = (pd.read_csv(f"report/{name}.csv") for name in ("pairs", "metrics", "seeds"))
+    assert pairs[["method", "rival", "probability"]].values.tolist() == [
+        ["ft", "ind", 0.625],
+        ["ind", "ft", 0.375],
+    ]
+    assert metrics.query("metric == 'continual_return'").iqm.tolist() == [45, 36]
+    seeds = seeds.query("metric == 'continual_return' and method == 'ft'")
+    np.testing.assert_equal(seeds.value.tolist(), [18, 36, 54, 180, np.nan])
+    assert seeds.diverged.tolist() == [False] * 4 + [True]
+
+
+def test_unfinished_runs_are_marked_and_count_in_nothing(crl, tmp_path):
+    finished = write_run(tmp_path / "runs" / "a", [WORKED])
+    for name, record in {"b": {"seeds": [1, 2]}, "c": {"scale": "paper"}}.items():
+        (write_run(tmp_path / "runs" / name, [9 * WORKED], **record) / "summary.json").unlink()
+    output = " ".join(crl("report", "runs")[1].split())
+    assert "ft 1 18.000 0.367 0.150 ft 2 unfinished unfinished unfinished" in output
+    assert "toy, paper scale" in output
+    for name in ("report.html", "tables.md", "tables.tex"):
+        assert "Unfinished, and in no value or figure: runs/c." in (tmp_path / "report" / name).read_text()
+    assert set(pd.read_csv("report/metrics.csv").unfinished_seeds) == {2}
+    shutil.rmtree(finished)
+    assert "runs/b has not finished. Resume it with" in crl("report", "runs")[2]
+
+
+def test_a_method_keeps_its_line_and_shares_it_with_none_of_its_family(tmp_path):
+    runs = [write_run(tmp_path / name, [WORKED], method=name) for name in ("aacl", "mine", "ft")]
+    together, alone = (figures.curves(*compare(some)).axes[0].lines[-1] for some in (runs, runs[-1:]))
+    assert together.get_color() == alone.get_color()
+    for package in (aacl_jax, cde_jax):
+        lines = {str(styles.line_of(name)) for name in [*package.METHODS, "mine"]}
+        assert len(lines) == len(package.METHODS) + 1

@@ -119,9 +119,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", metavar="S", type=int, help="whose policy (default: the first seed)")
     add("--out", metavar="DIR", type=Path, required=True, help="a new folder")
 
-    add = command(
-        "report", "report_runs", "Print finished runs' metrics; write tables, figures and an HTML page."
-    )
+    add = command("report", "report_runs", "Print runs' metrics; write tables, figures and an HTML page.")
     add("paths", metavar="RUN_DIR", type=Path, nargs="+", help="run directories, or folders that hold some")
     add(
         "--out",

@@ -108,10 +108,15 @@ def export_run(out: Path, **choices: Any) -> None:
 def report_runs(paths: Sequence[Path], out: Path, averaging: Averaging) -> None:
     from crl_lab.report.files import PAGE, write_report
     from crl_lab.report.formats import print_table
+    from crl_lab.report.rankings import main_tables
     from crl_lab.report.tables import matrix_tables, metrics_table
 
     for comparison in write_report(paths, out, averaging=averaging):
-        for table in [*matrix_tables(comparison), metrics_table(comparison, averaging)]:
+        for table in [
+            *matrix_tables(comparison),
+            *main_tables(comparison),
+            metrics_table(comparison, averaging),
+        ]:
             print_table(table)
     print(f"Report: {out / PAGE}")
 

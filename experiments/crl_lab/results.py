@@ -42,7 +42,7 @@ class Results:
     @property
     def tasks(self) -> list[dict[str, Any]]:
         """Those that were trained on, then those that were only evaluated."""
-        return _all_tasks(self.record)
+        return all_tasks(self.record)
 
     @property
     def headline_metrics(self) -> list[str]:
@@ -170,7 +170,7 @@ def load_results(path: str | PathLike[str]) -> Results:
 
 def read_evaluations(run: RunDirectory) -> Results:
     record = run.read_record()
-    seeds, tasks = record["seeds"], range(len(_all_tasks(record)))
+    seeds, tasks = record["seeds"], range(len(all_tasks(record)))
     with _reading(run.evaluations) as table:
         steps = np.unique(table["step"])
         values = _by_metric(table, seed=seeds, step=steps, eval_task=tasks)
@@ -188,7 +188,7 @@ def read_evaluations(run: RunDirectory) -> Results:
     return results
 
 
-def _all_tasks(record: dict[str, Any]) -> list[dict[str, Any]]:
+def all_tasks(record: dict[str, Any]) -> list[dict[str, Any]]:
     return record["tasks"] + record.get("evaluated_only", [])
 
 

@@ -3,27 +3,39 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from crl_lab.errors import CrlError
-from crl_lab.results import Results, join_results, load_results
+from crl_lab.results import Results, all_tasks, join_results, load_results
+from crl_lab.run_directory import RunDirectory
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Runs of one task sequence at one scale."""
+    """Runs of one task sequence at one scale: the finished ones, if any, and the others' run.json."""
 
     runs: Sequence[Results]
     has_namesake: bool = False
+    unfinished: dict[Path, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return self.runs[0].record if self.runs else next(iter(self.unfinished.values()))
+
+    @cached_property
+    def unfinished_seeds(self) -> Counter[str]:
+        """How many each method has, by its `method_label`."""
+        return Counter(method_label(record) for record in self.unfinished.values() for _ in record["seeds"])
 
     @property
     def title(self) -> str:
-        record = self.runs[0].record
+        example = self.runs[0].path if self.runs else next(iter(self.unfinished))
         return (
-            f"{record['name']}, {record['scale']} scale" + f", as in {self.runs[0].path}" * self.has_namesake
+            f"{self.record['name']}, {self.record['scale']} scale" + f", as in {example}" * self.has_namesake
         )
 
     @property
@@ -83,13 +95,28 @@ def compare(paths: Iterable[str | PathLike[str]]) -> list[Comparison]:
         folders |= {folder.resolve(): folder for folder in below or [path]}
     if not folders:
         raise CrlError("there is nothing to report on; give at least one run directory")
-    groups = defaultdict(list)
-    for run in map(load_results, folders.values()):
+    runs = [RunDirectory(folder) for folder in folders.values()]
+    if all(map(_is_unfinished, runs)):
+        load_results(runs[0].path)  # It says how to resume.
+    groups: dict[tuple[str, ...], tuple[list[Results], dict[Path, Any]]] = defaultdict(lambda: ([], {}))
+    for run in runs:
+        record = run.read_record()
         # The last step is left out, because it depends on the learner's batch.
-        tasks = json.dumps([task | {"last_step": None} for task in run.tasks], sort_keys=True)
-        groups[run.record["name"], run.record["scale"], tasks, str(run.record.get("headline"))].append(run)
+        tasks = json.dumps([task | {"last_step": None} for task in all_tasks(record)], sort_keys=True)
+        finished, unfinished = groups[record["name"], record["scale"], tasks, str(record.get("headline"))]
+        if _is_unfinished(run):
+            unfinished[run.path] = record
+        else:
+            finished.append(load_results(run.path))
     titles = Counter(key[:2] for key in groups)
-    return [Comparison(_join_seeds(runs), titles[key[:2]] > 1) for key, runs in groups.items()]
+    return [
+        Comparison(_join_seeds(finished), titles[key[:2]] > 1, unfinished)
+        for key, (finished, unfinished) in groups.items()
+    ]
+
+
+def _is_unfinished(run: RunDirectory) -> bool:
+    return not (run.summary.exists() or run.policy.exists())
 
 
 def _join_seeds(runs: Sequence[Results]) -> list[Results]:

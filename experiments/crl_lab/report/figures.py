@@ -13,6 +13,7 @@ from matplotlib.ticker import EngFormatter
 
 from crl_lab.report.comparison import Comparison
 from crl_lab.report.statistics import estimate
+from crl_lab.report.styles import lines_of
 from crl_lab.report.tables import reference_label
 
 # Without parse_math, a dollar sign in a task's name is only a dollar sign.
@@ -46,15 +47,15 @@ def curves(comparison: Comparison) -> Figure:
     figure = Figure(figsize=(10, 0.9 + 2.4 * rows + 0.1 * len(labels)), layout="constrained")
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
     estimates = [estimate(run.values[measure][run.healthy]) for run in comparison.runs]
+    lines = lines_of(run.record["method"] for run in comparison.runs)
     for panel, (task, title) in zip(panels, tasks.items(), strict=False):
         for position, trained in enumerate(first.record["tasks"]):
             if trained["identity"] == task:
                 panel.axvspan(*first.boundaries[position : position + 2], color=_TRAINING_SHADE, linewidth=0)
-        for index, (run, (mean, error, _)) in enumerate(zip(comparison.runs, estimates, strict=True)):
-            colour, dashes = f"C{index % 10}", ("-", "--", ":")[index // 10 % 3]
-            panel.plot(run.steps, mean[:, task], color=colour, linestyle=dashes, linewidth=1.3)
+        for run, line, (mean, error, _) in zip(comparison.runs, lines, estimates, strict=True):
+            panel.plot(run.steps, mean[:, task], **line)
             band = (mean - error)[:, task], (mean + error)[:, task]
-            panel.fill_between(run.steps, *band, color=colour, alpha=0.18, linewidth=0)
+            panel.fill_between(run.steps, *band, color=line["color"], alpha=0.18, linewidth=0)
         for values, dashes in zip(references.values(), cycle(_REFERENCE_DASHES)):
             panel.axhline(values[measure][:, task].mean(), color="0.3", linestyle=dashes, linewidth=0.9)
         panel.set(
@@ -75,7 +76,7 @@ def curves(comparison: Comparison) -> Figure:
     handles = [*panels[0].lines, Patch(color=_TRAINING_SHADE)]
     labels += [*map(reference_label, references), "training on this task"]
     if any(run.healthy.sum() > 1 for run in comparison.runs):
-        handles.append(Patch(color="C0", alpha=0.18, linewidth=0))
+        handles.append(Patch(color=lines[0]["color"], alpha=0.18, linewidth=0))
         labels.append("± 1 standard error over seeds")
     figure.legend(
         handles, labels, loc="outside lower center", ncols=4 if len(labels) <= 4 else 3, frameon=False
@@ -97,7 +98,15 @@ def matrices(comparison: Comparison) -> Figure:
     figure = Figure(figsize=(min(size[0], 30), min(size[1], 40)), layout="constrained")
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
     for panel, label, mean in zip(panels, comparison.labels, means, strict=False):
-        panel.imshow(mean, cmap="Blues", vmin=low, vmax=high, aspect="auto")
+        # Unlike imshow's, these cells stay vectors.
+        panel.pcolormesh(
+            *(np.arange(count + 1) - 0.5 for count in mean.shape[::-1]),
+            mean,
+            cmap="Blues",
+            vmin=low,
+            vmax=high,
+        )
+        panel.set_ylim(len(stages) - 0.5, -0.5)
         if mean.size <= 1000:  # Beyond that the numbers would be too small to read.
             for (row, column), value in np.ndenumerate(mean):
                 colour = "white" if value > low + 0.6 * (high - low) else "black"

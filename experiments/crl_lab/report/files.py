@@ -2,7 +2,8 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import jinja2
 
 from crl_jax.metrics import Averaging
 from crl_lab.errors import CrlError, writing_to
-from crl_lab.report import figures, formats, tables
+from crl_lab.report import figures, formats, rankings, records, tables
 from crl_lab.report.comparison import Comparison, compare
 
 PAGE = "report.html"
@@ -63,28 +64,35 @@ def _contents(comparisons: Sequence[Comparison], averaging: Averaging) -> dict[s
     for number, comparison in enumerate(comparisons, start=1):
         section: dict[str, Any] = {
             "metrics": tables.metrics_table(comparison, averaging),
-            "matrices": tables.matrix_tables(comparison),
+            "details": [*rankings.bootstrap_tables(comparison, averaging), *tables.matrix_tables(comparison)],
             "runs": comparison.runs,
             "figures": [],
         }
-        for name, (draw, description) in _FIGURES.items():
+        for name, (draw, description) in _FIGURES.items() if comparison.runs else ():
             figure = draw(comparison)
-            files |= {f"{name}-{number}.{kind}": figures.render(figure, kind) for kind in ("png", "pdf")}
-            png = base64.b64encode(files[f"{name}-{number}.png"]).decode()
+            files |= {
+                f"{name}-{number}.{kind}": figures.render(figure, kind) for kind in ("png", "pdf", "svg")
+            }
+            svg = base64.b64encode(files[f"{name}-{number}.svg"]).decode()
             section["figures"].append(
-                {"png": png, "description": description, "width": round(100 * figure.get_figwidth())}
+                {"svg": svg, "description": description, "width": round(100 * figure.get_figwidth())}
             )
         sections.append(section)
 
-    all_tables = [table for section in sections for table in [section["metrics"], *section["matrices"]]]
+    all_tables = [table for section in sections for table in [section["metrics"], *section["details"]]]
     templates = jinja2.Environment(loader=jinja2.PackageLoader("crl_lab", "report"), autoescape=True)
     texts = {
         PAGE: templates.get_template("page.html").render(sections=sections),
         "tables.md": "\n".join(map(formats.to_markdown, all_tables)),
         "tables.tex": "\n".join(map(formats.to_latex, all_tables)),
-        "metrics.csv": formats.to_csv(
-            [row for one in comparisons for row in tables.metric_records(one, averaging)]
-        ),
-        "matrix.csv": formats.to_csv([row for one in comparisons for row in tables.matrix_records(one)]),
     }
+    rows_of: dict[str, Callable[[Comparison], list[records.Record]]] = {
+        "metrics.csv": partial(records.metric_records, averaging=averaging),
+        "seeds.csv": partial(records.seed_records, averaging=averaging),
+        "matrix.csv": records.matrix_records,
+        "pairs.csv": rankings.pair_records,
+    }
+    for name, rows in rows_of.items():
+        if found := [row for one in comparisons if one.runs for row in rows(one)]:
+            texts[name] = formats.to_csv(found)
     return files | {name: text.encode() for name, text in texts.items()}

@@ -1,0 +1,83 @@
+"""The rows of the report's CSV files."""
+
+from typing import Any
+
+import numpy as np
+
+from crl_jax.metrics import Averaging
+from crl_lab.report.bootstrap import centres
+from crl_lab.report.comparison import Comparison, method_label
+from crl_lab.report.statistics import estimate
+from crl_lab.report.tables import reference_label
+from crl_lab.results import Results
+
+Record = dict[str, Any]
+
+
+def metric_records(comparison: Comparison, averaging: Averaging) -> list[Record]:
+    return [
+        _record(comparison, run, {"metric": name, "averaging": averaging}, values, policy)
+        | _bootstrap_columns(values[run.healthy | bool(policy)])
+        for run, policy, metrics in _players(comparison, averaging)
+        for name, values in metrics.items()
+    ]
+
+
+def seed_records(comparison: Comparison, averaging: Averaging) -> list[Record]:
+    return [
+        _identity(run, policy)
+        | {"seed": seed, "metric": name, "averaging": averaging, "value": values[row]}
+        | {"diverged": not (policy or run.healthy[row]), "device": run.record["device"]}
+        for run, policy, metrics in _players(comparison, averaging)
+        for row, seed in enumerate(run.seeds)
+        for name, values in metrics.items()
+    ]
+
+
+def matrix_records(comparison: Comparison) -> list[Record]:
+    records = []
+    for run in comparison.runs:
+        matrix = run.matrix
+        for row, task in np.ndindex(matrix.shape[1:]):
+            keys = {"metric": run.measure, "train_task": row - 1, "eval_task": task}
+            records.append(_record(comparison, run, keys, matrix[:, row, task]))
+    return records
+
+
+def _players(
+    comparison: Comparison, averaging: Averaging
+) -> list[tuple[Results, str, dict[str, np.ndarray]]]:
+    """The runs, and then the reference policies, which have a name."""
+    host = comparison.reference_run
+    references = [(host, policy, metrics) for policy, metrics in host.reference_metrics().items()]
+    return [(run, "", run.metrics(averaging)) for run in comparison.runs] + references
+
+
+def _identity(run: Results, policy: str) -> Record:
+    method = reference_label(policy) if policy else method_label(run.record)
+    return {"name": run.record["name"], "scale": run.record["scale"], "method": method}
+
+
+def _record(
+    comparison: Comparison, run: Results, keys: Record, values: np.ndarray, policy: str = ""
+) -> Record:
+    healthy, identity = run.healthy | bool(policy), _identity(run, policy)
+    mean, _, half_width = map(float, estimate(values[healthy]))
+    return {
+        **identity,
+        **keys,
+        "mean": mean,
+        "ci95_low": mean - half_width,
+        "ci95_high": mean + half_width,
+        "seeds": int(healthy.sum()),
+        "diverged_seeds": int((~healthy).sum()),
+        "unfinished_seeds": comparison.unfinished_seeds[identity["method"]],
+        "device": run.record["device"],
+        "run": run.location,
+    }
+
+
+def _bootstrap_columns(values: np.ndarray) -> Record:
+    mean, iqm = centres(values)
+    bounds = {"bootstrap_low": mean.low, "bootstrap_high": mean.high}
+    return bounds | dict(zip(("iqm", "iqm_low", "iqm_high"), iqm, strict=True))

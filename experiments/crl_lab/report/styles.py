@@ -1,0 +1,52 @@
+"""Each method's line. It is the same in every figure, whichever others stand beside it."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+# Paul Tol's "muted" scheme and black, which stay apart under each kind of colour blindness.
+_COLOURS = {
+    "#332288": ("aacl", "cde"),
+    "#CC6677": ("ft", "dqn"),
+    "#117733": ("ewc", "dqn-ewc"),
+    "#44AA99": ("online-ewc", "dqn-mas"),
+    "#DDCC77": ("ind", "a2c"),
+    "#882255": ("clear", "dqn-cbp"),
+    "#88CCEE": ("mask", "packnet"),
+    "#999933": ("pc", "ppo"),
+    "#AA4499": ("upgd", "bbf"),
+    "#000000": ("tdgr", "dqn-pau"),
+}
+# There are more methods than safe colours, so relatives share one and add a marker.
+_RELATIVES = {
+    "aacl-o": ("aacl", "o"),
+    "aacl-e": ("aacl", "s"),
+    "aacl-oe": ("aacl", "^"),
+    "aacl-l": ("aacl", "D"),
+    "all": ("ind", "o"),
+    "cde-bn": ("cde", "o"),
+    "cde-mv": ("cde", "s"),
+    "dqn-pau-ewc": ("dqn-ewc", "o"),
+}
+_COLOUR_OF = {method: colour for colour, methods in _COLOURS.items() for method in methods}
+_USERS_MARKERS = "xv+*"
+_DASHES = ("-", (0, (5, 2)), (0, (1, 1)), (0, (6, 1.5, 1, 1.5)), (0, (2.5, 4)), (0, (4, 1, 1, 1, 1, 1)))
+
+
+def line_of(method: str) -> dict[str, Any]:
+    """Arguments for matplotlib's `plot`. A user's own method gets them from its name."""
+    relative, marker = _RELATIVES.get(method, (method, ""))
+    if not (colour := _COLOUR_OF.get(relative)):
+        rest, index = divmod(zlib.crc32(method.encode()), len(_COLOURS))
+        colour, marker = list(_COLOURS)[index], _USERS_MARKERS[rest % len(_USERS_MARKERS)]
+    return {"color": colour, "marker": marker, "markersize": 3.5, "markevery": 0.12, "linewidth": 1.3}
+
+
+def lines_of(methods: Iterable[str]) -> list[dict[str, Any]]:
+    """Runs of one method differ in their dashes."""
+    seen, lines = Counter[str](), []
+    for method in methods:
+        lines.append(line_of(method) | {"linestyle": _DASHES[seen[method] % len(_DASHES)]})
+        seen[method] += 1
+    return lines
