@@ -2,12 +2,14 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 SCHEDULERS_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+_SECONDS_UNTIL_ASKING_AGAIN = 0.5
 
 
 class Stopped(KeyboardInterrupt):
@@ -34,16 +36,24 @@ def _handling(numbers: Iterable[int], handler: Callable[[int, Any], None]) -> It
 
 @contextmanager
 def raising_stopped() -> Iterator[None]:
-    """For the first signal only. Slurm sends several, and the others must not cut the way out short."""
-    received: list[int] = []
+    """Except on the way out, which must not be cut short: Slurm sends several signals."""
+    alarms = ExitStack()
 
     def stop(number: int, _: Any) -> None:
-        received.append(number)
-        if len(received) == 1:
-            raise Stopped(number)
+        if _is_stopping(sys.exception()):
+            return
+        # Python discards what is raised within a collector's callback, and JAX has one. So ask again.
+        alarms.enter_context(_handling([signal.SIGALRM], lambda *_: signal.raise_signal(number)))
+        alarms.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_REAL, _SECONDS_UNTIL_ASKING_AGAIN)
+        raise Stopped(number)
 
-    with _handling(SCHEDULERS_SIGNALS, stop):
+    with _handling(SCHEDULERS_SIGNALS, stop), alarms:
         yield
+
+
+def _is_stopping(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, Stopped) or _is_stopping(error.__context__))
 
 
 @contextmanager
