@@ -56,6 +56,12 @@ def test_every_hyperparameter_is_an_option_that_a_sweep_can_trace(method):
     assert config.traced_options(learner).keys() == learner.hyper.keys()
 
 
+def test_the_limit_counts_only_each_methods_own_options():
+    grid = {"method.ewc_lambda": range(1, 41), "method.mas_lambda": range(1, 41)}
+    settings = {"presets": "cartpole-physics", "methods": ["dqn-ewc", "dqn-mas"], "seeds": 40, "grid": grid}
+    assert len(load_sweep(settings).runs) == 2 * 40 * 40
+
+
 def test_a_preset_may_be_a_file_beside_the_sweep(load, tmp_path):
     (tmp_path / "own tasks.yaml").write_text("env: minigrid\nmethod: ft\ntasks: [{actions: [left, forward]}]")
     (run,) = load("presets: own tasks.yaml").runs
@@ -92,6 +98,7 @@ HUNDRED = list(range(1, 101))
         (CLEAN.replace("0.001", "fast"), "learner.learning_rate is 'fast': should be a number"),
         (CLEAN.replace("0.001", "1e-4"), "two points are the same"),
         (CLEAN.replace("learning_rate", "learning_rat"), "Did you mean 'learner.learning_rate'"),
+        (CLEAN.replace("learner.learning_rate", "method.ewc_lamda"), "Did you mean 'method.ewc_lambda'"),
         (CLEAN.replace("[0.0001, 0.001]", "[]"), "grid.learner.learning_rate: is empty"),
         (CLEAN.replace("presets", "preset"), "Did you mean 'presets'"),
         (CLEAN.replace("ft,", "tf,"), "unknown method 'tf'"),
@@ -103,7 +110,10 @@ HUNDRED = list(range(1, 101))
         (CLEAN.replace("memory", "mem"), "unknown slurm key 'mem'"),
         (CLEAN + '  partition: "a\\ntouch b"', "slurm.partition: should be one line"),
         (CLEAN.replace("seeds: 2", "seeds: 25001"), "more than 100,000 runs"),
-        (f"presets: x\ngrid: {{a: {HUNDRED}, b: {HUNDRED}, c: {HUNDRED}}}", "more than 100,000 runs"),
+        (
+            f"presets: x\nmethods: ft\ngrid: {{a: {HUNDRED}, b: {HUNDRED}, c: {HUNDRED}}}",
+            "more than 100,000 runs",
+        ),
         (BOMB, "use fewer aliases"),
         (CLEAN + "#" * 1_000_000, "larger than 1 MB"),
     ],
@@ -114,7 +124,9 @@ def test_a_bad_file_is_named_with_the_cause(load, text, message):
         load(text)
 
 
-@pytest.mark.parametrize(("time", "minutes"), [("2-03:04:05", 3065), ("2d", 2880), (45, 45), ("45 min", 45)])
+@pytest.mark.parametrize(
+    ("time", "minutes"), [("2-03:04:05", 3065), ("2d", 2880), ("1_440", 1440), ("1e2", 100), ("45 min", 45)]
+)
 def test_times(time, minutes):
     assert SlurmOptions(time=time).time == minutes
 

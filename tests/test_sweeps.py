@@ -20,7 +20,7 @@ from crl_lab import METHODS, CrlError, allowance, load_results, load_sweep, memo
 from crl_lab.arrays import load_arrays
 from crl_lab.checkpoints import Checkpoints
 from crl_lab.experiment import Experiment
-from crl_lab.sweeps import slurm
+from crl_lab.sweeps import slurm, waves
 from helpers import CRL, QUICK_COMPILING, files_of
 from private_slurm import ask, running_slurm, wait_until, why_unavailable
 
@@ -134,6 +134,24 @@ def test_running_it_again_does_only_what_is_left(swept, copied, capsys):
         assert_same_run(copied.runs[index].path, swept.runs[index].path)
 
 
+def test_a_damaged_run_and_a_failed_wave_spare_the_others(copied, monkeypatch, capsys):
+    (copied.runs[0].path / "run.json").write_text("{")
+    for run in copied.runs[1:3]:
+        (run.path / "summary.json").unlink()
+    train_together, failures = waves.train_together, [ZeroDivisionError]
+
+    def fail_once(*arguments):
+        if failures:
+            raise failures.pop()
+        train_together(*arguments)
+
+    monkeypatch.setattr(waves, "train_together", fail_once)
+    with pytest.raises(CrlError, match=r"1 of 6 runs cannot be opened.*run\.json is damaged"):
+        sweep(SWEEP | {"runs_per_job": 1}, copied.out)
+    assert states(copied) == ["damaged", "stopped"] + ["finished"] * 4
+    assert "ZeroDivisionError" in capsys.readouterr().err
+
+
 def test_a_changed_sweep_is_refused_before_any_run(copied):
     before = files_of(copied.out)
     with pytest.raises(CrlError, match=r"env\.size: 6 in the run, 8 now"):
@@ -225,7 +243,10 @@ def has_trained(run):
     return max(Checkpoints(run.directory.checkpoints).steps(), default=0) > 0
 
 
-def test_slurm_jobs_save_and_are_requeued_on_either_signal(cluster, swept, tmp_path):
+def test_slurm_jobs_save_and_are_requeued_on_either_signal(cluster, swept, tmp_path, monkeypatch):
+    # As if submitted from another job, whose allowance must not pass on.
+    for name, value in {"SLURM_JOB_ID": "999", "SLURM_MEM_PER_CPU": "1"}.items():
+        monkeypatch.setenv(name, value)
     plan = load_sweep(SWEEP | {"runs_per_job": 3}, tmp_path / ODD_NAME)
     jobs = [status.job for status in sweep(plan, executor="slurm", checkpoint_seconds=0)]
     array = jobs[0].partition("_")[0]

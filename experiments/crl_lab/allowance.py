@@ -7,14 +7,14 @@ from pathlib import Path
 import psutil
 
 # XLA's pools, our workers and envpool's threads, and NumPy's.
-_THREAD_LIMITS = ("NPROC", "LOKY_MAX_CPU_COUNT", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+THREAD_LIMITS = ("NPROC", "LOKY_MAX_CPU_COUNT", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def limit_threads() -> None:
     """In a Slurm job. It must come before NumPy or JAX is imported."""
     if cores := _granted_cores():
-        for variable in _THREAD_LIMITS:
+        for variable in THREAD_LIMITS:
             os.environ[variable] = str(min(cores, _number(variable) or cores))
 
 

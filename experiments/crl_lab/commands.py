@@ -53,13 +53,16 @@ def run_sweep(
 ) -> None:
     from crl_lab.sweeps.plan import load_sweep
 
+    if view == "status" or (not view and choices["executor"].lower() == "slurm"):
+        jax.config.update("jax_platforms", "cpu")  # The accelerator may be in a job's hands.
     plan = load_sweep(file, out, scale=scale, seeds=seeds)
     from crl_lab.report.formats import print_table
     from crl_lab.sweeps import execution, views
+    from crl_lab.sweeps.status import sweep_status
 
     set_up_process()
     if view:
-        statuses = execution.checked_status(plan)
+        statuses = sweep_status(plan)
         print_table(views.status_table(plan, statuses))
         if view == "dry-run" and any(status.needs_a_job for status in statuses):
             print_table(views.cost_table(plan, statuses))

@@ -25,6 +25,10 @@ _PARTIAL = ".partial"
 _RECORD_KEYS = {"format_version", "name", "method", "scale", "changes", "seeds", "tasks", "device", "config"}
 
 
+class OtherConfigurationError(CrlError):
+    pass
+
+
 def check_format(version: Any, path: Path) -> None:
     if version != FORMAT_VERSION:
         raise CrlError(
@@ -153,7 +157,7 @@ class RunDirectory:
         if self.policy.name in names:
             raise CrlError(f"{self.path} holds an export, which cannot be resumed. Choose another --out.")
         if differences := self.read_config().differences(config):
-            raise CrlError(
+            raise OtherConfigurationError(
                 f"{self.path} holds a run with another configuration:\n{_listing(differences)}\n"
                 "Choose another folder with --out, or repeat that run's settings to resume it."
             )

@@ -45,15 +45,12 @@ def sweep(
     check_interval(checkpoint_seconds)
     if executor == "slurm":
         slurm.check_can_submit(plan)
-    programs = by_program(status.run for status in checked_status(plan) if status.needs_a_job)
+    programs = by_program(status.run for status in sweep_status(plan) if status.needs_a_job)
     most = plan.options.runs_per_job
     if executor == "local":
         for number, runs in enumerate(programs, start=1):
             say(f"Program {number} of {len(programs)}, for {len(runs):,} of the {len(plan.runs):,} runs.")
-            try:
-                train_in_waves(runs, most, checkpoint_seconds, progress)
-            except CrlError as error:
-                notify(f"error: {error}")
+            train_in_waves(runs, most, checkpoint_seconds, progress)
     elif programs:
         jobs = [runs[first : first + most] for runs in programs for first in range(0, len(runs), most)]
         ids = slurm.submit(plan, jobs, checkpoint_seconds)
@@ -61,6 +58,8 @@ def sweep(
     while wait and (jobs_of := slurm.last_jobs(plan)) and slurm.live_jobs().keys() & jobs_of.values():
         time.sleep(_SECONDS_BETWEEN_POLLS)
     statuses = sweep_status(plan)
+    if damaged := [status.problem for status in statuses if status.problem]:
+        raise CrlError(f"{len(damaged):,} of {len(statuses):,} runs cannot be opened. {damaged[0]}")
     if failed := [status for status in statuses if status.needs_a_job]:
         where = slurm.log_of(plan, failed[0].job) if executor == "slurm" else "the errors above"
         raise CrlError(
@@ -68,15 +67,6 @@ def sweep(
             f"See {where}, and run the sweep again to go on."
         )
     return statuses
-
-
-def checked_status(plan: Sweep) -> list[RunStatus]:
-    """A finished run counts only if it has the configuration that the sweep now asks for."""
-    if (plan.out / "run.json").exists() or plan.out.is_file():
-        raise CrlError(f"{plan.out} is a file or a single run. Choose another folder with --out.")
-    for run in plan.runs:
-        run.directory.refuse_other_contents(run.config)
-    return sweep_status(plan)
 
 
 def by_program(runs: Iterable[Run]) -> list[list[Run]]:

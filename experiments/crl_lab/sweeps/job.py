@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from crl_lab.allowance import limit_threads
 from crl_lab.errors import CrlError
 from crl_lab.signals import Stopped, raising_stopped
 
@@ -23,7 +22,6 @@ class Job(NamedTuple):
 
 
 def run_job(job: Job) -> None:
-    limit_threads()
     with raising_stopped():
         try:
             _train(job)

@@ -11,7 +11,6 @@ from crl_lab.config import Seed, Text
 from crl_lab.errors import CrlError
 from crl_lab.validation import explain_value
 
-MAX_RUNS = 100_000
 _MEGABYTES = {"m": 1, "g": 1 << 10, "t": 1 << 20}
 
 
@@ -43,9 +42,16 @@ def _dotted(settings: Any) -> Any:
     return flat
 
 
+def _without_blanks(section: Any) -> Any:
+    """A key without a value keeps its default."""
+    if isinstance(section, dict):
+        return {key: value for key, value in section.items() if value is not None}
+    return section or {}
+
+
 def _minutes(time: Any) -> int:
-    text = str(time).strip().lower()
-    if match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(m|min|h|d)?", text):
+    text = str(time).strip().lower().replace("_", "")
+    if match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?(?:e\+?\d)?) ?(m|min|h|d)?", text):
         return round(float(match[1]) * {"h": 60, "d": 1440}.get(match[2], 1))
     if match := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", text):
         days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
@@ -104,7 +110,7 @@ class SweepOptions(Options):
         default_factory=dict
     )
     runs_per_job: Annotated[Count, Field(ge=1, le=256)] = 128
-    slurm: Annotated[SlurmOptions, BeforeValidator(lambda given: given or {})] = SlurmOptions()
+    slurm: Annotated[SlurmOptions, BeforeValidator(_without_blanks)] = SlurmOptions()
 
     @field_validator("seeds", mode="before")
     @classmethod
@@ -115,11 +121,6 @@ class SweepOptions(Options):
 
     @model_validator(mode="after")
     def _is_sound(self) -> "SweepOptions":
-        runs = len(self.presets) * len(self.methods) * self.seeds
-        for values in self.grid.values():
-            runs = min(runs * len(values), 10**18)
-        if runs > MAX_RUNS:
-            raise ValueError(f"this sweep has more than {MAX_RUNS:,} runs, which is the limit; split it")
         own_keys = {"preset": "presets", "method": "methods", "method.name": "methods"}
         for key in [*self.set, *self.grid]:
             if key in (*own_keys, "scale", "seeds", "first_seed"):

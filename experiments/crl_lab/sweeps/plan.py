@@ -2,14 +2,16 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from crl_jax.names import unknown_name
 from crl_lab.catalogue import METHODS
 from crl_lab.config import Config
 from crl_lab.errors import CrlError
@@ -20,6 +22,7 @@ from crl_lab.validation import choose
 from crl_lab.yaml_input import read_yaml
 
 SweepSource = str | PathLike[str] | Mapping[str, Any]
+_MOST_RUNS = 100_000
 _LONGEST_FOLDER = 100
 
 
@@ -64,7 +67,7 @@ def load_sweep(
         _refuse_repeats(points)
     except CrlError as error:
         raise CrlError(f"{file}: {error}" if file else str(error)) from None
-    folder = Path(out or Path("runs", folder_name(f"{options.name[:60]}-{points[0][1].scale}")))
+    folder = Path(out or Path("runs", folder_name(f"{options.name[:60]}-{points[0][1].scale}"))).expanduser()
     runs, programs = list[Run](), dict[str, int]()
     for path, config in points:
         program = programs.setdefault(_static_part(config), len(programs))
@@ -75,16 +78,21 @@ def load_sweep(
 
 def _points(options: SweepOptions, beside: Path) -> Iterator[tuple[Path, Config]]:
     """Each one's folder, and its configuration with a single seed."""
+    _refuse_above_limit(len(options.presets) * len(options.methods) * options.seeds)
     sources = [beside.absolute() / preset if is_file(preset) else preset for preset in options.presets]
     pairs = [
         (source, _own_method(source, options) if method is None else choose("method", method, METHODS))
         for source, method in product(sources, options.methods)
     ]
-    # A key that no method has stays, so that it is refused with the nearest one that exists.
-    unknown = {key for key in [*options.set, *options.grid] if not any(_has(m, key) for _, m in pairs)}
+    methods = dict.fromkeys(method for _, method in pairs)
+    for key in [*options.set, *options.grid]:
+        if not any(_has(method, key) for method in methods):
+            raise CrlError(unknown_name("option", key, dict.fromkeys(chain(*map(_options_of, methods)))))
+    sizes = {m: math.prod(len(x) for key, x in options.grid.items() if _has(m, key)) for m in methods}
+    _refuse_above_limit(options.seeds * sum(sizes[method] for _, method in pairs))
     for source, method in pairs:
         fixed, grid = (
-            {key: value for key, value in keys.items() if key in unknown or _has(method, key)}
+            {key: value for key, value in keys.items() if _has(method, key)}
             for keys in (options.set, options.grid)
         )
         for values in product(*grid.values()):
@@ -96,6 +104,11 @@ def _points(options: SweepOptions, beside: Path) -> Iterator[tuple[Path, Config]
             yield Path(*map(_folder, filter(None, [origin, method, label]))), config
 
 
+def _refuse_above_limit(runs: int) -> None:
+    if runs > _MOST_RUNS:
+        raise CrlError(f"this sweep has more than {_MOST_RUNS:,} runs, which is the limit; split it")
+
+
 def _own_method(source: str | Path, options: SweepOptions) -> str:
     first_point = options.set | {key: values[0] for key, values in options.grid.items()}
     needed = {key: x for key, x in first_point.items() if not key.startswith(("method.", "learner."))}
@@ -104,9 +117,13 @@ def _own_method(source: str | Path, options: SweepOptions) -> str:
 
 def _has(method: str, key: str) -> bool:
     """A method's or a learner's option applies to those that have it."""
-    (section, _, name), recipe = key.partition("."), METHODS[method]
-    options = {"method": recipe.options, "learner": recipe.learner_options}.get(section)
-    return options is None or name.partition(".")[0] in options.model_fields
+    section, *names = key.split(".")
+    return section not in ("method", "learner") or ".".join([section, *names[:1]]) in _options_of(method)
+
+
+def _options_of(method: str) -> list[str]:
+    sections = {"method": METHODS[method].options, "learner": METHODS[method].learner_options}
+    return [f"{section}.{name}" for section, options in sections.items() for name in options.model_fields]
 
 
 def _short(key: str) -> str:

@@ -1,15 +1,18 @@
 """Submitting a sweep's jobs to Slurm, and asking after them."""
 
 import json
+import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import submitit
 from submitit.core.utils import FailedJobError
 
+from crl_lab.allowance import THREAD_LIMITS
 from crl_lab.errors import CrlError, writing_to
 from crl_lab.plugins import loaded_plugins
 from crl_lab.run_directory import check_format, folder_name, write_json
@@ -52,7 +55,7 @@ def submit(sweep: Sweep, jobs: Sequence[Sequence[Run]], checkpoint_seconds: floa
             )
             for runs in array
         ]
-        with writing_to(sweep.out):
+        with writing_to(sweep.out), _outside_any_job():
             try:
                 handles = executor.map_array(run_job, work)
             except FailedJobError as error:
@@ -66,6 +69,15 @@ def submit(sweep: Sweep, jobs: Sequence[Sequence[Run]], checkpoint_seconds: floa
     return ids
 
 
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """New jobs would inherit the allowance and the ids of a job that submits them."""
+    users_own = {name: x for name, x in os.environ.items() if name.startswith(("SLURM_CONF", "SBATCH_"))}
+    with submitit.helpers.clean_env() if "SLURM_JOB_ID" in os.environ else nullcontext():
+        os.environ.update(users_own)
+        yield
+
+
 def _parameters(sweep: Sweep) -> dict[str, Any]:
     options = sweep.options.slurm
     return options.model_dump(include={"partition", "account", "qos", "constraint", "time"}) | {
@@ -77,6 +89,8 @@ def _parameters(sweep: Sweep) -> dict[str, Any]:
         "signal_delay_s": options.warning_seconds,
         "array_parallelism": options.most_jobs,
         "stderr_to_stdout": True,
+        # In the script, because submitit imports NumPy before any of our code.
+        "setup": [f"export {variable}={options.cpus}" for variable in THREAD_LIMITS],
         # Some releases of srun do not inherit this from sbatch.
         "srun_args": [f"--cpus-per-task={options.cpus}"],
         "additional_parameters": {"requeue": True},

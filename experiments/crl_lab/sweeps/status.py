@@ -5,19 +5,24 @@ from typing import Literal, NamedTuple
 
 from crl_lab.checkpoints import Checkpoints
 from crl_lab.errors import CrlError
+from crl_lab.run_directory import OtherConfigurationError
 from crl_lab.sweeps import slurm
 from crl_lab.sweeps.plan import Run, Sweep
 
-State = Literal["new", "queued", "running", "stopped", "finished", "diverged"]
+State = Literal["new", "queued", "running", "stopped", "finished", "diverged", "damaged"]
 
 
 class RunStatus(NamedTuple):
-    """`share` is of its steps, at its newest checkpoint. `job` is the Slurm job that last had it, if any."""
+    """`share` is of its steps, at its newest checkpoint. `job` is the Slurm job that last had it, if any.
+
+    `problem` says why a damaged run cannot be opened.
+    """
 
     run: Run
     state: State
     share: float
     job: str
+    problem: str = ""
 
     @property
     def done(self) -> bool:
@@ -29,7 +34,9 @@ class RunStatus(NamedTuple):
 
 
 def sweep_status(sweep: Sweep) -> list[RunStatus]:
-    """One for each run of what `load_sweep` gave."""
+    """One for each run of what `load_sweep` gave. A run with another configuration is an error."""
+    if (sweep.out / "run.json").exists() or sweep.out.is_file():
+        raise CrlError(f"{sweep.out} is a file or a single run. Choose another folder with --out.")
     jobs = slurm.last_jobs(sweep)
     # The queue comes first, or a job that ends in between would seem to have stopped.
     live = slurm.live_jobs() if jobs else {}
@@ -37,6 +44,16 @@ def sweep_status(sweep: Sweep) -> list[RunStatus]:
 
 
 def _status(run: Run, job: str, queued: bool) -> RunStatus:
+    try:
+        run.directory.refuse_other_contents(run.config)
+        return _progress(run, job, queued)
+    except OtherConfigurationError:
+        raise
+    except CrlError as error:
+        return RunStatus(run, "damaged", 0.0, job, str(error))
+
+
+def _progress(run: Run, job: str, queued: bool) -> RunStatus:
     directory = run.directory
     in_use = not directory.summary.exists() and directory.in_use
     if directory.summary.exists():

@@ -29,9 +29,10 @@ def status_table(sweep: Sweep, statuses: Sequence[RunStatus]) -> Table:
     header = ["Run", "State", "Saved", "Program", "Job"][: 4 + any(status.job for status in statuses)]
     rows = [
         [slurm.key_of(sweep, run), state, f"{int(100 * share)}%", str(run.program + 1), job][: len(header)]
-        for run, state, share, job in statuses
+        for run, state, share, job, _ in statuses
     ]
     notes = [f"Each job's log is {slurm.log_of(sweep, 'JOB')}."] * ("Job" in header)
+    notes += [status.problem for status in statuses if status.problem]
     return Table(tally(sweep, statuses), header, rows, notes)
 
 

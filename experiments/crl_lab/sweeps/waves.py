@@ -1,8 +1,9 @@
 """Training runs that share a program, in this process, in as many waves as memory needs."""
 
+import traceback
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from crl_lab.checkpoints import Checkpoints
 from crl_lab.driver import train_together
@@ -17,26 +18,35 @@ from crl_lab.sweeps.plan import Run
 
 
 def train_in_waves(runs: Sequence[Run], most_rows: int, checkpoint_seconds: float, progress: bool) -> None:
-    """A run that cannot be opened is named and passed over."""
+    """A run or a wave that fails is reported and passed over, so look at the runs afterwards."""
     by_step = defaultdict(list)
     for run in runs:
         if not run.directory.summary.exists():
             by_step[max(Checkpoints(run.directory.checkpoints).steps(), default=0)].append(run)
     if not by_step:
         return
-    largest = min(most_rows, max(map(len, by_step.values())))
-    experiment = Experiment(runs[0].config, notify if progress else silent, most_devices=largest)
-    check_memory(experiment)
-    with hosting():
-        experiment.check_environments()
-    for _, abreast in sorted(by_step.items(), reverse=True):
-        rows = wave_rows(experiment, len(abreast), most_rows)
-        for first in range(0, len(abreast), rows):
-            with hosting(), ExitStack() as held:
-                opened = []
-                for run in abreast[first : first + rows]:
-                    try:
-                        opened.append(held.enter_context(open_run(run.directory, run.config, experiment)))
-                    except CrlError as error:
-                        notify(f"error: {error}")
-                train_together(experiment, opened, checkpoint_seconds, progress, rows)
+    with _passing_over_failure():
+        largest = min(most_rows, max(map(len, by_step.values())))
+        experiment = Experiment(runs[0].config, notify if progress else silent, most_devices=largest)
+        check_memory(experiment)
+        with hosting():
+            experiment.check_environments()
+        for _, abreast in sorted(by_step.items(), reverse=True):
+            rows = wave_rows(experiment, len(abreast), most_rows)
+            for first in range(0, len(abreast), rows):
+                with _passing_over_failure(), hosting(), ExitStack() as held:
+                    opened = []
+                    for run in abreast[first : first + rows]:
+                        with _passing_over_failure():
+                            opened.append(held.enter_context(open_run(run.directory, run.config, experiment)))
+                    train_together(experiment, opened, checkpoint_seconds, progress, rows)
+
+
+@contextmanager
+def _passing_over_failure() -> Iterator[None]:
+    try:
+        yield
+    except CrlError as error:
+        notify(f"error: {error}")
+    except Exception:  # A bug in one method must not cost the others their turn.
+        notify(traceback.format_exc())
