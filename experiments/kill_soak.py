@@ -4,6 +4,7 @@ Only a CPU promises that, so beside an accelerator set JAX_PLATFORMS=cpu.
 """
 
 import argparse
+import math
 import random
 import signal
 import subprocess
@@ -42,7 +43,7 @@ def settings(learner: str, kills: int) -> dict[str, Any]:
 
 
 def kill_and_resume(whole: Path, out: Path, kills: int, seed: int) -> Kills:
-    """Train the run `whole` again in `out`. Every other kill is aimed at a save."""
+    """Train the run `whole` again in `out`. Kills take turns: in a save, between saves, in start-up."""
     command = [sys.executable, "-m", "crl_lab", "train", str(whole / "config.yaml"), "--out", str(out)]
     command += ["--checkpoint-seconds", "0"]
     checkpoints, rng, in_a_save = Checkpoints(out / "checkpoints"), random.Random(seed), 0
@@ -54,13 +55,19 @@ def kill_and_resume(whole: Path, out: Path, kills: int, seed: int) -> Kills:
     def saving() -> bool:
         return any(checkpoints.path.glob("*.partial*"))
 
-    for number, step in enumerate(sorted(rng.sample(range(0, last_step - 4 * _CHUNK, _CHUNK), kills))):
-        at_a_save, step = number % 2 == 0, max(step, newest() + 1)
+    steps, start_up = sorted(rng.sample(range(0, last_step - 4 * _CHUNK, _CHUNK), kills)), 0.0
+    for number, step in enumerate(steps):
+        at_a_save, in_start_up, step = number % 3 == 0, number % 3 == 2, max(step, newest() + 1)
+        began = time.monotonic()
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None and not (newest() >= step and (saving() or not at_a_save)):
+            deadline = began + rng.uniform(0, start_up) if in_start_up else math.inf
+            while process.poll() is None and time.monotonic() < deadline:
+                if newest() >= step and (saving() or not at_a_save):
+                    break
                 time.sleep(0.002)
             time.sleep(rng.uniform(0, 0.01 if at_a_save else 0.15))
             process.kill()
+        start_up = time.monotonic() - began  # Most of a process's life here.
         if process.returncode != -signal.SIGKILL:
             raise RuntimeError(f"the run ended with status {process.returncode} before kill {number + 1}")
         in_a_save += saving()
@@ -73,9 +80,7 @@ def differing_files(whole: Path, broken: Path) -> list[str]:
 
     def contents(run: Path) -> dict[str, bytes]:
         last = run / "checkpoints" / str(Checkpoints(run / "checkpoints").steps()[-1])
-        files = {
-            name: (run / name).read_bytes() for name in ("evaluations.csv", "training.csv", "summary.json")
-        }
+        files = {path.name: path.read_bytes() for path in [*run.glob("*.csv"), run / "summary.json"]}
         return files | {name: array.tobytes() for name, array in load_arrays(last).items()}
 
     found = contents(broken)

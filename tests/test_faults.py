@@ -1,15 +1,18 @@
 """Signals, failed saves and damaged checkpoints."""
 
 import errno
+import json
 import shutil
 import signal
+import time
+from contextlib import suppress
 
 import pytest
 
 from crl_lab import checkpoints, load_run, saving, train
 from crl_lab.checkpoints import Checkpoints
 from crl_lab.logs import Logs
-from crl_lab.signals import postponing_stops
+from crl_lab.signals import Stopped, postponing_stops, raising_stopped
 from helpers import files_of
 
 SETTINGS = {"preset": "minigrid-expansion", "method": "ft", "scale": "smoke", "tasks": [{}, {}]}
@@ -76,6 +79,29 @@ def test_a_second_ctrl_c_does_not_wait():
     assert len(reached) == 1
 
 
+def test_a_stop_that_python_discards_is_raised_again():
+    with pytest.raises(Stopped), raising_stopped():
+        with suppress(Stopped):
+            signal.raise_signal(signal.SIGTERM)
+        time.sleep(60)
+    assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
+
+
+def test_more_signals_do_not_cut_the_way_out_short():
+    with pytest.raises(Stopped) as raised, raising_stopped():
+        try:
+            signal.raise_signal(signal.SIGUSR2)
+        finally:
+            signal.raise_signal(signal.SIGTERM)
+    assert raised.value.signal == signal.SIGUSR2
+
+
+def change_a_logs_length(folder):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["logs"]["training"][0] -= 1
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
 def largest_file(folder):
     return max((path for path in folder.rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
 
@@ -94,6 +120,7 @@ def replace_with_earlier(folder):
     [
         flip_bits,
         replace_with_earlier,
+        change_a_logs_length,
         lambda folder: (folder / "_METADATA").unlink(),
         lambda folder: (folder / "manifest.json").write_text("[]"),
         lambda folder: largest_file(folder).write_bytes(b""),

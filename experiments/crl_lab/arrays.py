@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -39,14 +40,15 @@ def save_arrays(folder: Path, arrays: Mapping[str, Any], manifest: Mapping[str, 
     # Orbax notes the folder's full path there, which would travel with a shared export.
     for marker in folder.glob("commit_success.txt"):
         marker.write_bytes(b"")
-    write_json(folder / MANIFEST, {**manifest, "sha256": _digests(folder)})
+    write_json(folder / MANIFEST, {**manifest, "sha256": _digests(folder), "crc": _crc(manifest)})
 
 
 def verified_manifest(folder: Path) -> dict[str, Any]:
     """Check every file, or raise one of `DAMAGE`. Orbax itself would miss a flipped bit in an array."""
     manifest = json.loads((folder / MANIFEST).read_bytes())
     check_format(manifest["format_version"], folder)
-    if not manifest["sha256"].items() <= _digests(folder).items():
+    crc = _crc({key: manifest[key] for key in manifest.keys() - {"format_version", "sha256", "crc"}})
+    if manifest.get("crc", crc) != crc or not manifest["sha256"].items() <= _digests(folder).items():
         raise ValueError("not what was saved")
     return dict(manifest)
 
@@ -70,6 +72,10 @@ def as_tree(arrays: Mapping[str, np.ndarray], shapes: Any, folder: Path) -> Any:
 
     leaves = [restore(name, expected) for name, expected in named_leaves(shapes).items()]
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+
+def _crc(fields: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps(fields, sort_keys=True).encode())
 
 
 def _digests(folder: Path) -> dict[str, str]:

@@ -85,7 +85,8 @@ def wave_rows(experiment: Experiment, seeds: int, most: int, compiled: bool = Tr
 
 def _room() -> Need:
     host, device = _available()
-    return Need(_USABLE_SHARE * max(1, host - psutil.Process().memory_info().rss), _USABLE_SHARE * device)
+    left = min(host - psutil.Process().memory_info().rss, psutil.virtual_memory().available)
+    return Need(_USABLE_SHARE * max(1, left), _USABLE_SHARE * device)
 
 
 def _available() -> Need:

@@ -64,7 +64,10 @@ class Saver:
     def wait(self) -> None:
         writing, self._writing = self._writing, None
         if writing:
+            began = time.monotonic()
             writing.result()
+            if not self._on_cpu:  # There, all of the writing has been counted.
+                self.seconds_spent += time.monotonic() - began
 
     def _write(self, step: int, arrays: Any, parts: Sequence[Part], copying: float) -> None:
         began = time.monotonic()
