@@ -1,9 +1,6 @@
 """The `crl` command's arguments. The work is in `commands`, imported late so that help needs no JAX."""
 
 import argparse
-import io
-import os
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -11,8 +8,7 @@ from pathlib import Path
 
 from crl_lab.allowance import limit_threads
 from crl_lab.bench import BENCHMARKS
-from crl_lab.errors import CrlError
-from crl_lab.signals import Stopped, raising_stopped
+from crl_lab.exits import RESUME_HINT, as_command
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -159,24 +155,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     given = list(sys.argv[1:] if arguments is None else arguments)
     options = vars(_parser().parse_args(given or ["--help"]))
     function = options.pop("function")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A job's locale may have no ±.
+    hint = RESUME_HINT * (function in ("train_run", "run_sweep"))
+    if options.get("executor", "").lower() == "slurm":
+        hint = " Jobs that were submitted go on. See them with --status, and end them with scancel."
     limit_threads()
-    try:
-        with raising_stopped():
-            for plugin in options.pop("plugins"):
-                import_module("crl_lab.plugins").load_plugin(plugin)
-            getattr(import_module("crl_lab.commands"), function)(**options)
-        sys.stdout.flush()
-    except CrlError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
-    except KeyboardInterrupt as stop:
-        hint = " Run the same command again to resume." * (function in ("train_run", "run_sweep"))
-        if options.get("executor", "").lower() == "slurm":
-            hint = " Jobs that were submitted go on. See them with --status, and end them with scancel."
-        print(f"\nInterrupted.{hint}", file=sys.stderr)
-        sys.exit(128 + (stop.signal if isinstance(stop, Stopped) else signal.SIGINT))
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the last flush fails again.
-        sys.exit(1)
+    with as_command(hint):
+        for plugin in options.pop("plugins"):
+            import_module("crl_lab.plugins").load_plugin(plugin)
+        getattr(import_module("crl_lab.commands"), function)(**options)
