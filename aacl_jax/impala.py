@@ -85,6 +85,14 @@ class Impala:
             updates=jnp.int32(0),
         )
 
+    @property
+    def can_start_warm(self) -> bool:
+        """Not if the method trains something other than the policy's weights."""
+        return self.adaptation.weights is Adaptation.weights and self.adaptation.network is None
+
+    def with_policy(self, state: ImpalaState, policy: ImpalaPolicy) -> ImpalaState:
+        return state.replace(model=state.model._replace(params=policy.params))
+
     def begin_task(self, state: ImpalaState, task: ActiveTask) -> ImpalaState:
         """Run the method's hook, then restart the environments and the learning-rate schedule."""
         state = self._at_boundary(self.method.begin_task, state.replace(updates=jnp.int32(0)), task)

@@ -113,6 +113,18 @@ class Dqn:
             credit=jnp.int32(0),
         )
 
+    @property
+    def can_start_warm(self) -> bool:
+        """A vote has no single network to go on from."""
+        return not (self.expansion and self.expansion.vote)
+
+    def with_policy(self, state: DqnState, policy: QPolicy) -> DqnState:
+        members = state.members
+        params = jax.tree.map(lambda slots, x: slots.at[0].set(x), members.model.params, policy.params)
+        return state.replace(
+            members=members._replace(model=members.model._replace(params=params), target=params)
+        )
+
     def begin_task(self, state: DqnState, task: ActiveTask) -> DqnState:
         state = self._grow(state.replace(task_rounds=jnp.int32(0)), task)
         return self._new_stage(self._at_boundary(self.method.begin_task, state, task), task)

@@ -118,6 +118,12 @@ class OnPolicy:
             credit=jnp.int32(0),
         )
 
+    can_start_warm = True
+
+    def with_policy(self, state: OnPolicyState, policy: ActorPolicy) -> OnPolicyState:
+        """The critic stays untrained."""
+        return state.replace(model=state.model._replace(params=state.model.params | {"actor": policy.params}))
+
     def restart_episodes(self, state: OnPolicyState, task: ActiveTask) -> OnPolicyState:
         key, env_key = jax.random.split(state.key)
         task.close(state.actors.env_state)

@@ -62,6 +62,17 @@ class Learner(Protocol):
 
 
 @runtime_checkable
+class WarmStartingLearner(Protocol):
+    """A learner that can begin with a trained policy's weights."""
+
+    @property
+    def can_start_warm(self) -> bool: ...
+
+    def with_policy(self, state: Any, policy: Any) -> Any:
+        """An untrained state with the weights of `policy`, which is shaped like its own."""
+
+
+@runtime_checkable
 class TwoStageLearner(Protocol):
     """A learner whose update is `act`, then `learn`. Only `act` touches `state.actors`, the environments.
 

@@ -3,9 +3,11 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import crl_lab
+from crl_lab.arrays import load_arrays, named_leaves
 from helpers import same
 
 
@@ -35,3 +37,32 @@ def test_misusing_an_export_is_explained(finished_run, export, crl, tmp_path):
     assert "is an export" in crl("report", export)[2]
     max(export.glob("policy/**/d/*"), key=lambda path: path.stat().st_size).write_bytes(b"")
     assert "is damaged" in crl("eval", export)[2]
+
+
+def test_a_run_can_start_from_an_export(export, finished_run, tmp_path):
+    settings = {"start_from": str(export), "seeds": 2}
+    results = crl_lab.train(
+        finished_run / "config.yaml", tmp_path / "run", overrides=settings, progress=False
+    )
+    first = load_arrays(tmp_path / "run" / "checkpoints" / "0")
+    for name, weights in named_leaves(crl_lab.load_policy(export).params).items():
+        np.testing.assert_array_equal(first[f"model/params/{name}"], [weights, weights])
+    # Seed 1 meets the episodes of the run that it came from. The last task's actions are all known to it.
+    assert results.returns[1, 0, 2] == crl_lab.load_results(finished_run).returns[1, -1, 2]
+    assert results.record["changes"]["start_from"] == str(export)
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("learner.hidden_size=8", "It has learner.hidden_size=16 (here 8)"),
+        ("learner.observation_divisor=10", "learner.observation_divisor=1"),
+        ("method=ft", "method.name=aacl (here ft)"),
+        ("method=mask", "mask cannot begin with trained weights"),
+        ("start_from=nowhere", "is not an export"),
+    ],
+)
+def test_an_export_that_does_not_fit_is_refused_at_once(export, crl, tmp_path, assignment, message):
+    arguments = "train", "minigrid-expansion", "--scale=smoke", "--set", f"start_from={export}", assignment
+    assert message in crl(*arguments)[2]
+    assert not (tmp_path / "runs").exists()

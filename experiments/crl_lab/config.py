@@ -61,6 +61,7 @@ class Config(Options):
     scale: Literal["smoke", "cpu", "paper"]
     seeds: Annotated[Count, Field(ge=1, le=4096)] = 1
     first_seed: Seed = 0
+    start_from: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
     method: dict[str, Any]
     env: dict[str, Any]
     learner: dict[str, Any] = Field(default_factory=dict)

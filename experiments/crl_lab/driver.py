@@ -29,6 +29,7 @@ from crl_lab.run_directory import RunDirectory, folder_name, write_json
 from crl_lab.saving import Part, Saver
 from crl_lab.schedule import Chunk
 from crl_lab.signals import postponing_stops
+from crl_lab.warm_start import starting_policy
 
 UNTRAINED = -1
 
@@ -61,6 +62,8 @@ def train(
     say = notify if progress else silent
     experiment = Experiment(config, say, most_devices=config.seeds)
     check_memory(experiment)
+    if not directory.evaluations.exists():
+        starting_policy(experiment)  # A misfit must be refused before the folder is made.
     with hosting():
         if not directory.summary.exists():
             experiment.check_environments()
@@ -166,7 +169,7 @@ class _Training:
             self._display.say(f"Trained in {whole:,.0f} s, of which saving took {saving / whole:.1%}.")
 
     def _initialise(self) -> Any:
-        state = self._experiment.init()
+        state = self._experiment.init(policy=starting_policy(self._experiment))
         unsaved = [(run.checkpoints, rows) for run, rows in self._runs if not run.checkpoints.steps()]
         self._saver.save(0, state, [Part(*place, EMPTY_LOGS) for place in unsaved])
         self._saver.wait()

@@ -13,7 +13,7 @@ from jax import Array
 from crl_envs import host_session
 from crl_envs.host.simulator import DrivingError
 from crl_jax.evaluation import RandomPolicy, evaluate
-from crl_jax.learner import Policy, TwoStageLearner
+from crl_jax.learner import Policy, TwoStageLearner, WarmStartingLearner
 from crl_jax.task import ActiveTask, activate
 from crl_lab.arenas import Arena, task_arena
 from crl_lab.config import Config
@@ -150,8 +150,13 @@ class Experiment:
             if task.hosted:
                 start(task).block_until_ready()
 
-    def init(self, task: ActiveTask | None = None) -> Any:
-        return self._init(self._seeds, self._hyper, task or self.stages[0][0])
+    def init(self, task: ActiveTask | None = None, policy: Policy | None = None) -> Any:
+        """With a `policy`, every seed begins with its weights."""
+        state = self._init(self._seeds, self._hyper, task or self.stages[0][0])
+        if policy is None:
+            return state
+        with_policy = cast(WarmStartingLearner, self.learner).with_policy
+        return self.devices.per_row(with_policy, donate_argnums=0)(state, jax.device_get(policy))
 
     def state_shapes(self, step: int = 0, rows: int | None = None) -> Any:
         """Those of the state at `step`, which holds the environments of the task that it was last in.

@@ -15,6 +15,7 @@ from crl_lab.pools import silent
 from crl_lab.progress import notify
 from crl_lab.resuming import open_run
 from crl_lab.sweeps.plan import Run
+from crl_lab.warm_start import starting_policy
 
 
 def train_in_waves(runs: Sequence[Run], most_rows: int, checkpoint_seconds: float, progress: bool) -> None:
@@ -29,6 +30,8 @@ def train_in_waves(runs: Sequence[Run], most_rows: int, checkpoint_seconds: floa
         largest = min(most_rows, max(map(len, by_step.values())))
         experiment = Experiment(runs[0].config, notify if progress else silent, most_devices=largest)
         check_memory(experiment)
+        if 0 in by_step:
+            starting_policy(experiment)  # A misfit must be refused before the folders are made.
         with hosting():
             experiment.check_environments()
         for _, abreast in sorted(by_step.items(), reverse=True):

@@ -1,0 +1,47 @@
+"""Beginning a run with an export's weights."""
+
+from pathlib import Path
+
+import jax
+
+from crl_jax.learner import Policy, WarmStartingLearner
+from crl_lab.errors import CrlError
+from crl_lab.experiment import Experiment
+from crl_lab.restore import load_run
+from crl_lab.run_directory import RunDirectory
+
+
+def starting_policy(experiment: Experiment) -> Policy | None:
+    """That of the configuration's `start_from`, once it is known to fit."""
+    config, learner, task = experiment.config, experiment.learner, experiment.active_tasks[0]
+    if config.start_from is None:
+        return None
+    path, method = Path(config.start_from).expanduser(), config.method["name"]
+    if not RunDirectory(path).policy.is_dir():
+        raise CrlError(
+            f"start_from is {path}, which is not an export. Give its path from the working folder, "
+            "or make one with: crl export RUN_DIR --out DIR"
+        )
+    if not (isinstance(learner, WarmStartingLearner) and learner.can_start_warm):
+        raise CrlError(f"{method} cannot begin with trained weights. Leave out start_from.")
+    export = load_run(path)
+    policy = export.policy()
+    needed = jax.eval_shape(lambda: learner.policy(learner.init(jax.random.PRNGKey(0), task), task))
+    if _outline(policy) != _outline(needed):
+        differences = [
+            f"{key}={theirs} (here {ours})"
+            for key, (theirs, ours) in export.config.differences(config).items()
+            if key.startswith(("method.", "learner.", "env."))
+            and None not in (theirs, ours)
+            and key not in config.traced_options(learner).values()
+        ]
+        raise CrlError(
+            f"{path} has another network, or other observations or actions, than this run. It has "
+            f"{', '.join(differences) or 'other tasks'}. Take the options that shape those from its config.yaml."
+        )
+    return policy
+
+
+def _outline(policy: Policy) -> object:
+    """The structure holds the network's own settings."""
+    return jax.tree.structure(policy), [leaf.shape for leaf in jax.tree.leaves(policy)]
