@@ -7,11 +7,13 @@ from types import SimpleNamespace
 import jax
 import pytest
 
-from aacl_jax import ImpalaOptions
-from crl_lab.bench import flatland, machine, minigrid, pixels
+from aacl_jax import ImpalaOptions, tuning
+from cde_jax import member
+from crl_lab.bench import accelerator, flatland, machine, minigrid, pixels, sweep
 from crl_lab.bench.flatland import learning
 from crl_lab.bench.flatland.simulation import Cost
 from crl_lab.bench.pixels import costs, limits
+from crl_lab.cli import main
 from crl_lab.experiment import Experiment
 
 pytestmark = pytest.mark.slow
@@ -92,3 +94,32 @@ def test_the_pixel_figures_follow_from_the_clock(crl, monkeypatch):
     # A task of 320 steps takes two seconds, and its ends two more.
     assert found["relative_cost"] == {"upgd": 2}
     assert "0.75 of the 320" in pixels.describe(found)
+
+
+def test_the_accelerator_check_passes_other_layouts_and_fails_other_arithmetic(crl, monkeypatch):
+    monkeypatch.setattr(tuning, "CPU", tuning.ACCELERATOR)  # The other process keeps the CPU's.
+    monkeypatch.setattr(accelerator, "SEEDS", (1, 4))
+    monkeypatch.setattr(machine, "seconds_of", lambda work: (work(), 1.0)[1])
+    found = json.loads(crl("bench", "accelerator", "--scale", "smoke", "--seconds", "1", "--json")[1])
+    rates = {name: [x["steps_per_s"] for x in one["by_seeds"]] for name, one in found["learners"].items()}
+    assert rates == {"impala": [160, 640], "dqn": [200, 800]}
+    assert accelerator.describe(found).count("agrees with the CPU") == 2
+
+    monkeypatch.setattr(accelerator, "MOST_SECONDS", 0)
+    monkeypatch.setattr(member, "value_of", lambda action, values: values.mean(-1))
+    status, output, errors = crl("bench", "accelerator", "--scale", "smoke")
+    assert (status, output.count("DIFFERS"), output.count("no time left")) == (1, 1, 4)
+    assert "dqn trained differently" in errors
+
+
+def test_the_sweeps_figures_follow_from_its_commands(monkeypatch):
+    def in_this_process(arguments, cache):
+        main(list(map(str, arguments)))
+        return sweep.Cost(2.0 if arguments[0] == "sweep" else 1.0, 100.0)
+
+    monkeypatch.setattr(sweep, "_cost", in_this_process)
+    monkeypatch.setattr(sweep, "SEEDS", 1)
+    found = sweep.measure("ft", "smoke", 0.16, say=print)
+    assert (found["runs"], found["steps_per_run"], found["sweep_speedup"]) == (6, 480, 3)
+    assert found["largest_return_difference"] < 1e-6
+    assert "3.0 times as fast" in sweep.describe(found)

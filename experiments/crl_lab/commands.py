@@ -132,6 +132,8 @@ def run_benchmark(name: str, method: str | None, scale: str | None, seconds: flo
     scale = scale or getattr(module, "SCALE", "paper")
     figures = module.measure(method or module.METHOD, str(scale), seconds, say=notify)
     print(json.dumps(figures, indent=2, allow_nan=False) if as_json else module.describe(figures))
+    if figures.get("failure"):
+        raise CrlError(figures["failure"])
     if figures.get("mismatches"):
         raise CrlError(
             "the two simulators differ. Use env.backend=host, and report this with the output above."

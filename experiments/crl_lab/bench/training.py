@@ -9,15 +9,25 @@ from crl_lab.experiment import Experiment
 
 
 class Trainer:
-    """Trains on the first task, in rounds of about `seconds`. `log` is that of the last round."""
+    """Trains on the first task, in rounds of about `seconds`. `log` is that of the last round.
+
+    With `only_training`, evaluation is not compiled, and there is no compile time.
+    """
 
     def __init__(
-        self, config: Config, seconds: float, evaluation_maps: bool = False, least_updates: int = 1
+        self,
+        config: Config,
+        seconds: float,
+        evaluation_maps: bool = False,
+        least_updates: int = 1,
+        only_training: bool = False,
     ) -> None:
         self.experiment, self._seconds, self._least_updates = Experiment(config), seconds, least_updates
         experiment = self.experiment
         self.task = experiment.active_tasks[0] if evaluation_maps else experiment.stages[0][0]
-        self.compile_seconds = machine.seconds_of(lambda: experiment.compile(self.task))
+        self.compile_seconds = (
+            None if only_training else machine.seconds_of(lambda: experiment.compile(self.task))
+        )
         self.state = experiment.begin_task(experiment.init(self.task), self.task)
         self._fit_rounds()
 

@@ -1,0 +1,84 @@
+"""Whether this device trains as a CPU does. Run as a module, it is the CPU's side."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from crl_lab.arrays import named_leaves
+from crl_lab.config import Config
+from crl_lab.errors import CrlError
+from crl_lab.experiment import Experiment
+from crl_lab.plugins import load_plugin, loaded_plugins
+
+Trace = Mapping[str, np.ndarray]
+# Adam gives a weight whose gradient is only rounding error a whole step, in either direction.
+LIMITS = {"update_error": 0.02, "log_error": 0.002, "differing_simulator_values": 0}
+
+
+def first_update(config: Config) -> Trace:
+    """Longer training would amplify rounding until no limit meant anything."""
+    with jax.default_matmul_precision("highest"):  # A GPU's default rounds to 10 bits.
+        experiment = Experiment(config)
+        task = experiment.stages[0][0]
+        state = experiment.begin_task(experiment.init(), task)
+        before = _flat(state.model.params)
+        state, log = experiment.train_chunk(state, task, 1)
+    simulator = [leaf for leaf in named_leaves(state.actors.env_state).values() if leaf.dtype.kind in "biu"]
+    return {
+        "update": _flat(state.model.params) - before,
+        "log": _flat(log),
+        "simulator": _flat(simulator),
+    }
+
+
+def errors(found: Trace, expected: Trace) -> dict[str, Any]:
+    """The keys of `LIMITS`. One that is not finite is None."""
+    logged = ~(np.isnan(found["log"]) & np.isnan(expected["log"]))  # Means over no episodes are NaN.
+    log_errors = np.abs(found["log"] - expected["log"]) / (np.abs(expected["log"]) + 1e-3)
+    sizes = {
+        "update_error": np.linalg.norm(found["update"] - expected["update"])
+        / np.linalg.norm(expected["update"]),
+        "log_error": log_errors[logged].max(),
+        "differing_simulator_values": np.sum(found["simulator"] != expected["simulator"]),
+    }
+    return {name: size.item() if np.isfinite(size) else None for name, size in sizes.items()}
+
+
+def agrees(sizes: Mapping[str, Any]) -> bool:
+    return all(sizes[name] is not None and sizes[name] <= limit for name, limit in LIMITS.items())
+
+
+@contextmanager
+def on_a_cpu(configs: Sequence[Config]) -> Iterator[list[Trace]]:
+    """Another process works meanwhile, with the CPU's own layouts. The list is filled at the end."""
+    traces: list[Trace] = []
+    with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile("w+") as log:
+        for number, config in enumerate(configs):
+            Path(name, f"{number}.json").write_text(config.model_dump_json(exclude_none=True), "utf-8")
+        command = [sys.executable, "-m", __name__, name, *map(str, loaded_plugins())]
+        with subprocess.Popen(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}, stderr=log) as process:
+            yield traces
+        if process.returncode:
+            log.seek(0)
+            raise CrlError(f"the CPU's side failed:\n{log.read()[-2000:]}")
+        traces += [dict(np.load(Path(name, f"{number}.npz"))) for number in range(len(configs))]
+
+
+def _flat(tree: Any) -> np.ndarray:
+    return np.concatenate([np.asarray(leaf, np.float64).ravel() for leaf in jax.tree.leaves(tree)])
+
+
+if __name__ == "__main__":
+    for plugin in sys.argv[2:]:
+        load_plugin(plugin)
+    for path in Path(sys.argv[1]).glob("*.json"):
+        trace: Any = first_update(Config.model_validate_json(path.read_bytes()))
+        np.savez(path.with_suffix(".npz"), **trace)
