@@ -26,7 +26,7 @@ from crl_jax.method import Context, Method, Model
 from crl_jax.options import AnySpelling, Count, Options
 from crl_jax.penalties import Anchors
 from crl_jax.recipe import Recipe
-from crl_jax.task import Task
+from crl_jax.task import ActiveTask, Task
 
 Part = Literal["encoder", "decoder"]
 
@@ -66,6 +66,25 @@ def eq6_loss(
     return cross_entropy + weight * anchors.penalty({part: params[part] for part in anchors.centre})
 
 
+def _encoder(learner: Impala, options: AaclOptions) -> tuple[representation.Encoder, int]:
+    """Also how many frames of each observation it sees."""
+    spec, trunk = learner.spec, learner.network.trunk
+    if trunk.kind == "residual":  # Table 4 gives the encoder a lighter network than the policy.
+        trunk = trunk.clone(kind="strided", channels=trunk.channels[:3])
+        trunk.check_fits(spec.observation_shape)
+    frames = spec.frames if options.encoder_input == "stack" else 1
+    return representation.Encoder(trunk, options.embedding_size), frames
+
+
+def action_representations(
+    learner: Impala, options: AaclOptions, state: AaclState, key: Array, task: ActiveTask, count: int
+) -> tuple[Array, Array]:
+    """The representations of `count` new random transitions of `task`, and the action behind each."""
+    encoder, frames = _encoder(learner, options)
+    data = explore(key, task, count, frames=frames)
+    return jnp.asarray(encoder.apply({"params": state.encoder}, data.before, data.after)), data.action
+
+
 def aacl(
     learner: Impala,
     options: AaclOptions,
@@ -73,12 +92,8 @@ def aacl(
     explore_with_policy: bool = False,
 ) -> Impala:
     """`learner`, acting through an action representation. Its method is replaced by AACL."""
-    count, spec, trunk = options.exploration_steps, learner.spec, learner.network.trunk
-    if trunk.kind == "residual":  # Table 4 gives the encoder a lighter network than the policy.
-        trunk = trunk.clone(kind="strided", channels=trunk.channels[:3])
-        trunk.check_fits(spec.observation_shape)
-    encoder = representation.Encoder(trunk, options.embedding_size)
-    frames = spec.frames if options.encoder_input == "stack" else 1
+    count, spec = options.exploration_steps, learner.spec
+    encoder, frames = _encoder(learner, options)
 
     def init(key: Array, params: Any, row: Any) -> AaclState:
         frame = jnp.zeros(

@@ -7,6 +7,7 @@ _MODULES = {
     "flatland": ("flatland", "flatland_baselines"),
     "gymnax": ("gymnax",),
     "pixels": ("envpool",),
+    "tsne": ("sklearn",),
 }
 
 

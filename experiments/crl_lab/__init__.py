@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from crl_lab.resolve import load_config
     from crl_lab.restore import export_policy, load_policy, load_run
     from crl_lab.results import load_results
+    from crl_lab.studies.study import Study
     from crl_lab.sweeps.execution import sweep
     from crl_lab.sweeps.plan import load_sweep
     from crl_lab.sweeps.status import sweep_status
@@ -24,6 +25,7 @@ __all__ = [
     "METHODS",
     "Config",
     "CrlError",
+    "Study",
     "cached_scenarios",
     "export_policy",
     "load_config",
@@ -45,6 +47,7 @@ _MODULES = {
     "METHODS": "catalogue",
     "Config": "config",
     "CrlError": "errors",
+    "Study": "studies.study",
     "cached_scenarios": "pools",
     "export_policy": "restore",
     "load_config": "resolve",

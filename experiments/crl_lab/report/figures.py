@@ -17,7 +17,7 @@ from crl_lab.report.styles import lines_of
 from crl_lab.report.tables import reference_label
 
 # Without parse_math, a dollar sign in a task's name is only a dollar sign.
-_STYLE: dict[Any, Any] = {
+STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "font.size": 9,
     "axes.spines.top": False,
@@ -28,7 +28,7 @@ _TRAINING_SHADE = "0.9"
 _REFERENCE_DASHES = (":", "--", "-.")
 
 
-@mpl.rc_context(_STYLE)
+@mpl.rc_context(STYLE)
 def curves(comparison: Comparison) -> Figure:
     """Every run's mean return, or completion, on each task over the whole sequence, unsmoothed.
 
@@ -85,7 +85,7 @@ def curves(comparison: Comparison) -> Figure:
     return figure
 
 
-@mpl.rc_context(_STYLE)
+@mpl.rc_context(STYLE)
 def matrices(comparison: Comparison) -> Figure:
     """Every run's train × evaluation matrix of means, on one colour scale."""
     tasks, stages = comparison.distinct_tasks, comparison.stage_labels
@@ -125,7 +125,7 @@ def matrices(comparison: Comparison) -> Figure:
     return figure
 
 
-@mpl.rc_context(_STYLE)
+@mpl.rc_context(STYLE)
 def render(figure: Figure, file_type: str) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=file_type, dpi=150)

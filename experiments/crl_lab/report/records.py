@@ -34,6 +34,19 @@ def seed_records(comparison: Comparison, averaging: Averaging) -> list[Record]:
     ]
 
 
+def curve_records(comparison: Comparison) -> list[Record]:
+    """Every evaluation of every seed, in the metric that curves show."""
+    return [
+        _identity(run, "")
+        | {"seed": seed, "step": step, "task": run.tasks[task]["name"], "metric": run.measure}
+        | {"value": run.values[run.measure][row, column, task]}
+        for run in comparison.runs
+        for row, seed in enumerate(run.seeds)
+        for column, step in enumerate(run.steps)
+        for task in comparison.distinct_tasks
+    ]
+
+
 def matrix_records(comparison: Comparison) -> list[Record]:
     records = []
     for run in comparison.runs:

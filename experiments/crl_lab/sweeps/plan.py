@@ -101,7 +101,7 @@ def _points(options: SweepOptions, beside: Path) -> Iterator[tuple[Path, Config]
             config = load_config(source, method=method, **choices, overrides=fixed | varied)
             label = ",".join(f"{_short(key)}={_spelling(config, key, varied[key])}" for key in varied)
             origin = source.stem if isinstance(source, Path) else config.preset or source
-            yield Path(*map(_folder, filter(None, [origin, method, label]))), config
+            yield Path(*map(safe_folder, filter(None, [origin, method, label]))), config
 
 
 def _refuse_above_limit(runs: int) -> None:
@@ -143,7 +143,7 @@ def _spelling(config: Config, key: str, given: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _folder(text: str) -> str:
+def safe_folder(text: str) -> str:
     """One folder's name, in any shell. A digest stands for whatever had to go."""
     if re.fullmatch(rf"\w[\w.=,+-]{{0,{_LONGEST_FOLDER}}}", text, re.ASCII):
         return text

@@ -1,0 +1,14 @@
+"""AACL's Table 14: expansion on Bigfish."""
+
+from crl_lab import Study
+
+PRESETS = ["bigfish-expansion"]
+METHODS = ["ind", "ft", "ewc", "online-ewc", "mask", "clear", "aacl", "all"]
+
+
+def main(study: Study) -> None:
+    study.table(study.train(PRESETS, METHODS))
+
+
+if __name__ == "__main__":
+    Study.run(main)

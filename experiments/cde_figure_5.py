@@ -1,0 +1,15 @@
+"""CDE's Figure 5: DQN under three orders of the tasks."""
+
+from crl_lab import Study
+from crl_lab.studies.figures import skills
+
+ORDERS = ["flatland-custom", "flatland-mpd", "flatland-mdp"]
+
+
+def main(study: Study) -> None:
+    runs = study.train(ORDERS, ["dqn"])
+    study.figure(runs, lambda title: skills(title, runs), curves=True)
+
+
+if __name__ == "__main__":
+    Study.run(main)

@@ -1,0 +1,1 @@
+"""What the scripts for the papers' tables and figures share."""

@@ -1,0 +1,163 @@
+"""Presets × methods at one scale, trained or resumed, and the files that they end in."""
+
+import argparse
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence, Sized
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import pandas as pd
+from matplotlib.figure import Figure
+
+from crl_lab.allowance import limit_threads
+from crl_lab.catalogue import METHODS
+from crl_lab.errors import CrlError, writing_to
+from crl_lab.exits import RESUME_HINT, as_command
+from crl_lab.presets import PRESETS
+from crl_lab.process import set_up_process
+from crl_lab.progress import notify
+from crl_lab.report import figures, formats
+from crl_lab.report.comparison import Comparison
+from crl_lab.report.records import Record, curve_records, seed_records
+from crl_lab.report.tables import Table
+from crl_lab.results import Results, join_results, load_results
+from crl_lab.scales import SCALES
+from crl_lab.studies.tables import grid_table
+from crl_lab.sweeps.execution import sweep
+from crl_lab.sweeps.plan import Sweep, load_sweep, safe_folder
+from crl_lab.validation import choose
+
+# A method's name, or that and the options to change.
+Variant = str | tuple[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Study:
+    """Studies with the same `out` share their runs. Each writes its files as `out`/results/`name`.*.
+
+    Attributes:
+        presets, methods: If there are any, others are left out.
+    """
+
+    name: str
+    title: str
+    scale: str
+    seeds: int
+    out: Path
+    presets: tuple[str, ...] = ()
+    methods: tuple[str, ...] = ()
+
+    @classmethod
+    def run(cls, main: Callable[["Study"], None]) -> None:
+        """Call a script's `main` with the study that its command line asks for."""
+        title = main.__globals__["__doc__"].splitlines()[0].removesuffix(".")
+        parser = argparse.ArgumentParser(description=f"{title}.{RESUME_HINT}", allow_abbrev=False)
+        add = parser.add_argument
+        add("--scale", metavar="smoke|cpu|paper", default="cpu", help="default: cpu")
+        add("--seeds", metavar="N", type=int, default=3, help="default: 3. More can be added later")
+        add("--presets", metavar="P", nargs="+", default=[], help="only these")
+        add("--methods", metavar="M", nargs="+", default=[], help="only these")
+        add("--out", metavar="DIR", type=Path, help="default: runs/papers-SCALE")
+        given = parser.parse_args()
+        limit_threads()
+        with as_command(RESUME_HINT):
+            scale = choose("scale", given.scale, SCALES)
+            presets = tuple(choose("preset", preset, PRESETS) for preset in given.presets)
+            methods = tuple(choose("method", method, METHODS) for method in given.methods)
+            if given.seeds < 1:
+                raise CrlError(f"--seeds is {given.seeds}: should be 1 or more")
+            set_up_process()
+            out = given.out or Path("runs", f"papers-{scale}")
+            main(cls(Path(inspect.getfile(main)).stem, title, scale, given.seeds, out, presets, methods))
+
+    def wants(self, preset: str, method: str) -> bool:
+        return preset in (self.presets or [preset]) and method in (self.methods or [method])
+
+    def require(self, results: Sized) -> None:
+        if not results:
+            asked = ", ".join([*self.presets, *self.methods])
+            raise CrlError(f"{self.name} has no run with {asked}. Change --presets or --methods.")
+
+    def train(self, presets: Sequence[str], variants: Sequence[Variant]) -> list[Results]:
+        """Every variant on every preset, in that order. One's failure is raised after the others' turns."""
+        pairs = [(variant, {}) if isinstance(variant, str) else variant for variant in variants]
+        plans = [
+            self._plan(preset, method, options)
+            for method, options in pairs
+            for preset in presets
+            if self.wants(preset, method)
+        ]
+        failures = []
+        for plan in plans:
+            try:
+                sweep(plan)
+            except CrlError as error:
+                failures.append(error)
+            jax.clear_caches()  # Or dozens of compiled programs would pile up.
+        if failures:
+            raise failures[0]
+        return [_joined([load_results(run.path) for run in plan.runs]) for plan in plans]
+
+    def table(self, runs: Sequence[Results], metrics: Sequence[str] | None = None) -> None:
+        """A row per variant, and each preset's `metrics` side by side. The CSV file has every seed's."""
+        records = [row for one in self._by_preset(runs) for row in seed_records(one, "pairs")]
+        shown = metrics or runs[0].headline_metrics or list(runs[0].metrics())
+        table = grid_table(f"{self.title}, {self.scale} scale", pd.DataFrame(records), shown)
+        caveats = dict.fromkeys(run.record["caveat"] for run in runs if run.record["caveat"])
+        self.save_table(table._replace(notes=[*table.notes, *caveats]), records)
+
+    def curves(self, runs: Sequence[Results]) -> None:
+        """A figure per preset, with a panel per task and a line per variant."""
+        for comparison in self._by_preset(runs):
+            name = comparison.record["name"]
+            self.save_figure(figures.curves(comparison), name)
+            self.save_records(curve_records(comparison), name)
+
+    def figure(self, runs: Sequence[Results], draw: Callable[[str], Figure], curves: bool = False) -> None:
+        """Save what `draw(title)` makes of the runs, and each seed's metrics or, with `curves`, those."""
+        groups = self._by_preset(runs)
+        self.save_figure(draw(f"{self.title}, {self.scale} scale"))
+        self.save_records(
+            [row for one in groups for row in (curve_records(one) if curves else seed_records(one, "pairs"))]
+        )
+
+    def save_table(self, table: Table, records: Sequence[Record]) -> None:
+        formats.print_table(table)
+        self._write("", "md", formats.to_markdown(table).encode())
+        self._write("", "tex", formats.to_latex(table).encode())
+        self.save_records(records)
+
+    def save_figure(self, figure: Figure, part: str = "") -> None:
+        for kind in ("pdf", "svg", "png"):
+            self._write(part, kind, figures.render(figure, kind))
+
+    def save_records(self, records: Sequence[Record], part: str = "") -> None:
+        self._write(part, "csv", formats.to_csv(records).encode())
+
+    def _write(self, part: str, kind: str, content: bytes) -> None:
+        path = self.out / "results" / f"{'-'.join(filter(None, [self.name, part]))}.{kind}"
+        with writing_to(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        print(f"Wrote {path}", file=sys.stderr)
+
+    def _plan(self, preset: str, method: str, options: Mapping[str, Any]) -> Sweep:
+        folder = safe_folder(",".join(f"{key}={value}" for key, value in options.items()) or "standard")
+        settings = {"presets": preset, "methods": method, "set": dict(options)}
+        return load_sweep(settings, self.out / folder, scale=self.scale, seeds=self.seeds)
+
+    def _by_preset(self, runs: Sequence[Results]) -> list[Comparison]:
+        self.require(runs)
+        names = dict.fromkeys(run.record["name"] for run in runs)
+        return [Comparison([run for run in runs if run.record["name"] == name]) for name in names]
+
+
+def _joined(seeds: Sequence[Results]) -> Results:
+    joined = join_results(seeds)
+    if len({str([run.record[key] for key in ("device", "versions", "commit")]) for run in seeds}) > 1:
+        notify(f"warning: the seeds in {joined.path.parent} ran on different software or devices.")
+    devices = " + ".join(dict.fromkeys(run.record["device"] for run in seeds))
+    return replace(joined, record=joined.record | {"device": devices})

@@ -1,0 +1,48 @@
+"""Tables in the papers' layout, from the rows of a per-seed CSV file."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from crl_lab.report.statistics import INTERVAL, format_estimate
+from crl_lab.report.tables import Table, heading, reference_label
+
+_SHORT = {"continual_return": "return", "forward_transfer": "transfer"}
+
+
+def cell(rows: pd.DataFrame) -> str:
+    """For one metric's seeds. It says so if some have diverged."""
+    text = format_estimate(rows.value[~rows.diverged].to_numpy())
+    return f"{text} ({rows.diverged.sum()} diverged)" if rows.diverged.any() else text
+
+
+def grid_table(title: str, seeds: pd.DataFrame, metrics: Sequence[str]) -> Table:
+    """Presets stand side by side if each has every method. Otherwise rows name any but the first."""
+    presets, pairs = list(seeds.name.unique()), seeds[["name", "method"]].drop_duplicates()
+    is_reference = seeds.method.str.endswith(reference_label(""))
+    seeds = pd.concat([seeds[~is_reference], seeds[is_reference]])
+    if len(pairs) < len(presets) * seeds.method.nunique():
+        seeds = seeds[(seeds.name == presets[0]) | ~seeds.method.str.endswith(reference_label(""))]
+        labels = seeds.method.where(seeds.name == presets[0], seeds.method + " on " + seeds.name)
+        seeds, presets = seeds.assign(method=labels, name=presets[0]), presets[:1]
+    columns = {
+        (preset, metric): f"{preset}: {_SHORT.get(metric, metric)}" if len(presets) > 1 else heading(metric)
+        for preset in presets
+        for metric in metrics
+    }
+    rows = [
+        [
+            str(method),
+            *(cell(own[(own.name == preset) & (own.metric == metric)]) for preset, metric in columns),
+        ]
+        for method, own in seeds.groupby("method", sort=False)
+    ]
+    count = seeds.seed.nunique()
+    notes = [
+        f"{count} seeds. Values are {INTERVAL}." if count > 1 else "One seed, so there are no intervals."
+    ]
+    if len(presets) == 1:
+        notes.insert(0, f"On {presets[0]}.")
+    if "completion" in metrics:
+        notes.append("All are measured on the evaluation map, at the end of training. Higher is better.")
+    return Table(title, ["Method", *columns.values()], rows, notes)

@@ -1,0 +1,107 @@
+"""The scripts for the papers' tables and figures."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from crl_lab import Study, load_results
+from crl_lab.studies import study as module
+from crl_lab.studies.tables import grid_table
+from helpers import files_of
+
+EXPERIMENTS = Path(__file__).parents[1] / "experiments"
+SCRIPTS = runpy.run_path(str(EXPERIMENTS / "reproduce_all.py"))["SCRIPTS"]
+
+
+@pytest.fixture
+def script(monkeypatch, tmp_path, capsys):
+    """Runs one at the smoke scale, and gives what it printed."""
+
+    def call(name, *flags):
+        monkeypatch.setattr(sys, "argv", [name, "--scale=smoke", f"--out={tmp_path}", *flags])
+        runpy.run_path(str(EXPERIMENTS / f"{name}.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    return call
+
+
+def seed_rows(*rows):
+    return pd.DataFrame(rows, columns=["name", "method", "seed", "value", "diverged"]).assign(metric="m")
+
+
+def test_a_table_gives_worked_numbers_and_names_diverged_seeds():
+    rows = [("a", "ft", seed, value, False) for seed, value in enumerate([1.0, 2.0, 3.0])]
+    rows += [("b", "ft", 0, 5.0, False), ("b", "ft", 1, 7.0, False), ("b", "ft", 2, None, True)]
+    table = grid_table("", seed_rows(*rows), ["m"])
+    # Student's t is 4.303 with two degrees of freedom, and 12.706 with one.
+    assert table.rows == [["ft", "2.000 ± 2.484", "6.000 ± 12.706 (1 diverged)"]]
+    assert table.header == ["Method", "a: m", "b: m"]
+
+
+def test_a_method_on_another_preset_gets_its_own_row():
+    rows = [("a", "dqn", 1.0), ("a", "cde", 2.0), ("a", "random (reference)", 0.0)]
+    rows += [("b", "dqn", 3.0), ("b", "random (reference)", 0.5)]
+    table = grid_table("", seed_rows(*((*row[:2], 0, row[2], False) for row in rows)), ["m"])
+    expected = {"dqn": "1.000", "cde": "2.000", "dqn on b": "3.000", "random (reference)": "0.000"}
+    assert list(map(tuple, table.rows)) == list(expected.items())
+
+
+def test_a_table_shows_its_runs_which_other_scripts_reuse(script, tmp_path):
+    only = "--presets=minigrid-contraction", "--methods=aacl", "--seeds=2"
+    printed = script("aacl_table_13", *only)
+    folder = tmp_path / "standard" / "minigrid-contraction" / "aacl"
+    returns = [load_results(folder / f"seed-{seed}").metrics()["continual_return"][0] for seed in (0, 1)]
+    seeds = pd.read_csv(tmp_path / "results" / "aacl_table_13.csv").query("metric == 'continual_return'")
+    assert seeds.value.tolist() == pytest.approx(returns, abs=1e-6)
+    assert f"{sum(returns) / 2:.3f} ±" in printed
+    assert "smoke scale" in (tmp_path / "results" / "aacl_table_13.tex").read_text()
+
+    before = files_of(folder)
+    script("aacl_curves", *only)
+    assert files_of(folder) == before
+    curves = pd.read_csv(tmp_path / "results" / "aacl_curves-minigrid-contraction.csv")
+    assert curves.query("step == 4800").groupby("seed").value.mean().tolist() == pytest.approx(
+        returns, abs=1e-5
+    )
+    assert (tmp_path / "results" / "aacl_curves-minigrid-contraction.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_filter_that_leaves_nothing_is_refused(script, capsys):
+    with pytest.raises(SystemExit, match="1"):
+        script("aacl_table_12", "--methods=cde")
+    assert "has no run with cde" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in SCRIPTS if "runtimes" not in path.name], ids=lambda p: p.stem
+)
+def test_each_scripts_first_runs_are_valid_at_the_papers_scale(path, monkeypatch, tmp_path):
+    class Planned(Exception):
+        pass
+
+    def stop(plan):
+        raise Planned(plan.runs[-1].config.scale, plan.runs[-1].seed)
+
+    monkeypatch.setattr(module, "sweep", stop)
+    with pytest.raises(Planned) as planned:
+        runpy.run_path(str(path))["main"](Study(path.stem, "", "paper", 10, tmp_path))
+    assert planned.value.args == ("paper", 9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "flags", "file"),
+    [
+        ("aacl_figure_13", ["--presets=minigrid-expansion"], "aacl_figure_13.svg"),
+        ("aacl_figure_14", [], "aacl_figure_14-seed-0.svg"),
+        ("aacl_runtimes", ["--presets=minigrid-contraction", "--methods=ft"], "aacl_runtimes.svg"),
+        ("cde_figure_7", ["--methods=dqn"], "cde_figure_7.svg"),
+        ("cde_figure_8", [], "cde_figure_8-seed-0.svg"),
+    ],
+)
+def test_each_kind_of_figure_is_drawn(script, tmp_path, name, flags, file):
+    script(name, "--seeds=1", *flags)
+    assert "smoke scale" in (tmp_path / "results" / file).read_text()
