@@ -101,7 +101,12 @@ def test_removed_actions_stay_in_the_softmax_only_if_asked(softmax):
 
 @pytest.mark.parametrize(
     ("name", "held"),
-    [("aacl", {"decoder"}), ("aacl-e", {"encoder", "decoder"}), ("aacl-oe", {"encoder"}), ("aacl-o", set())],
+    [
+        ("aacl", {"decoder"}),
+        pytest.param("aacl-e", {"encoder", "decoder"}, marks=pytest.mark.slow),
+        ("aacl-oe", {"encoder"}),
+        pytest.param("aacl-o", set(), marks=pytest.mark.slow),
+    ],
 )
 def test_ewc_holds_the_parts_that_each_variant_names(name, held):
     _, start, begin = compiled() if name == "aacl" else compiled(name)
@@ -119,6 +124,7 @@ def test_ewc_holds_the_parts_that_each_variant_names(name, held):
         assert drifts[1] < drifts[0] / 20
 
 
+@pytest.mark.slow
 def test_aacl_l_explores_with_its_policy_after_the_first_task():
     (_, start, plain), (learner, _, guided) = compiled(), compiled("aacl-l")
     first = plain(start, EXPANDING[0])
@@ -129,6 +135,7 @@ def test_aacl_l_explores_with_its_policy_after_the_first_task():
     assert set(explore(KEY, EXPANDING[1], 200, learner.policy(biased, EXPANDING[1])).action.tolist()) == {1}
 
 
+@pytest.mark.slow
 def test_the_accelerators_tuning_trains_the_same_weights_as_the_cpus():
     def train(choices):
         options = AaclOptions(embedding_size=16, exploration_steps=200, ssl_epochs=2, ssl_batch_size=50)

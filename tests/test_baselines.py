@@ -96,8 +96,10 @@ def fine_tuned():
     ("name", "options", "anchored"),
     [
         ("ewc", {"warmup_steps": 0}, lambda method, params: method.joined.penalty(params)),
-        ("online-ewc", {}, lambda method, params: method.penalty(params)),
-        ("pc", {}, lambda method, params: method.anchors.penalty(params["base"])),
+        pytest.param("online-ewc", {}, lambda method, params: method.penalty(params), marks=pytest.mark.slow),
+        pytest.param(
+            "pc", {}, lambda method, params: method.anchors.penalty(params["base"]), marks=pytest.mark.slow
+        ),
     ],
 )
 def test_ewc_holds_the_weights_that_mattered_and_so_more_of_the_first_task(name, options, anchored, tmp_path):
@@ -136,6 +138,7 @@ def test_settings_that_would_switch_a_method_off_are_refused(method, overrides, 
         load_config("minigrid-complete", method=method, overrides=overrides)
 
 
+@pytest.mark.slow
 def test_tdgr_keeps_the_first_task_only_by_cloning_on_what_it_generates(tmp_path):
     agents = Agents("tdgr", {"cloning_cost": [0, 1]}, **GENERATOR)
     off, on = agents.success(agents.after_second, FIRST)
@@ -222,7 +225,7 @@ def test_the_reservoir_holds_every_row_equally_often_and_whole():
     np.testing.assert_allclose(np.bincount(numbers.ravel()) / 4000, 6 / 30, atol=0.025)
 
 
-@pytest.mark.parametrize("combine", [True, False])
+@pytest.mark.parametrize("combine", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_masks_choose_among_fixed_weights_and_never_forget(combine, tmp_path):
     agents = Agents("mask", combine=combine)
 
@@ -246,6 +249,7 @@ def test_masks_choose_among_fixed_weights_and_never_forget(combine, tmp_path):
     assert same(weights(agents.after_first, SECOND), weights(agents.start, SECOND)) != combine
 
 
+@pytest.mark.slow
 def test_pc_trains_the_column_and_then_only_the_base():
     agents = Agents("pc", fisher_samples=16)
     begun = agents.begin(agents.after_first, SECOND)
@@ -292,6 +296,7 @@ def test_upgd_follows_its_formula_and_shields_the_useful_weights():
     assert found.reshape(2, -1).std(1) == pytest.approx([0, 0.5], abs=0.03)
 
 
+@pytest.mark.slow
 def test_upgd_replaces_rmsprop_in_the_learner():
     agents = Agents("upgd", {"noise": [0, 1]})
     assert agents.success(agents.after_second, SECOND)[0] > 0.9

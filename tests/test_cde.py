@@ -141,6 +141,7 @@ def test_the_stacked_path_trains_the_same_ensemble(history):
     assert distance(stacked.train_chunk(begun, tasks[1], 2)[0].members.model, trained.members.model) < 1e-4
 
 
+@pytest.mark.slow
 def test_in_the_appendixs_variant_each_survivor_gets_a_child():
     learner, tasks = build("cde", children="each", fisher_samples=8), probe_tasks(*REWARDED)
     begin, end = jax.jit(learner.begin_task), jax.jit(learner.end_task)

@@ -31,6 +31,7 @@ def test_the_exact_denoiser_of_a_gaussian_gives_that_gaussian_and_the_least_loss
     assert np.argmin(losses) == 0
 
 
+@pytest.mark.slow
 def test_generated_windows_move_as_those_of_their_problem_do():
     """A dot goes round four cells, from any of them: forwards in one problem, and backwards in the other."""
     options = GeneratorOptions(

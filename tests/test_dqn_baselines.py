@@ -79,6 +79,7 @@ def test_packnet_keeps_the_largest_of_the_free_weights():
     assert kept.tolist() == [[0, 1, packnet.FREE], [packnet.FREE, 1, 0]]
 
 
+@pytest.mark.slow
 def test_packnet_learns_opposed_tasks_and_forgets_nothing():
     options = QUICK.model_copy(update={"hidden_sizes": (32,), "learning_rate": 1e-2})
     learner, tasks = built("packnet", *OPPOSED, learner_options=options, retrain_share=0.4)
@@ -101,6 +102,7 @@ def test_bbf_anneals_as_in_its_paper():
     np.testing.assert_allclose(found, [(10, 0.97), (5, 1 - 0.003 * 10**0.5), (3, 0.997), (3, 0.997)], 1e-5)
 
 
+@pytest.mark.slow
 def test_bbf_resets_recovers_predicts_and_decays():
     options = QUICK.model_copy(update={"hidden_sizes": (16, 16), "discount": 0.5, "activation": "relu"})
     settings = {"reset_interval": 1000, "annealing_updates": 200, "first_n_step": 2, "last_n_step": 1}

@@ -87,6 +87,7 @@ def test_plain_orbax_opens_a_checkpoint(finished_run):
     assert same(tree["model"]["params"], load_run(finished_run).state.model.params)
 
 
+@pytest.mark.slow
 def test_a_seed_does_not_depend_on_its_neighbours(finished_run, tmp_path):
     train(finished_run / "config.yaml", tmp_path, seeds=1, first_seed=1, progress=False)
     alone = load_policy(tmp_path).params
@@ -212,6 +213,7 @@ def test_a_checkpoint_of_another_shape_is_refused(run):
         load_run(run)
 
 
+@pytest.mark.slow
 def test_seeds_trained_apart_join_in_a_report(finished_run, tmp_path):
     train(finished_run / "config.yaml", tmp_path, first_seed=2, progress=False)
     (comparison,) = compare([finished_run, tmp_path])

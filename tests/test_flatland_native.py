@@ -102,7 +102,7 @@ def test_an_episode_does_not_depend_on_padding_or_on_the_other_maps_of_its_pool(
     assert same(alone[1].replace(info={}), trimmed)
 
 
-@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("x64", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_nested_batches_of_a_mixed_pool_equal_single_episodes(x64):
     rng = np.random.default_rng(0)
     scenarios = [family.draw(rng) for family in (Jumble(5, gaps=4), Circuit(), Jumble(), Jumble(3))]

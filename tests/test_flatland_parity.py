@@ -59,6 +59,7 @@ def test_the_shipped_files_play_as_in_flatland():
         assert mismatches(play(250, Case(name, FILES[name], POLICIES[seed % 3], seed))) == {}, name
 
 
+@pytest.mark.slow
 def test_more_trains_than_a_byte_counts_are_predicted_in_one_cell():
     scenario = single_track(12, *[train(1, 11)] * 256, train(9, 0, WEST), limit=4)
     assert mismatches(compare_episode(scenario, "shortest-path", 0)) == {}

@@ -162,6 +162,7 @@ def test_a_waiting_train_is_asked_in_its_turn_and_waits_until_then():
     assert np.argmax(on_map, 0).tolist() == [12, 11]
 
 
+@pytest.mark.slow
 def test_the_host_back_end_restarts_in_the_scenario_that_flatland_rl_does():
     lanes = {"kind": "deadlock", "width": 8, "trains": 2, "speeds": [1], "malfunction_rate": 0}
     env, params = FlatlandOptions(backend="host", map=lanes, route_actions=True, pool_size=8).build()

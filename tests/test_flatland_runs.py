@@ -37,6 +37,7 @@ def test_a_run_logs_its_decisions_and_its_headline(trained):
     assert np.all(np.isin(spent - [800, 400, 800, 400], range(4)))
 
 
+@pytest.mark.slow
 def test_a_run_that_is_stopped_in_mid_episode_resumes_exactly(trained, tmp_path, monkeypatch, capsys):
     save, cached = Checkpoints.commit, pools.cached_scenarios
 
@@ -85,6 +86,7 @@ def test_eval_repeats_the_runs_figures(crl, trained):
     assert files_of(trained) == before
 
 
+@pytest.mark.slow
 def test_eval_plays_files_with_any_number_of_trains(crl, trained):
     arguments = "eval", trained, "--references", "--scenario"
     found = json.loads(crl(*arguments, TWO_TRAINS, SIX_TRAINS, "--json")[1])
@@ -117,7 +119,7 @@ def test_a_policy_scores_the_same_in_flatland_rl(crl, trained):
         assert ours[name] == pytest.approx(theirs[name], rel=1e-6)
 
 
-@pytest.mark.parametrize("backend", ["native", "host"])
+@pytest.mark.parametrize("backend", ["native", pytest.param("host", marks=pytest.mark.slow)])
 def test_render_draws_the_episode_that_was_evaluated(backend, crl, trained, tmp_path, monkeypatch):
     captions, frame = [], railway.Canvas.frame
     monkeypatch.setattr(

@@ -174,6 +174,7 @@ def test_the_learners_batch_has_only_real_steps(game, limit, length):
     assert (batch.terminated[:, :-1] & ~over).any() == (game == "atlantis")
 
 
+@pytest.mark.slow
 def test_no_two_runs_tasks_or_splits_share_an_environment_seed(monkeypatch, tmp_path):
     batches, make = [], EnvpoolSetup.make
 
@@ -203,7 +204,7 @@ def test_no_two_runs_tasks_or_splits_share_an_environment_seed(monkeypatch, tmp_
     assert Image.open(crl_lab.render_gif(tmp_path / "run", tmp_path / "fish.gif")).n_frames > 5
 
 
-@pytest.mark.parametrize(("method", "lag"), [("clear", 1), ("ft", 2)])
+@pytest.mark.parametrize(("method", "lag"), [pytest.param("clear", 1, marks=pytest.mark.slow), ("ft", 2)])
 def test_overlapping_gives_what_taking_turns_gives(method, lag):
     overrides = {"learner.policy_lag": lag, "learner.learning_rate": 0.01, "learner.channels": [2]}
     experiment = Experiment(
