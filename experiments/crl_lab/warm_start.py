@@ -37,7 +37,8 @@ def starting_policy(experiment: Experiment) -> Policy | None:
         ]
         raise CrlError(
             f"{path} has another network, or other observations or actions, than this run. It has "
-            f"{', '.join(differences) or 'other tasks'}. Take the options that shape those from its config.yaml."
+            f"{', '.join(differences) or 'other tasks'}. "
+            "Take the options that shape those from its config.yaml."
         )
     return policy
 

@@ -1,0 +1,84 @@
+"""Rewrite the docs' tables of results from the CSV files in experiments/results."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from crl_lab.report.statistics import format_estimate
+
+RESULTS = Path(__file__).parent / "results"
+PAGES = sorted(RESULTS.parents[1].glob("docs/*.md"))
+_TABLE = re.compile(r"(<!-- table: ([\w-]+) -->\n)(?:\|.*\n)*")
+
+# The weights that the repository has, by their digests.
+_PLUS_SEEDS = ["seed0-51c573ef", "seed1-ed6ba840", "seed2-67fb60f3"]
+_PLUS_MAPS = {
+    "corridor": "Corridor",
+    "30x30": "Sparse 30×30, 7 trains",
+    "64x64": "Sparse 64×64, 14 trains",
+    "50-trains": "Sparse 64×64, 50 trains",
+    "other-traffic": "30×30, other speeds and breakdowns",
+}
+_REFERENCES = ["deadlock-avoidance", "shortest-path", "random"]
+_UNDONE = {
+    "everything": "None: `flatland-plus`",
+    "tree": "The paper's tree for `routes`",
+    "papers-reward": "The paper's reward for the penalties",
+    "no-standing-penalty": "No `standing_penalty`",
+    "asked-everywhere": "No `choices_only`",
+    "asked-every-step": "`wait_steps` of 1",
+    "five-actions": "Five masked actions",
+    "five-actions-unmasked": "Five unmasked actions",
+    "one-step-targets": "1-step targets",
+    "plain-network": "No double, dueling or layer norm",
+    "one-kind-of-map": "Only 64×64 maps with 14 trains, not `varied`",
+    "no-skills": "No Pathfinding, Malfunction or Deadlock first",
+    "plain-dqn": "Plain DQN for CDE",
+}
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    first, *others = (f"| {' | '.join(row)} |\n" for row in [header, *rows])
+    return "".join([first, "|---|" + "--:|" * (len(header) - 1) + "\n", *others])
+
+
+def flatland_plus() -> str:
+    episodes, rows = pd.read_csv(RESULTS / "flatland-plus.csv"), []
+    for name, label in _PLUS_MAPS.items():
+        played = episodes[episodes["map"] == name].pivot(
+            index="episode", columns="player", values="completion"
+        )
+        seeds = played[_PLUS_SEEDS].to_numpy()
+        lead = seeds.mean(axis=1) - played[_REFERENCES[0]].to_numpy()
+        references = [f"{played[policy].mean():.3f}" for policy in _REFERENCES]
+        rows.append([label, format_estimate(seeds.mean(axis=0)), *references, format_estimate(lead)])
+    return markdown(["Map", "`flatland-plus`", *(f"`{name}`" for name in _REFERENCES), "Lead"], rows)
+
+
+def flatland_ablation() -> str:
+    table = pd.read_csv(RESULTS / "flatland-ablation.csv").pivot_table("completion", "variant", "map")
+    maps = {"Corridor": "Corridor", "Sparse 30×30": "30×30", "Sparse": "64×64", "Varied": "Varied"}
+    rows = [
+        [label, *(f"{table.loc[variant, name]:.2f}" for name in maps)]
+        for variant, label in _UNDONE.items()
+        if variant in table.index
+    ]
+    return markdown(["Change", *maps.values()], rows)
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "flatland-plus": flatland_plus,
+    "flatland-ablation": flatland_ablation,
+}
+
+
+def with_current_tables(text: str) -> str:
+    """A table follows a line such as `<!-- table: flatland-plus -->`."""
+    return _TABLE.sub(lambda found: found[1] + TABLES[found[2]](), text)
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(with_current_tables(page.read_text("utf-8")), "utf-8")
