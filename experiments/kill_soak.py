@@ -30,11 +30,11 @@ class Kills(NamedTuple):
     in_a_save: int
 
 
-def settings(learner: str, kills: int) -> dict[str, Any]:
+def settings(run: dict[str, Any], kills: int) -> dict[str, Any]:
     """Long enough for a few checkpoints between kills."""
     evaluation = {"interval": _CHUNK, "tasks": []}
     steps = _CHUNK * (kills + 2)
-    return LEARNERS[learner] | {
+    return run | {
         "scale": "smoke",
         "seeds": 2,
         "steps_per_task": steps,
@@ -93,9 +93,9 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the moments")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        for learner in LEARNERS:
+        for learner, run in LEARNERS.items():
             whole, broken = Path(folder, learner), Path(folder, f"{learner}-killed")
-            crl_lab.train(settings(learner, arguments.kills), whole, progress=False)
+            crl_lab.train(settings(run, arguments.kills), whole, progress=False)
             kills = kill_and_resume(whole, broken, arguments.kills, arguments.seed)
             if differing := differing_files(whole, broken):
                 sys.exit(f"{learner}: these differ from the unbroken run's: {', '.join(differing)}")

@@ -10,13 +10,18 @@ from crl_lab import load_results, train
 from helpers import CRL, QUICK_COMPILING
 
 TRAIN = [*CRL, "train", "minigrid-expansion", "--scale", "smoke", "--seeds", "2", "--out"]
+KILLED = [
+    pytest.param(kill_soak.LEARNERS["impala"], id="impala"),
+    pytest.param({"preset": "cartpole-physics", "method": "dqn-ewc"}, id="dqn"),
+    pytest.param(kill_soak.LEARNERS["dqn"], id="dqn-flatland", marks=pytest.mark.slow),
+]
 
 
-@pytest.mark.parametrize("learner", kill_soak.LEARNERS)
-def test_a_killed_run_ends_with_the_same_bytes_as_an_unbroken_one(learner, tmp_path, monkeypatch):
+@pytest.mark.parametrize("given", KILLED)
+def test_a_killed_run_ends_with_the_same_bytes_as_an_unbroken_one(given, tmp_path, monkeypatch):
     for name, value in QUICK_COMPILING.items():
         monkeypatch.setenv(name, value)
-    whole = train(kill_soak.settings(learner, kills=2), tmp_path / "whole", progress=False).path
+    whole = train(kill_soak.settings(given, kills=2), tmp_path / "whole", progress=False).path
     assert kill_soak.kill_and_resume(whole, tmp_path / "broken", kills=2, seed=0).in_a_save >= 1
     assert kill_soak.differing_files(whole, tmp_path / "broken") == []
 
