@@ -1,5 +1,6 @@
 """AACL's Figure 14: t-SNE of its action representations."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
@@ -18,23 +19,30 @@ PRESET, SIZES = "minigrid-contraction", (7, 5, 3)
 POINTS_PER_ACTION = {"smoke": 20, "cpu": 1000, "paper": 1000}
 
 
-def draw(panel: Axes, path: Path, task: int, title: str) -> None:
-    """Each panel has a t-SNE of its own, so only neighbourhoods compare, not places."""
-    from sklearn.manifold import TSNE
-
+def represent(path: Path, task: int) -> tuple[np.ndarray, np.ndarray]:
+    """Random transitions' representations at the end of a task, and their actions."""
     run = load_run(path, after_task=task)
     state = jax.tree.map(lambda x: x[0], run.state.method)
     count = POINTS_PER_ACTION[run.config.scale] * int(run.tasks[task].action_mask.sum())
     learner, options = cast(Impala, run.experiment.learner), AaclOptions(**options_of(run.config.method))
-    vectors, actions = action_representations(
-        learner, options, state, jax.random.PRNGKey(0), run.tasks[task], count
-    )
-    points = TSNE(random_state=0).fit_transform(np.asarray(vectors))
-    # Equal transitions coincide, so they are drawn in the order that they came, not one action on top.
-    panel.scatter(points[:, 0], points[:, 1], c=np.array(COLOURS)[actions], s=3, linewidths=0)
-    for action in np.unique(actions):
-        panel.plot([], [], "o", color=COLOURS[action], label=ACTIONS[action])
-    panel.set(title=title, xticks=[], yticks=[])
+    key = jax.random.PRNGKey(0)
+    return jax.device_get(action_representations(learner, options, state, key, run.tasks[task], count))
+
+
+def draw(axes: Sequence[Axes], path: Path, titles: Sequence[str]) -> None:
+    """A panel for each of the run's tasks. They share one t-SNE, so that places compare."""
+    from sklearn.manifold import TSNE
+
+    vectors, labels = zip(*(represent(path, task) for task in range(len(titles))), strict=True)
+    embedded = TSNE(random_state=0).fit_transform(np.concatenate(vectors))
+    parts = np.split(embedded, np.cumsum([len(actions) for actions in labels[:-1]], dtype=int))
+    for panel, title, points, actions in zip(axes, titles, parts, labels, strict=True):
+        # Equal transitions coincide, so they are drawn in the order that they came, not one action on top.
+        panel.scatter(points[:, 0], points[:, 1], c=np.array(COLOURS)[actions], s=3, linewidths=0)
+        for action in np.unique(actions):
+            panel.plot([], [], "o", color=COLOURS[action], label=ACTIONS[action])
+        panel.update_datalim(embedded)
+        panel.set(title=title, xticks=[], yticks=[])
 
 
 def main(study: Study) -> None:
@@ -45,10 +53,10 @@ def main(study: Study) -> None:
     for row, seed in enumerate(runs[0].seeds):
         figure, axes = panels(f"{study.title}, {study.scale} scale, seed {seed}", 2, 3)
         axes[1, 0].remove()
-        for task, size in enumerate(SIZES):
-            draw(axes[0, task], runs[0].paths[row], task, f"{size} actions" + ", fine-tuned" * bool(task))
-            if task:
-                draw(axes[1, task], runs[task].paths[row], 0, f"{size} actions, learned alone")
+        titles = [f"{size} actions" + ", fine-tuned" * bool(task) for task, size in enumerate(SIZES)]
+        draw(list(axes[0]), runs[0].paths[row], titles)
+        for task in range(1, len(SIZES)):
+            draw([axes[1, task]], runs[task].paths[row], [f"{SIZES[task]} actions, learned alone"])
         add_legend(figure)
         study.save_figure(figure, f"seed-{seed}")
 

@@ -18,19 +18,22 @@ from crl_lab.report.styles import line_of
 from crl_lab.run_directory import write_json
 from crl_lab.studies.figures import panels
 from crl_lab.studies.tables import grid_table
+from crl_lab.sweeps.plan import safe_folder
 
 PRESETS = ["minigrid-contraction", "bigfish-contraction"]
 METHODS = ["ind", "ft", "ewc", "online-ewc", "mask", "clear", "aacl"]
 
 
 def timed(study: Study, preset: str, method: str, seed: int) -> dict[str, Any]:
-    path = study.out / "runtimes" / f"{preset}-{method}-{study.scale}-{seed}.json"
+    options = study.options_for(method)
+    name = "-".join([preset, method, study.scale, *(f"{key}={value}" for key, value in options.items())])
+    path = study.out / "runtimes" / f"{safe_folder(name)}-{seed}.json"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         jax.clear_caches()
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             began = time.perf_counter()
-            run = train(preset, folder, method=method, scale=study.scale, first_seed=seed)
+            run = train(preset, folder, method=method, scale=study.scale, first_seed=seed, overrides=options)
             minutes = (time.perf_counter() - began) / 60
         write_json(path, {"value": minutes, "diverged": not run.healthy[0], "device": run.record["device"]})
     found = json.loads(path.read_bytes())
@@ -42,7 +45,8 @@ def main(study: Study) -> None:
     jax.config.update("jax_enable_compilation_cache", False)
     study.require(pairs := [pair for pair in product(PRESETS, METHODS) if study.wants(*pair)])
     for preset, method in pairs:
-        load_config(preset, method=method, scale=study.scale)  # A missing package should show now.
+        # A missing package should show now.
+        load_config(preset, method=method, scale=study.scale, overrides=study.options_for(method))
     records = [timed(study, *pair, seed) for pair in pairs for seed in range(study.seeds)]
     seeds = pd.DataFrame(records)
     title = f"{study.title}, {study.scale} scale, on {' + '.join(seeds.device.unique())}"

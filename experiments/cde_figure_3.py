@@ -4,8 +4,9 @@ from crl_lab import Study
 from crl_lab.studies.figures import against_options
 
 KEY = "method.most_anchors"
-# Three tasks can give at most 3 anchors, and twelve stages 12. None stands for the method's default.
-ANCHORS = {"cde": (1, None, 3), "cde-bn": (1, 2, None, 6, 12), "cde-mv": (1, 2, None, 6, 12)}
+# None stands for the method's default. Over three tasks, cde acts the same with 3 anchors as with 2.
+# With one or two voters, cde-mv is cde-bn.
+ANCHORS = {"cde": (1, None), "cde-bn": (1, 2, None, 6, 12), "cde-mv": (None, 6, 12)}
 
 
 def main(study: Study) -> None:

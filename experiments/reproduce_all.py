@@ -1,4 +1,4 @@
-"""Run the script of every table and figure of both papers. Run it again to resume."""
+"""Run every script for the papers' tables and figures. Run it again to resume."""
 
 import argparse
 import subprocess

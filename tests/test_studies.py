@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from crl_lab import Study, load_results
+from crl_lab import CrlError, Study, allowance, load_results
 from crl_lab.studies import study as module
 from crl_lab.studies.tables import grid_table
 from helpers import files_of
@@ -51,28 +51,62 @@ def test_a_method_on_another_preset_gets_its_own_row():
 
 def test_a_table_shows_its_runs_which_other_scripts_reuse(script, tmp_path):
     only = "--presets=minigrid-contraction", "--methods=aacl", "--seeds=2"
-    printed = script("aacl_table_13", *only)
+    printed, part = script("aacl_table_13", *only), "minigrid-contraction,aacl"
     folder = tmp_path / "standard" / "minigrid-contraction" / "aacl"
     returns = [load_results(folder / f"seed-{seed}").metrics()["continual_return"][0] for seed in (0, 1)]
-    seeds = pd.read_csv(tmp_path / "results" / "aacl_table_13.csv").query("metric == 'continual_return'")
+    seeds = pd.read_csv(tmp_path / "results" / f"aacl_table_13-{part}.csv").query(
+        "metric == 'continual_return'"
+    )
     assert seeds.value.tolist() == pytest.approx(returns, abs=1e-6)
     assert f"{sum(returns) / 2:.3f} ±" in printed
-    assert "smoke scale" in (tmp_path / "results" / "aacl_table_13.tex").read_text()
+    latex = (tmp_path / "results" / f"aacl_table_13-{part}.tex").read_text()
+    assert "smoke scale" in latex
+    assert "masked in the loss" in latex
 
     before = files_of(folder)
     script("aacl_curves", *only)
     assert files_of(folder) == before
-    curves = pd.read_csv(tmp_path / "results" / "aacl_curves-minigrid-contraction.csv")
+    curves = pd.read_csv(tmp_path / "results" / f"aacl_curves-{part}-minigrid-contraction.csv")
     assert curves.query("step == 4800").groupby("seed").value.mean().tolist() == pytest.approx(
         returns, abs=1e-5
     )
-    assert (tmp_path / "results" / "aacl_curves-minigrid-contraction.pdf").read_bytes().startswith(b"%PDF")
+    assert next(tmp_path.glob("results/aacl_curves-*.pdf")).read_bytes().startswith(b"%PDF")
 
 
-def test_a_filter_that_leaves_nothing_is_refused(script, capsys):
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [
+        ("aacl_table_12", ["--methods=cde"], "has no run with cde"),
+        ("aacl_table_12", ["--set", "method.replay_steps=5"], "has the option method.replay_steps"),
+        ("aacl_figure_13", ["--set", "Method.EWC-lambda=7"], "varies method.ewc_lambda itself"),
+        ("aacl_table_16", ["--scale=paper"], "clear on minigrid-expansion: this run needs"),
+    ],
+)
+def test_what_cannot_end_in_a_table_is_refused_at_once(
+    script, capsys, monkeypatch, tmp_path, name, flags, message
+):
+    monkeypatch.setattr(allowance, "host_memory", lambda: 1e9)
     with pytest.raises(SystemExit, match="1"):
-        script("aacl_table_12", "--methods=cde")
-    assert "has no run with cde" in capsys.readouterr().err
+        script(name, *flags)
+    assert message in capsys.readouterr().err
+    assert not any(tmp_path.iterdir())
+
+
+def test_options_reach_the_methods_that_have_them_and_equal_variants_train_once(monkeypatch, tmp_path):
+    points = []
+
+    def fail(plan):
+        points.append(plan.runs[0].point)
+        raise CrlError("not trained")
+
+    monkeypatch.setattr(module, "sweep", fail)
+    options = {"learner.mask_in_loss": "false", "method.ewc_lambda": "3"}
+    with pytest.raises(CrlError, match="not trained"):
+        Study("study", "", "smoke", 1, tmp_path, options=options).train(
+            ["minigrid-expansion"], ["ft", "aacl", ("ft", {"learner.mask_in_loss": False})]
+        )
+    found = [(point.option("learner.mask_in_loss"), point.method.get("ewc_lambda")) for point in points]
+    assert found == [(False, None), (False, 3)]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +120,7 @@ def test_each_scripts_first_runs_are_valid_at_the_papers_scale(path, monkeypatch
         raise Planned(plan.runs[-1].config.scale, plan.runs[-1].seed)
 
     monkeypatch.setattr(module, "sweep", stop)
+    monkeypatch.setattr(module, "_refuse_too_large", lambda plan: None)
     with pytest.raises(Planned) as planned:
         runpy.run_path(str(path))["main"](Study(path.stem, "", "paper", 10, tmp_path))
     assert planned.value.args == ("paper", 9)
@@ -95,10 +130,14 @@ def test_each_scripts_first_runs_are_valid_at_the_papers_scale(path, monkeypatch
 @pytest.mark.parametrize(
     ("name", "flags", "file"),
     [
-        ("aacl_figure_13", ["--presets=minigrid-expansion"], "aacl_figure_13.svg"),
+        ("aacl_figure_13", ["--presets=minigrid-expansion"], "aacl_figure_13-minigrid-expansion.svg"),
         ("aacl_figure_14", [], "aacl_figure_14-seed-0.svg"),
-        ("aacl_runtimes", ["--presets=minigrid-contraction", "--methods=ft"], "aacl_runtimes.svg"),
-        ("cde_figure_7", ["--methods=dqn"], "cde_figure_7.svg"),
+        (
+            "aacl_runtimes",
+            ["--presets=minigrid-contraction", "--methods=ft"],
+            "aacl_runtimes-minigrid-contraction,ft.svg",
+        ),
+        ("cde_figure_7", ["--methods=dqn"], "cde_figure_7-dqn.svg"),
         ("cde_figure_8", [], "cde_figure_8-seed-0.svg"),
     ],
 )

@@ -19,7 +19,7 @@ from crl_lab.progress import notify
 from crl_lab.resolve import load_config
 from crl_lab.scales import SCALES
 from crl_lab.validation import choose
-from crl_lab.yaml_input import parse_yaml
+from crl_lab.yaml_input import parse_assignments
 
 
 def list_names() -> None:
@@ -37,7 +37,7 @@ def list_names() -> None:
 def train_run(
     source: str, assignments: Sequence[str], out: str | None, checkpoint_seconds: float, **choices: Any
 ) -> None:
-    config = load_config(source, **choices, overrides=_parse_assignments(assignments))
+    config = load_config(source, **choices, overrides=parse_assignments(assignments))
     from crl_lab.driver import train
     from crl_lab.report.comparison import Comparison
     from crl_lab.report.formats import print_table
@@ -138,15 +138,3 @@ def run_benchmark(name: str, method: str | None, scale: str | None, seconds: flo
         raise CrlError(
             "the two simulators differ. Use env.backend=host, and report this with the output above."
         )
-
-
-def _parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
-    overrides = {}
-    for assignment in assignments:
-        key, equals, value = assignment.partition("=")
-        if not equals or not key.strip():
-            raise CrlError(
-                f"--set {assignment[:80]!r} is not KEY=VALUE; write, for example, --set env.size=8"
-            )
-        overrides[key] = parse_yaml(value, f"--set {key}")
-    return overrides

@@ -4,6 +4,7 @@ Scalars stay text until an option's type is known. YAML's own guesses make `1e-4
 and a task named `no` false.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -99,3 +100,15 @@ def _respell_keys(mapping: yaml.MappingNode) -> list[yaml.Node]:
             raise ValueError(f"key {key.value!r} appears again on line {line}; keep one")
         seen.add(key.value)
     return [value for _, value in mapping.value]
+
+
+def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals or not key.strip():
+            raise CrlError(
+                f"--set {assignment[:80]!r} is not KEY=VALUE; write, for example, --set env.size=8"
+            )
+        overrides[key] = parse_yaml(value, f"--set {key}")
+    return overrides

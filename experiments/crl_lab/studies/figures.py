@@ -58,7 +58,8 @@ def against_options(
     places = [(*row, key) for row in rows for key in options]
     for panel, (preset, metric, key) in zip(axes.flat, places, strict=True):
         section, option = key.split(".")
-        shown = [r for r in runs if r.record["name"] == preset and r.record["changes"].keys() <= {key}]
+        others = options.keys() - {key}
+        shown = [r for r in runs if r.record["name"] == preset and others.isdisjoint(r.record["changes"])]
         values = sorted({run.record["config"][section].get(option) for run in shown} - {None})
         for method in dict.fromkeys(run.record["method"] for run in shown):
             found = {
@@ -88,11 +89,18 @@ def skills(title: str, runs: Sequence[Results]) -> Figure:
     columns = 2 if len(runs) == 4 else min(3, len(runs))
     figure, axes = panels(title, -(-len(runs) // columns), columns, sharey=True)
     names = sorted({task["name"] for run in runs for task in run.tasks})
+    test = runs[0].tasks[runs[0].record["headline"]["task"]]["name"]
     for panel, run in zip(axes.flat, runs, strict=False):
         mean, error, _ = estimate(run.values[run.measure][run.healthy])
         for name, position in {task["name"]: task["identity"] for task in run.tasks}.items():
             colour, middle, margin = COLOURS[names.index(name)], mean[:, position], error[:, position]
-            panel.plot(run.steps, middle, color=colour, label=name, linewidth=1.3)
+            panel.plot(
+                run.steps,
+                middle,
+                color=colour,
+                label=f"{name} (test)" if name == test else name,
+                linewidth=1.3,
+            )
             panel.fill_between(run.steps, middle - margin, middle + margin, color=colour, alpha=0.15, lw=0)
         for step in run.boundaries[1:-1]:
             panel.axvline(step, color="0.5", linewidth=0.8)

@@ -4,7 +4,8 @@ import argparse
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence, Sized
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from crl_lab.allowance import limit_threads
 from crl_lab.catalogue import METHODS
 from crl_lab.errors import CrlError, writing_to
 from crl_lab.exits import RESUME_HINT, as_command
+from crl_lab.experiment import Experiment
+from crl_lab.memory import check_memory
 from crl_lab.presets import PRESETS
 from crl_lab.process import set_up_process
 from crl_lab.progress import notify
@@ -25,10 +28,11 @@ from crl_lab.report.records import Record, curve_records, seed_records
 from crl_lab.report.tables import Table
 from crl_lab.results import Results, join_results, load_results
 from crl_lab.scales import SCALES
-from crl_lab.studies.tables import grid_table
+from crl_lab.studies.tables import caveats, grid_table
 from crl_lab.sweeps.execution import sweep
-from crl_lab.sweeps.plan import Sweep, load_sweep, safe_folder
+from crl_lab.sweeps.plan import Sweep, has_option, load_sweep, safe_folder
 from crl_lab.validation import choose
+from crl_lab.yaml_input import canonical_key, parse_assignments
 
 # A method's name, or that and the options to change.
 Variant = str | tuple[str, Mapping[str, Any]]
@@ -36,10 +40,11 @@ Variant = str | tuple[str, Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Study:
-    """Studies with the same `out` share their runs. Each writes its files as `out`/results/`name`.*.
+    """Studies with the same `out` share their runs. Each writes its files to `out`/results/.
 
     Attributes:
         presets, methods: If there are any, others are left out.
+        options: For every run whose method has them, by dotted key.
     """
 
     name: str
@@ -49,6 +54,7 @@ class Study:
     out: Path
     presets: tuple[str, ...] = ()
     methods: tuple[str, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def run(cls, main: Callable[["Study"], None]) -> None:
@@ -60,6 +66,7 @@ class Study:
         add("--seeds", metavar="N", type=int, default=3, help="default: 3. More can be added later")
         add("--presets", metavar="P", nargs="+", default=[], help="only these")
         add("--methods", metavar="M", nargs="+", default=[], help="only these")
+        add("--set", metavar="KEY=VALUE", nargs="+", default=[], help="for every method that has the option")
         add("--out", metavar="DIR", type=Path, help="default: runs/papers-SCALE")
         given = parser.parse_args()
         limit_threads()
@@ -69,9 +76,14 @@ class Study:
             methods = tuple(choose("method", method, METHODS) for method in given.methods)
             if given.seeds < 1:
                 raise CrlError(f"--seeds is {given.seeds}: should be 1 or more")
+            options = {
+                ".".join(map(canonical_key, key.split("."))): value
+                for key, value in parse_assignments(given.set).items()
+            }
             set_up_process()
             out = given.out or Path("runs", f"papers-{scale}")
-            main(cls(Path(inspect.getfile(main)).stem, title, scale, given.seeds, out, presets, methods))
+            name = Path(inspect.getfile(main)).stem
+            main(cls(name, title, scale, given.seeds, out, presets, methods, options))
 
     def wants(self, preset: str, method: str) -> bool:
         return preset in (self.presets or [preset]) and method in (self.methods or [method])
@@ -84,12 +96,14 @@ class Study:
     def train(self, presets: Sequence[str], variants: Sequence[Variant]) -> list[Results]:
         """Every variant on every preset, in that order. One's failure is raised after the others' turns."""
         pairs = [(variant, {}) if isinstance(variant, str) else variant for variant in variants]
-        plans = [
-            self._plan(preset, method, options)
-            for method, options in pairs
-            for preset in presets
-            if self.wants(preset, method)
-        ]
+        wanted = [(preset, *pair) for pair in pairs for preset in presets if self.wants(preset, pair[0])]
+        for key in self.options if wanted else ():
+            if not any(has_option(method, key) for _, method, _ in wanted):
+                raise CrlError(f"no method of {self.name} has the option {key}. Leave it out of --set.")
+        # With --set, two variants can be the same.
+        plans = list({plan.runs[0].path: plan for plan in starmap(self._plan, wanted)}.values())
+        for plan in plans:
+            _refuse_too_large(plan)
         failures = []
         for plan in plans:
             try:
@@ -106,8 +120,7 @@ class Study:
         records = [row for one in self._by_preset(runs) for row in seed_records(one, "pairs")]
         shown = metrics or runs[0].headline_metrics or list(runs[0].metrics())
         table = grid_table(f"{self.title}, {self.scale} scale", pd.DataFrame(records), shown)
-        caveats = dict.fromkeys(run.record["caveat"] for run in runs if run.record["caveat"])
-        self.save_table(table._replace(notes=[*table.notes, *caveats]), records)
+        self.save_table(table._replace(notes=[*table.notes, *caveats(runs, shown)]), records)
 
     def curves(self, runs: Sequence[Results]) -> None:
         """A figure per preset, with a panel per task and a line per variant."""
@@ -138,15 +151,25 @@ class Study:
         self._write(part, "csv", formats.to_csv(records).encode())
 
     def _write(self, part: str, kind: str, content: bytes) -> None:
-        path = self.out / "results" / f"{'-'.join(filter(None, [self.name, part]))}.{kind}"
+        # A part of a table must not replace the whole.
+        asked = ",".join([*self.presets, *self.methods, *_assignments(self.options)])
+        name = "-".join(filter(None, [self.name, asked and safe_folder(asked), part]))
+        path = self.out / "results" / f"{name}.{kind}"
         with writing_to(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
         print(f"Wrote {path}", file=sys.stderr)
 
-    def _plan(self, preset: str, method: str, options: Mapping[str, Any]) -> Sweep:
-        folder = safe_folder(",".join(f"{key}={value}" for key, value in options.items()) or "standard")
-        settings = {"presets": preset, "methods": method, "set": dict(options)}
+    def options_for(self, method: str) -> dict[str, Any]:
+        return {key: value for key, value in self.options.items() if has_option(method, key)}
+
+    def _plan(self, preset: str, method: str, own: Mapping[str, Any]) -> Sweep:
+        options = self.options_for(method)
+        if varied := [key for key in own if _text(options.get(key, own[key])) != _text(own[key])]:
+            raise CrlError(f"{self.name} varies {varied[0]} itself. Leave it out of --set.")
+        options |= own
+        folder = safe_folder(",".join(_assignments(options)) or "standard")
+        settings = {"presets": preset, "methods": method, "set": options}
         return load_sweep(settings, self.out / folder, scale=self.scale, seeds=self.seeds)
 
     def _by_preset(self, runs: Sequence[Results]) -> list[Comparison]:
@@ -155,9 +178,30 @@ class Study:
         return [Comparison([run for run in runs if run.record["name"] == name]) for name in names]
 
 
+def _text(value: Any) -> str:
+    """The same for a script's value and for one from --set, which is still text."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _assignments(options: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={_text(value)}" for key, value in sorted(options.items())]
+
+
+def _refuse_too_large(plan: Sweep) -> None:
+    """Or it would show only after the other methods' hours."""
+    first, method = plan.runs[0], plan.runs[0].point.method["name"]
+    if METHODS[method].memory_option and not all(run.directory.summary.exists() for run in plan.runs):
+        try:
+            check_memory(Experiment(first.config, notify))
+        except CrlError as error:
+            fix = "Change options with --set, or leave the method out with --methods."
+            raise CrlError(f"{method} on {first.point.name}: {error} {fix}") from None
+
+
 def _joined(seeds: Sequence[Results]) -> Results:
     joined = join_results(seeds)
-    if len({str([run.record[key] for key in ("device", "versions", "commit")]) for run in seeds}) > 1:
+    mixed = len({str([run.record[key] for key in ("device", "versions", "commit")]) for run in seeds}) > 1
+    if mixed:
         notify(f"warning: the seeds in {joined.path.parent} ran on different software or devices.")
     devices = " + ".join(dict.fromkeys(run.record["device"] for run in seeds))
-    return replace(joined, record=joined.record | {"device": devices})
+    return replace(joined, record=joined.record | {"device": devices, "mixed": mixed})

@@ -4,10 +4,33 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from crl_lab.report.comparison import method_label
 from crl_lab.report.statistics import INTERVAL, format_estimate
 from crl_lab.report.tables import Table, heading, reference_label
+from crl_lab.results import Results
 
 _SHORT = {"continual_return": "return", "forward_transfer": "transfer"}
+
+_LEARNER_NOTES = {
+    "mask_in_loss": "Unlike in CORA, unavailable actions are masked in the loss, unless a row says not.",
+    "blue_screen": "At this scale the agent has aids that the paper's lacks, so its returns do not compare.",
+}
+
+
+def caveats(runs: Sequence[Results], metrics: Sequence[str]) -> list[str]:
+    """What a reader must know before setting the table beside the paper's."""
+    notes = [run.record["caveat"] for run in runs]
+    notes += [
+        note
+        for run in runs
+        for key, note in _LEARNER_NOTES.items()
+        if run.record["config"]["learner"].get(key)
+    ]
+    if "score" in metrics:
+        notes.append("The paper's score has the other sign and another reward, so compare completion.")
+    if mixed := dict.fromkeys(method_label(run.record) for run in runs if run.record.get("mixed")):
+        notes.append(f"The seeds of {', '.join(mixed)} ran on different software or devices.")
+    return list(dict.fromkeys(filter(None, notes)))
 
 
 def cell(rows: pd.DataFrame) -> str:

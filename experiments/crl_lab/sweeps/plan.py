@@ -86,13 +86,13 @@ def _points(options: SweepOptions, beside: Path) -> Iterator[tuple[Path, Config]
     ]
     methods = dict.fromkeys(method for _, method in pairs)
     for key in [*options.set, *options.grid]:
-        if not any(_has(method, key) for method in methods):
+        if not any(has_option(method, key) for method in methods):
             raise CrlError(unknown_name("option", key, dict.fromkeys(chain(*map(_options_of, methods)))))
-    sizes = {m: math.prod(len(x) for key, x in options.grid.items() if _has(m, key)) for m in methods}
+    sizes = {m: math.prod(len(x) for key, x in options.grid.items() if has_option(m, key)) for m in methods}
     _refuse_above_limit(options.seeds * sum(sizes[method] for _, method in pairs))
     for source, method in pairs:
         fixed, grid = (
-            {key: value for key, value in keys.items() if _has(method, key)}
+            {key: value for key, value in keys.items() if has_option(method, key)}
             for keys in (options.set, options.grid)
         )
         for values in product(*grid.values()):
@@ -115,7 +115,7 @@ def _own_method(source: str | Path, options: SweepOptions) -> str:
     return load_config(source, scale=options.scale, overrides=needed).method["name"]
 
 
-def _has(method: str, key: str) -> bool:
+def has_option(method: str, key: str) -> bool:
     """A method's or a learner's option applies to those that have it."""
     section, *names = key.split(".")
     return section not in ("method", "learner") or ".".join([section, *names[:1]]) in _options_of(method)
