@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from crl_envs.flatland.options import MapOptions
@@ -19,11 +20,12 @@ def page(name):
 def test_the_python_examples_run_in_order(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for name in ("configuration", "runs", "architecture", "compiled-flatland", "flatland", "sweeps"):
+    for name in ("tutorial", "runs", "architecture", "compiled-flatland", "flatland", "sweeps"):
         for code in re.findall(r"```python\n(.*?)```", page(name), re.DOTALL):
             exec(code, names)
     assert (tmp_path / "report" / "report.html").exists()
-    assert names["state"]["model"]["params"]["value"]["kernel"].shape[0] == 1
+    assert names["state"]["model"]["params"]["value"]["kernel"].shape[0] == 2
+    np.testing.assert_allclose(names["means"]["return"], names["aacl"].matrix[:, 1, -1], atol=1e-6)
     assert names["timestep"].observation.shape == (8, 4, 165)
 
 
