@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from crl_lab import METHODS, CrlError, load_config, load_sweep
 from crl_lab.sweeps.options import SlurmOptions
-from crl_lab.sweeps.plan import _folder
+from crl_lab.sweeps.plan import safe_folder
 
 CLEAN = """\
 presets: [minigrid-expansion]
@@ -60,6 +60,13 @@ def test_the_limit_counts_only_each_methods_own_options():
     grid = {"method.ewc_lambda": range(1, 41), "method.mas_lambda": range(1, 41)}
     settings = {"presets": "cartpole-physics", "methods": ["dqn-ewc", "dqn-mas"], "seeds": 40, "grid": grid}
     assert len(load_sweep(settings).runs) == 2 * 40 * 40
+
+
+def test_accents_give_one_folder_however_they_are_encoded(load):
+    composed, apart = (
+        load(f"name: {name}\npresets: minigrid-expansion").out for name in ("r\xe9", "re\u0301")
+    )
+    assert composed == apart
 
 
 def test_a_preset_may_be_a_file_beside_the_sweep(load, tmp_path):
@@ -133,8 +140,8 @@ def test_times(time, minutes):
 
 @given(st.text(min_size=1), st.text(min_size=1))
 def test_any_text_gives_one_harmless_folder_of_its_own(one, other):
-    name = _folder(one)
-    assert (name == _folder(other)) == (one == other)
+    name = safe_folder(one)
+    assert (name == safe_folder(other)) == (one == other)
     assert len(name.encode()) < 200
     assert name[0] not in ".-="
     assert not set(name) & set("/\\ '\"<>$`;&|*?%\n\0")

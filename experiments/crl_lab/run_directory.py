@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -164,7 +165,7 @@ class RunDirectory:
 
 
 def folder_name(text: str) -> str:
-    return re.sub(r"[^\w-]+", "-", text)
+    return re.sub(r"[^\w-]+", "-", unicodedata.normalize("NFC", text))
 
 
 def _listing(differences: dict[str, tuple[Any, Any]]) -> str:

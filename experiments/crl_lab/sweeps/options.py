@@ -16,7 +16,7 @@ _MEGABYTES = {"m": 1, "g": 1 << 10, "t": 1 << 20}
 
 def _printable(text: str) -> str:
     if not text.isprintable():
-        raise ValueError("should be one line of text")
+        raise ValueError("should be one line of text, with no tabs or invisible characters")
     return text
 
 
