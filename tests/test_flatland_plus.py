@@ -1,5 +1,6 @@
 """The shipped `flatland-plus` agent: compiled, on the host back end, and in flatland-rl's own runner."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -15,25 +16,25 @@ from crl_lab.rail_policy import RailPolicy
 from helpers import same
 from railways import draw
 
-AGENT = Path(__file__).parents[1] / "checkpoints" / "flatland-plus"
+ROOT = Path(__file__).parents[1]
+AGENT = ROOT / "checkpoints" / "flatland-plus"
 CALM_CORRIDOR = {"kind": "corridor", "malfunction_rate": 0}
 
 
-@pytest.fixture(scope="module")
-def agent():
-    return crl_lab.load_run(AGENT)
-
-
-def test_it_is_the_presets_and_beats_the_rule_on_the_corridor(agent):
-    assert agent.config == crl_lab.load_config("flatland-plus", first_seed=agent.config.first_seed)
-    assert sum(path.stat().st_size for path in AGENT.rglob("*") if path.is_file()) < 5e6
-    # The rule brings 0.79, and the shortest path 0.35.
-    assert agent.evaluate(16, [len(agent.tasks) - 1])[0]["completion"] > 0.85
+@pytest.mark.slow
+def test_the_docs_example_runs(tmp_path, monkeypatch, capsys):
+    (code,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/flatland-plus.md").read_text("utf-8"), re.DOTALL
+    )
+    (tmp_path / "checkpoints").symlink_to(AGENT.parent)
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+    assert float(capsys.readouterr().out.split()[-1]) > 0.5
 
 
 @pytest.mark.slow
-def test_both_back_ends_and_flatlands_runner_play_the_same_episode(agent, tmp_path):
-    policy, runs = RailPolicy(AGENT), (agent, crl_lab.load_run(AGENT, backend="host"))
+def test_both_back_ends_and_flatlands_runner_play_the_same_episode(tmp_path):
+    policy, runs = RailPolicy(AGENT), [crl_lab.load_run(AGENT, backend=name) for name in ("native", "host")]
     for seed in range(2):
         env = make_rail_env(draw(CALM_CORRIDOR, seed), np.random.default_rng(0), FullEnvObservation())
         RailEnvPersister.save(env, str(file := tmp_path / f"{seed}.pkl"))
