@@ -37,6 +37,6 @@ def test_on_a_single_agent_it_resumes_with_the_same_bytes(method, tmp_path):
 
 @pytest.mark.parametrize("method", BASELINES)
 def test_in_flatland_rl_it_resumes_at_a_tasks_end_with_the_same_results(method, tmp_path):
-    settings = RUN | {"method": method, "env": {"name": "flatland", "backend": "host"}}
+    settings = RUN | {"method": method, "env": {"name": "flatland", "backend": "host"}, "learner": {}}
     whole, resumed = whole_and_resumed(settings, tmp_path)
     np.testing.assert_array_equal(resumed.returns, whole.returns)
