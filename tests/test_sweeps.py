@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import filelock
 import jax
@@ -94,6 +95,22 @@ def test_four_devices_give_the_same_runs(swept, tmp_path):
     assert done.returncode == 0, done.stderr
     assert "and 5 more, on 4 devices" in done.stderr
     assert_same_sweep(load_sweep(SWEEP, tmp_path / "four"), swept)
+
+
+def test_a_state_with_empty_arrays_starts_a_task_on_four_devices():
+    """Flatland's replay has some, and they have crashed the compiler."""
+    code = """
+import jax
+from crl_lab import load_config
+from crl_lab.experiment import Experiment
+
+settings = {"env": "flatland", "method": "cde", "tasks": [{"env": {"map": "pathfinding"}}] * 3}
+config = load_config(settings, scale="smoke", seeds=8, overrides={"evaluation.tasks": []})
+experiment = Experiment(config, most_devices=4)
+state = experiment.begin_task(experiment.init(), experiment.stages[0][0])
+assert {len(leaf) for leaf in jax.tree.leaves(state) if not leaf.size} == {8}
+"""
+    subprocess.run([sys.executable, "-c", code], env=os.environ | FOUR_DEVICES, check=True)
 
 
 @pytest.mark.slow

@@ -1,13 +1,37 @@
 """A batch's rows, one for each seed of each run, spread over this machine's devices."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 _ROWS = PartitionSpec("rows")
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Empty:
+    """Stands for an array of no elements. At the edge of a `shard_map`, one can crash XLA's partitioner."""
+
+    row_shape: tuple[int, ...]
+    dtype: Any
+
+
+def _hide_empty(batch: Any) -> Any:
+    return jax.tree.map(lambda x: x if x.size else _Empty(x.shape[1:], x.dtype), batch)
+
+
+def _show_empty(batch: Any) -> Any:
+    def show(x: Any) -> Any:
+        if not isinstance(x, _Empty):
+            return x
+        return jnp.zeros((len(jax.tree.leaves(batch)[0]), *x.row_shape), x.dtype)
+
+    return jax.tree.map(show, batch, is_leaf=lambda x: isinstance(x, _Empty))
 
 
 class Devices:
@@ -34,12 +58,17 @@ class Devices:
 
         def mapped(*arguments: Any) -> Any:
             own = jax.vmap(lambda *row: function(*row, *arguments[batched:]))
-            if self.sharding:
-                # Left to itself, the compiler would make all devices agree on every loop's length.
-                own = jax.shard_map(
-                    own, mesh=self.sharding.mesh, in_specs=_ROWS, out_specs=_ROWS, check_vma=False
-                )
-            return own(*arguments[:batched])
+            if not self.sharding:
+                return own(*arguments[:batched])
+            # Left to itself, the compiler would make all devices agree on every loop's length.
+            sharded = jax.shard_map(
+                lambda batch: _hide_empty(own(*_show_empty(batch))),
+                mesh=self.sharding.mesh,
+                in_specs=_ROWS,
+                out_specs=_ROWS,
+                check_vma=False,
+            )
+            return _show_empty(sharded(_hide_empty(arguments[:batched])))
 
         mapped.__name__ = getattr(function, "__name__", "mapped")  # What a profile shows.
         return jax.jit(mapped, **jit_options)
