@@ -143,4 +143,4 @@ def test_each_scripts_first_runs_are_valid_at_the_papers_scale(path, monkeypatch
 )
 def test_each_kind_of_figure_is_drawn(script, tmp_path, name, flags, file):
     script(name, "--seeds=1", *flags)
-    assert "smoke scale" in (tmp_path / "results" / file).read_text()
+    assert "smoke" in (tmp_path / "results" / file).read_text()  # The title may wrap after it.
