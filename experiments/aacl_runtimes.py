@@ -17,16 +17,17 @@ from crl_lab.report.statistics import estimate
 from crl_lab.report.styles import line_of
 from crl_lab.run_directory import write_json
 from crl_lab.studies.figures import panels
+from crl_lab.studies.study import assignments
 from crl_lab.studies.tables import grid_table
-from crl_lab.sweeps.plan import safe_folder
+from crl_lab.sweeps.plan import applicable, safe_folder
 
 PRESETS = ["minigrid-contraction", "bigfish-contraction"]
 METHODS = ["ind", "ft", "ewc", "online-ewc", "mask", "clear", "aacl"]
 
 
 def timed(study: Study, preset: str, method: str, seed: int) -> dict[str, Any]:
-    options = study.options_for(method)
-    name = "-".join([preset, method, study.scale, *(f"{key}={value}" for key, value in options.items())])
+    options = applicable(method, study.options)
+    name = "-".join([preset, method, study.scale, *assignments(options)])
     path = study.out / "runtimes" / f"{safe_folder(name)}-{seed}.json"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,7 +47,7 @@ def main(study: Study) -> None:
     study.require(pairs := [pair for pair in product(PRESETS, METHODS) if study.wants(*pair)])
     for preset, method in pairs:
         # A missing package should show now.
-        load_config(preset, method=method, scale=study.scale, overrides=study.options_for(method))
+        load_config(preset, method=method, scale=study.scale, overrides=applicable(method, study.options))
     records = [timed(study, *pair, seed) for pair in pairs for seed in range(study.seeds)]
     seeds = pd.DataFrame(records)
     title = f"{study.title}, {study.scale} scale, on {' + '.join(seeds.device.unique())}"

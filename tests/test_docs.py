@@ -18,16 +18,29 @@ def page(name):
     return (ROOT / "docs" / f"{name}.md").read_text("utf-8")
 
 
+def examples(name):
+    return re.findall(r"```python\n(.*?)```", page(name), re.DOTALL)
+
+
 def test_the_python_examples_run_in_order(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     for name in ("tutorial", "runs", "architecture", "compiled-flatland", "flatland", "sweeps"):
-        for code in re.findall(r"```python\n(.*?)```", page(name), re.DOTALL):
+        for code in examples(name):
             exec(code, names)
     assert (tmp_path / "report" / "report.html").exists()
     assert names["state"]["model"]["params"]["value"]["kernel"].shape[0] == 2
     np.testing.assert_allclose(names["means"]["return"], names["aacl"].matrix[:, 1, -1], atol=1e-6)
     assert names["timestep"].observation.shape == (8, 4, 165)
+
+
+@pytest.mark.slow
+def test_the_example_of_flatlands_runner_runs(tmp_path, monkeypatch, capsys):
+    (code,) = examples("flatland-plus")
+    (tmp_path / "checkpoints").symlink_to(ROOT / "checkpoints")
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+    assert float(capsys.readouterr().out.split()[-1]) > 0.5
 
 
 def test_the_example_files_load():

@@ -1,6 +1,5 @@
 """The shipped `flatland-plus` agent: compiled, on the host back end, and in flatland-rl's own runner."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -16,20 +15,8 @@ from crl_lab.rail_policy import RailPolicy
 from helpers import same
 from railways import draw
 
-ROOT = Path(__file__).parents[1]
-AGENT = ROOT / "checkpoints" / "flatland-plus"
+AGENT = Path(__file__).parents[1] / "checkpoints" / "flatland-plus"
 CALM_CORRIDOR = {"kind": "corridor", "malfunction_rate": 0}
-
-
-@pytest.mark.slow
-def test_the_docs_example_runs(tmp_path, monkeypatch, capsys):
-    (code,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/flatland-plus.md").read_text("utf-8"), re.DOTALL
-    )
-    (tmp_path / "checkpoints").symlink_to(AGENT.parent)
-    monkeypatch.chdir(tmp_path)
-    exec(code, {})
-    assert float(capsys.readouterr().out.split()[-1]) > 0.5
 
 
 @pytest.mark.slow

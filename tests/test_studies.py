@@ -1,5 +1,6 @@
 """The scripts for the papers' tables and figures."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -143,4 +144,5 @@ def test_each_scripts_first_runs_are_valid_at_the_papers_scale(path, monkeypatch
 )
 def test_each_kind_of_figure_is_drawn(script, tmp_path, name, flags, file):
     script(name, "--seeds=1", *flags)
-    assert "smoke" in (tmp_path / "results" / file).read_text()  # The title may wrap after it.
+    lines = re.findall("<!-- (.*?) -->", (tmp_path / "results" / file).read_text())  # A title may wrap.
+    assert "smoke scale" in " ".join(lines)

@@ -30,7 +30,7 @@ from crl_lab.results import Results, join_results, load_results
 from crl_lab.scales import SCALES
 from crl_lab.studies.tables import caveats, grid_table
 from crl_lab.sweeps.execution import sweep
-from crl_lab.sweeps.plan import Sweep, has_option, load_sweep, safe_folder
+from crl_lab.sweeps.plan import Sweep, applicable, has_option, load_sweep, safe_folder
 from crl_lab.validation import choose
 from crl_lab.yaml_input import canonical_key, parse_assignments
 
@@ -152,7 +152,7 @@ class Study:
 
     def _write(self, part: str, kind: str, content: bytes) -> None:
         # A part of a table must not replace the whole.
-        asked = ",".join([*self.presets, *self.methods, *_assignments(self.options)])
+        asked = ",".join([*self.presets, *self.methods, *assignments(self.options)])
         name = "-".join(filter(None, [self.name, asked and safe_folder(asked), part]))
         path = self.out / "results" / f"{name}.{kind}"
         with writing_to(path):
@@ -160,15 +160,12 @@ class Study:
             path.write_bytes(content)
         print(f"Wrote {path}", file=sys.stderr)
 
-    def options_for(self, method: str) -> dict[str, Any]:
-        return {key: value for key, value in self.options.items() if has_option(method, key)}
-
     def _plan(self, preset: str, method: str, own: Mapping[str, Any]) -> Sweep:
-        options = self.options_for(method)
+        options = applicable(method, self.options)
         if varied := [key for key in own if _text(options.get(key, own[key])) != _text(own[key])]:
             raise CrlError(f"{self.name} varies {varied[0]} itself. Leave it out of --set.")
         options |= own
-        folder = safe_folder(",".join(_assignments(options)) or "standard")
+        folder = safe_folder(",".join(assignments(options)) or "standard")
         settings = {"presets": preset, "methods": method, "set": options}
         return load_sweep(settings, self.out / folder, scale=self.scale, seeds=self.seeds)
 
@@ -183,7 +180,7 @@ def _text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _assignments(options: Mapping[str, Any]) -> list[str]:
+def assignments(options: Mapping[str, Any]) -> list[str]:
     return [f"{key}={_text(value)}" for key, value in sorted(options.items())]
 
 

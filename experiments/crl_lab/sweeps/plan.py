@@ -91,10 +91,7 @@ def _points(options: SweepOptions, beside: Path) -> Iterator[tuple[Path, Config]
     sizes = {m: math.prod(len(x) for key, x in options.grid.items() if has_option(m, key)) for m in methods}
     _refuse_above_limit(options.seeds * sum(sizes[method] for _, method in pairs))
     for source, method in pairs:
-        fixed, grid = (
-            {key: value for key, value in keys.items() if has_option(method, key)}
-            for keys in (options.set, options.grid)
-        )
+        fixed, grid = applicable(method, options.set), applicable(method, options.grid)
         for values in product(*grid.values()):
             varied = dict(zip(grid, values, strict=True))
             choices: dict[str, Any] = {"scale": options.scale, "seeds": 1, "first_seed": options.first_seed}
@@ -119,6 +116,10 @@ def has_option(method: str, key: str) -> bool:
     """A method's or a learner's option applies to those that have it."""
     section, *names = key.split(".")
     return section not in ("method", "learner") or ".".join([section, *names[:1]]) in _options_of(method)
+
+
+def applicable(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if has_option(method, key)}
 
 
 def _options_of(method: str) -> list[str]:
