@@ -83,7 +83,13 @@ def start_actors(
     totals = {name: jnp.zeros(count) for name in ("return", "length")}
     legal = masked.narrow(timestep.action_mask, allowed)
     return Actors(
-        env_state, observation, legal, timestep.deciding, pending, totals, jnp.full(zeros.size, NO_ROW)
+        env_state,
+        observation,
+        legal,
+        timestep.deciding,
+        pending,
+        totals,
+        jnp.full(zeros.size, NO_ROW, jnp.int32),
     )
 
 

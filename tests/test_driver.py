@@ -14,8 +14,10 @@ from aacl_jax import Impala, ImpalaOptions
 from crl_jax import Method, continual_metrics
 from crl_jax.options import Options
 from crl_jax.recipe import Recipe
-from crl_lab import METHODS, CrlError, load_policy, load_results, load_run, train
+from crl_lab import METHODS, CrlError, load_config, load_policy, load_results, load_run, train
+from crl_lab.arrays import named_leaves
 from crl_lab.checkpoints import Checkpoints
+from crl_lab.experiment import Experiment
 from crl_lab.logs import Logs
 from crl_lab.report.comparison import compare
 from helpers import distance, files_of, same
@@ -142,6 +144,12 @@ def test_interruptions_at_every_kind_of_moment_change_nothing(finished_run, tmp_
         800,
         1600,
     ]
+
+
+@pytest.mark.parametrize("method", ["aacl", "clear", "tdgr", "cde", "ppo"])
+def test_no_state_has_a_weak_type_which_would_compile_training_twice(method):
+    experiment = Experiment(load_config("minigrid-contraction", method=method, scale="smoke"))
+    assert [name for name, leaf in named_leaves(experiment.state_shapes()).items() if leaf.weak_type] == []
 
 
 def test_a_finished_run_is_left_as_it_is(run):

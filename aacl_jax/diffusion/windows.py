@@ -74,9 +74,8 @@ class WindowGenerator:
         params = draw_params(
             self._network, key, jnp.zeros((1, self.options.window, size + 1)), one, one, one.astype(int)
         )
-        return GeneratorState(
-            params, params, jnp.full(size, jnp.inf), jnp.full(size, -jnp.inf), jnp.int32(0), jnp.zeros(())
-        )
+        far = jnp.full(size, jnp.inf, jnp.float32)
+        return GeneratorState(params, params, far, -far, jnp.int32(0), jnp.zeros(()))
 
     def fit(
         self, key: Array, state: GeneratorState, real: Buffer, minibatch: Callable[[Array, int], Windows]

@@ -107,7 +107,7 @@ def tdgr(learner: Impala, options: TdgrOptions, problems: Problems) -> Impala:
             Buffer.empty(one, count).rows,
             memory=jnp.zeros((count, length, learner.network.memory_size)),
             logits=jnp.zeros((count, length, learner.spec.action_count)),
-            latest_start=jnp.full(problems.count, -1.0),
+            latest_start=-jnp.ones(problems.count),
             replaying=jnp.array(False),
             divergence=jnp.zeros(()),
         )
