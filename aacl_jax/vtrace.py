@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from crl_jax.batching import scan_small_steps
+
 Series = Float[Array, "time"]
 
 
@@ -39,6 +41,8 @@ def vtrace(
         error_tm1 = delta + decay * error_t
         return error_tm1, error_tm1
 
-    _, error_tm1 = jax.lax.scan(back_one_step, jnp.zeros_like(v_tm1[0]), (delta_tm1, decay_tm1), reverse=True)
+    _, error_tm1 = scan_small_steps(
+        back_one_step, jnp.zeros_like(v_tm1[0]), (delta_tm1, decay_tm1), reverse=True
+    )
     # With equal caps, the advantage ρ · (r + γ · target_t − v_tm1) is the value error itself.
     return jax.lax.stop_gradient(VTrace(v_tm1 + error_tm1, error_tm1))

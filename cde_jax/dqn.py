@@ -48,7 +48,7 @@ class Dqn:
 
     Attributes:
         plastic: Whether the activations learn. An `expansion` freezes those of old members.
-        in_turn: Update one seed and member after another, not under `vmap`. Only speed and rounding differ.
+        in_turn: Update one seed after another, not under `vmap`. Only speed and rounding differ.
     """
 
     spec: EnvSpec
@@ -239,6 +239,7 @@ class Dqn:
     ) -> tuple[Member, dict[str, Array]]:
         """Each member makes a round's updates, on minibatches of its own."""
         update = Update(self.network, self.options, self.method, self.adaptation)
+        unpack = self._collector.unpack
 
         def of_member(member: Member, given: tuple[Transition, Array]) -> tuple[Member, dict[str, Array]]:
             batches, key = given
@@ -249,16 +250,17 @@ class Dqn:
 
             def once(member: Member, step: tuple[Transition, Array]) -> tuple[Member, dict[str, Array]]:
                 context = self._context(step[1], member, setting, draw)
-                return update(member, self._collector.unpack(step[0]), context)
+                return update(member, unpack(step[0]) if self.in_turn else step[0], context)
 
             keys = jax.random.split(key, len(batches.action))
-            member, logs = jax.lax.scan(once, member, (batches, keys))
+            # A CPU's cache has room for one unpacked batch, and an accelerator wants few operations.
+            member, logs = jax.lax.scan(once, member, (batches if self.in_turn else unpack(batches), keys))
             # Once a round: a penalty's value takes two more passes over the weights than its gradient does.
             context = self._context(keys[-1], member, setting, draw)
             extra_loss = jnp.float32(self.method.extra_loss(member.method, member.model.params, context))
             return member, jax.tree.map(jnp.mean, logs) | {"extra_loss": extra_loss}
 
-        return each_member(of_member, members, inputs, present, self.in_turn)
+        return each_member(of_member, members, inputs, present)
 
     def _at_boundary(
         self, hook: Callable[[Any, Model, Context], tuple[Any, Model]], state: DqnState, task: ActiveTask
@@ -274,7 +276,7 @@ class Dqn:
 
         key, hook_key = jax.random.split(state.key)
         keys = jax.random.split(hook_key, len(state.roster.born))
-        members, _ = each_member(of_member, state.members, keys, state.roster.present, in_turn=True)
+        members, _ = each_member(of_member, state.members, keys, state.roster.present)
         return state.replace(key=key, members=members)
 
     def _setting(self, state: DqnState, task: ActiveTask) -> _Setting:

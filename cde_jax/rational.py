@@ -1,5 +1,9 @@
 """Rational activations (Padé activation units) of degrees 5 and 4."""
 
+from collections.abc import Sequence
+from functools import partial
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,10 +15,28 @@ RELU_DENOMINATOR = (1.19160814, 4.40811795, 0.91111034, 0.34885983)
 def rational(x: Array, numerator: Array, denominator: Array, safe: bool = True) -> Array:
     """Σ aⱼxʲ / (1 + Σ |bₖxᵏ|), which has no poles. Unless `safe`, the paper's Eq. 3, without the bars."""
     base, weights = (jnp.abs(x), jnp.abs(denominator)) if safe else (x, denominator)
-    return _polynomial(numerator, x) / (1 + base * _polynomial(weights, base))
+    every: Array | list[Array] = jnp.concatenate([numerator, weights])
+    if jax.default_backend() != "cpu":
+        every = _spread(every, jnp.shape(x))
+    return _polynomial(every[: len(numerator)], x) / (1 + base * _polynomial(every[len(numerator) :], base))
 
 
-def _polynomial(coefficients: Array, x: Array) -> Array:
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _spread(coefficients: Array, shape: tuple[int, ...]) -> list[Array]:
+    """Each one, broadcast. Their gradients are summed in one pass, where XLA would make one for each."""
+    return [jnp.broadcast_to(one, shape) for one in coefficients]
+
+
+def _sum_together(shape: tuple[int, ...], _: None, gradients: list[Array]) -> tuple[Array]:
+    zeros = [jnp.zeros((), one.dtype) for one in gradients]
+    add = partial(jax.tree.map, jnp.add)
+    return (jnp.stack(jax.lax.reduce(gradients, zeros, add, range(len(shape)))),)
+
+
+_spread.defvjp(lambda coefficients, shape: (_spread(coefficients, shape), None), _sum_together)
+
+
+def _polynomial(coefficients: Array | Sequence[Array], x: Array) -> Array:
     value = coefficients[-1]
     for power in reversed(range(len(coefficients) - 1)):
         value = value * x + coefficients[power]

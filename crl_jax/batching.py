@@ -37,6 +37,11 @@ def sum_over_slices(function: Callable[[Any], Any], batch: Any, most_rows: int) 
     )[0]
 
 
+def scan_small_steps(step: Callable[..., Any], start: Any, inputs: Any = None, **options: Any) -> Any:
+    """`jax.lax.scan`, for a few steps that each take an accelerator less time to compute than to launch."""
+    return jax.lax.scan(step, start, inputs, unroll=jax.default_backend() != "cpu", **options)
+
+
 def repeat_and_sum(step: Callable[[Any], tuple[Any, Any]], state: Any, times: Any) -> tuple[Any, Any]:
     """Apply `step(state) -> (state, measures)` a traced number of times, and add up the measures."""
     step = jax.jit(step)  # Traced once, for both its shapes and the loop.

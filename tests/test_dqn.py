@@ -139,11 +139,12 @@ def test_there_is_one_update_per_eight_transitions_and_replay_ends_with_the_task
     assert learner.end_task(state, task).replay.size == 0
 
 
-def test_a_seed_is_the_same_beside_others_and_on_the_accelerators_path():
+def test_a_seed_is_the_same_beside_others_and_on_the_accelerators_path(monkeypatch):
     (task,) = probe_tasks(tables([(0, 1, ""), (0.2, 0, "terminated")], [(1, 2, "terminated"), (-1, 0, "")]))
     keys, found = jax.random.split(jax.random.PRNGKey(0), 3), []
-    for in_turn, own in ((True, keys[1:2]), (False, keys)):
-        learner = Dqn(Probe.spec, QUICK, plastic=True, in_turn=in_turn)
+    for backend, own in (("cpu", keys[1:2]), ("gpu", keys)):
+        monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
+        learner = Dqn(Probe.spec, QUICK, plastic=True)
         states = jax.vmap(trainer(learner, 2), (0, None))(jax.vmap(learner.init, (0, None))(own, task), task)
         found.append(jax.tree.map(lambda x: x[len(x) // 2], states))
     assert same(found[0].replay, found[1].replay)
@@ -187,6 +188,19 @@ def test_skipping_those_who_do_not_decide_changes_no_decision(share):
     rows, deciding = rng.normal(size=(5, 14, 2)).astype(np.float32), rng.random((5, 14)) < share
     values = for_deciding(lambda x: 2 * x, jnp.asarray(rows), jnp.asarray(deciding), 2)
     assert np.array_equal(values[deciding], 2 * rows[deciding])
+
+
+@pytest.mark.parametrize("safe", [True, False])
+def test_an_accelerator_gets_the_same_gradients_of_an_activation(safe, monkeypatch):
+    def gradients():
+        of_sum = jax.grad(lambda *given: jnp.sin(rational(*given, safe)).sum(), (0, 1, 2))
+        return jax.vmap(of_sum, (0, None, None))(x, jnp.array(RELU_NUMERATOR), jnp.array(RELU_DENOMINATOR))
+
+    x = jax.random.normal(jax.random.PRNGKey(0), (2, 3, 5))
+    expected = gradients()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for found, wanted in zip(gradients(), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("safe", [True, False])

@@ -1,6 +1,5 @@
 """Flatland's shortest-path predictor, and the conflicts that the tree observation reads from it."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -9,6 +8,7 @@ from crl_envs.flatland.native.dynamics import Trains
 from crl_envs.flatland.native.lookups import computed_once, look_up
 from crl_envs.flatland.native.railway import Railway
 from crl_envs.flatland.tree import HORIZON
+from crl_jax.batching import scan_small_steps
 
 _TIMES = np.arange(HORIZON + 1, dtype=np.int32)[:, None]
 
@@ -22,7 +22,7 @@ def predict(railway: Railway, trains: Trains) -> Array:
     def move(place: Array, _: None) -> tuple[Array, Array]:
         return railway.exit(place, railway.best_side(place)), place
 
-    route = jax.lax.scan(move, trains.place, length=HORIZON)[1]
+    route = scan_small_steps(move, trains.place, length=HORIZON)[1]
     return look_up(route, railway.speeds.moves.T, jnp.arange(len(trains.place)))
 
 

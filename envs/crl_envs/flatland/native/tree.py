@@ -13,6 +13,7 @@ from crl_envs.flatland.native.lookups import computed_once
 from crl_envs.flatland.native.railway import Railway
 from crl_envs.flatland.rail import FORWARD
 from crl_envs.flatland.tree import DEPTH, HORIZON
+from crl_jax.batching import scan_small_steps
 
 _FAR = 1 << 30
 # Without the root: by level, the node above each leaf, and by node, the first leaf below it.
@@ -157,7 +158,7 @@ def _first_conflict(railway: Railway, trains: Trains, nodes: _Nodes, reach: int)
         return place, place
 
     distances = np.arange(1, reach + 1, dtype=np.uint32)
-    paths = jax.lax.scan(move, jnp.broadcast_to(trains.place, right_turns.shape), distances)[1]
+    paths = scan_small_steps(move, jnp.broadcast_to(trains.place, right_turns.shape), distances)[1]
     found = computed_once(conflicts(railway, trains, computed_once(paths.swapaxes(0, 1))))
     by_leaf: Any = computed_once(sum(jnp.uint32(found[:, d - 1]) << d for d in distances))
     on_node = by_leaf[_FIRST_LEAVES] & (beyond - first)
