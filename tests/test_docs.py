@@ -51,10 +51,9 @@ def test_the_example_files_load():
 
 
 def test_every_name_and_option_is_documented():
-    pages = (
-        "configuration aacl baselines cde cde-baselines minigrid environments flatland flatland-plus sweeps"
-    )
-    text = "".join(map(page, pages.split()))
+    pages = "configuration methods aacl baselines cde cde-baselines minigrid environments flatland"
+    text = "".join(map(page, [*pages.split(), "flatland-plus", "sweeps"]))
+    assert [name for name in METHODS if f"`{name}`" not in page("methods")] == []
     models = [*ENVIRONMENTS.values(), MapOptions, SweepOptions, SlurmOptions]
     models += [model for recipe in METHODS.values() for model in (recipe.options, recipe.learner_options)]
     names = [*PRESETS, *METHODS, *ENVIRONMENTS, *(name for model in models for name in model.model_fields)]
