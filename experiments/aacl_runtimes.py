@@ -38,13 +38,15 @@ def timed(study: Study, preset: str, method: str, seed: int) -> dict[str, Any]:
             minutes = (time.perf_counter() - began) / 60
         write_json(path, {"value": minutes, "diverged": not run.healthy[0], "device": run.record["device"]})
     found = json.loads(path.read_bytes())
-    identity = {"name": preset, "scale": study.scale, "method": method, "seed": seed, "metric": "minutes"}
+    label = f"{method} ({', '.join(assignments(options))})" if options else method
+    identity = {"name": preset, "scale": study.scale, "method": label, "seed": seed, "metric": "minutes"}
     return identity | {key: found[key] for key in ("value", "diverged", "device")}
 
 
 def main(study: Study) -> None:
     jax.config.update("jax_enable_compilation_cache", False)
     study.require(pairs := [pair for pair in product(PRESETS, METHODS) if study.wants(*pair)])
+    study.check_options([method for _, method in pairs])
     for preset, method in pairs:
         # A missing package should show now.
         load_config(preset, method=method, scale=study.scale, overrides=applicable(method, study.options))
@@ -56,7 +58,7 @@ def main(study: Study) -> None:
     for panel, (preset, rows) in zip(axes.flat, seeds.groupby("name", sort=False), strict=True):
         for method, minutes in rows.groupby("method", sort=False).value:
             mean, error, _ = estimate(minutes.to_numpy())
-            panel.barh(method, mean, xerr=error, color=line_of(method)["color"])
+            panel.barh(method, mean, xerr=error, color=line_of(method.split()[0])["color"])
         panel.set(title=preset, xlabel="Minutes a seed, ± 1 standard error")
     axes[0, 0].invert_yaxis()
     study.save_figure(figure)

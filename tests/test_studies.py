@@ -79,6 +79,7 @@ def test_a_table_shows_its_runs_which_other_scripts_reuse(script, tmp_path):
     [
         ("aacl_table_12", ["--methods=cde"], "has no run with cde"),
         ("aacl_table_12", ["--set", "method.replay_steps=5"], "has the option method.replay_steps"),
+        ("aacl_runtimes", ["--set", "method.omega=1"], "has the option method.omega"),
         ("aacl_figure_13", ["--set", "Method.EWC-lambda=7"], "varies method.ewc_lambda itself"),
         ("aacl_table_16", ["--scale=paper"], "clear on minigrid-expansion: this run needs"),
     ],

@@ -93,13 +93,16 @@ class Study:
             asked = ", ".join([*self.presets, *self.methods])
             raise CrlError(f"{self.name} has no run with {asked}. Change --presets or --methods.")
 
+    def check_options(self, methods: Sequence[str]) -> None:
+        for key in self.options if methods else ():
+            if not any(has_option(method, key) for method in methods):
+                raise CrlError(f"no method of {self.name} has the option {key}. Leave it out of --set.")
+
     def train(self, presets: Sequence[str], variants: Sequence[Variant]) -> list[Results]:
         """Every variant on every preset, in that order. One's failure is raised after the others' turns."""
         pairs = [(variant, {}) if isinstance(variant, str) else variant for variant in variants]
         wanted = [(preset, *pair) for pair in pairs for preset in presets if self.wants(preset, pair[0])]
-        for key in self.options if wanted else ():
-            if not any(has_option(method, key) for _, method, _ in wanted):
-                raise CrlError(f"no method of {self.name} has the option {key}. Leave it out of --set.")
+        self.check_options([method for _, method, _ in wanted])
         # With --set, two variants can be the same.
         plans = list({plan.runs[0].path: plan for plan in starmap(self._plan, wanted)}.values())
         for plan in plans:
