@@ -238,7 +238,8 @@ class Dqn:
         self, members: Member, inputs: Any, present: Array, setting: _Setting
     ) -> tuple[Member, dict[str, Array]]:
         """Each member makes a round's updates, on minibatches of its own."""
-        update = Update(self.network, self.options, self.method, self.adaptation)
+        plastic = self.plastic or self.expansion is not None
+        update = Update(self.network, self.options, self.method, self.adaptation, plastic)
         unpack = self._collector.unpack
 
         def of_member(member: Member, given: tuple[Transition, Array]) -> tuple[Member, dict[str, Array]]:

@@ -10,7 +10,7 @@ import optax
 from jax import Array
 
 from cde_jax.adaptation import Adaptation
-from cde_jax.network import QNetwork, hold_activations
+from cde_jax.network import QNetwork, with_activations
 from cde_jax.options import DqnOptions
 from cde_jax.replay import Transition
 from crl_jax import masked
@@ -45,12 +45,16 @@ def td_loss(
 
 @dataclass(frozen=True)
 class Update:
-    """One step of Adam, then the target network moves a little towards the new weights."""
+    """One step of Adam, then the target network moves a little towards the new weights.
+
+    Unless some member can be `plastic`, the activations' gradients are not computed.
+    """
 
     network: QNetwork
     options: DqnOptions
     method: Method
     adaptation: Adaptation
+    plastic: bool
 
     def __call__(
         self, member: Member, batch: Transition, context: Context
@@ -66,7 +70,9 @@ class Update:
         steps, opt_state = (method.optimiser or ADAM).update(
             gradients, member.model.opt_state, params, key=jax.random.fold_in(own[2].key, 1), hyper=hyper
         )
-        steps, rate = hold_activations(steps, member.plastic), self._learning_rate(hyper, context)
+        # Zeroing their gradients would leave Adam's momentum.
+        steps = with_activations(lambda step: jnp.where(member.plastic, step, 0), steps)
+        rate = self._learning_rate(hyper, context)
         params = jax.tree.map(lambda x, step: x - rate * step, params, steps)
         target = jax.tree.map(
             lambda old, new: old + hyper["target_rate"] * (new - old), member.target, params
@@ -76,6 +82,7 @@ class Update:
         return self.adaptation.after_update(member, batch, after), log
 
     def _loss(self, params: Any, target: Any, batch: Transition) -> tuple[Array, dict[str, Array]]:
+        params = params if self.plastic else with_activations(jax.lax.stop_gradient, params)
         loss, value = td_loss(params, target, self.network, batch, self.options.double)
         return loss + self.adaptation.batch_loss(params, target, batch), {"loss": loss, "q_value": value}
 

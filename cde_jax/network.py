@@ -1,5 +1,6 @@
 """The Q-network."""
 
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -78,9 +79,9 @@ def dense(x: Array, size: int, name: str) -> Array:
     return nn.Dense(size, kernel_init=nn.initializers.xavier_uniform(), bias_init=bias, name=name)(x)
 
 
-def hold_activations(updates: dict[str, Any], plastic: Array) -> dict[str, Any]:
-    """Unless `plastic`, drop the activations' updates. Zeroing gradients would leave Adam's momentum."""
+def with_activations(change: Callable[[Array], Array], params: dict[str, Any]) -> dict[str, Any]:
+    """`params`, with `change` applied to the activations' coefficients."""
     return {
-        name: jax.tree.map(lambda x: jnp.where(plastic, x, 0), part) if name.startswith(_ACTIVATION) else part
-        for name, part in updates.items()
+        name: jax.tree.map(change, part) if name.startswith(_ACTIVATION) else part
+        for name, part in params.items()
     }

@@ -15,10 +15,10 @@ RELU_DENOMINATOR = (1.19160814, 4.40811795, 0.91111034, 0.34885983)
 def rational(x: Array, numerator: Array, denominator: Array, safe: bool = True) -> Array:
     """Σ aⱼxʲ / (1 + Σ |bₖxᵏ|), which has no poles. Unless `safe`, the paper's Eq. 3, without the bars."""
     base, weights = (jnp.abs(x), jnp.abs(denominator)) if safe else (x, denominator)
-    every: Array | list[Array] = jnp.concatenate([numerator, weights])
-    if jax.default_backend() != "cpu":
-        every = _spread(every, jnp.shape(x))
-    return _polynomial(every[: len(numerator)], x) / (1 + base * _polynomial(every[len(numerator) :], base))
+    if jax.default_backend() == "cpu":
+        return _polynomial(numerator, x) / (1 + base * _polynomial(weights, base))
+    every, count = _spread(jnp.concatenate([numerator, weights]), jnp.shape(x)), len(numerator)
+    return _polynomial(every[:count], x) / (1 + base * _polynomial(every[count:], base))
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))
