@@ -1,12 +1,15 @@
 """Rewrite the docs' tables of results from the CSV files in experiments/results."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from crl_lab.report.statistics import format_estimate
+from crl_lab.report.tables import reference_label
+from crl_lab.studies.tables import cell
 
 RESULTS = Path(__file__).parent / "results"
 PAGES = sorted(RESULTS.parents[1].glob("docs/*.md"))
@@ -37,6 +40,9 @@ _UNDONE = {
     "no-skills": "No Pathfinding, Malfunction or Deadlock first",
     "plain-dqn": "Plain DQN for CDE",
 }
+_SEQUENCES = ["minigrid-expansion", "minigrid-contraction"]
+_CONTINUAL = {"continual_return": "return", "forgetting": "forgetting", "forward_transfer": "transfer"}
+_CURRICULA = ["flatland-none", "flatland-naive", "flatland-custom", "flatland-rehearsal"]
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -68,7 +74,44 @@ def flatland_ablation() -> str:
     return markdown(["Change", *maps.values()], rows)
 
 
+def beside_the_papers(stem: str, columns: Mapping[str, tuple[str, str]]) -> str:
+    """A row for each method of a study's CSV file. `columns` has each heading's preset and metric."""
+    seeds = pd.read_csv(RESULTS / f"{stem}.csv")
+    published = pd.read_csv(RESULTS / "papers.csv").set_index(["name", "method", "metric"])["mean"]
+
+    def figures(method: str, preset: str, metric: str) -> str:
+        own = seeds[(seeds.method == method) & (seeds.name == preset) & (seeds.metric == metric)]
+        theirs = published.get((preset, method, metric))
+        return "" if own.empty else cell(own) + ("" if theirs is None else f" *({theirs:z.2f})*")
+
+    methods = sorted(seeds.method.unique(), key=lambda method: method.endswith(reference_label("")))
+    rows = [
+        [re.sub(r"^\S+", r"`\g<0>`", method), *(figures(method, *key) for key in columns.values())]
+        for method in methods
+    ]
+    return markdown(["Method", *columns], rows)
+
+
+def minigrid(stem: str) -> str:
+    columns = {
+        f"{preset.removeprefix('minigrid-').title()}: {heading}": (preset, metric)
+        for preset in _SEQUENCES
+        for metric, heading in _CONTINUAL.items()
+    }
+    return beside_the_papers(stem, columns)
+
+
+def flatland_methods(stem: str) -> str:
+    return beside_the_papers(stem, {key.title(): ("flatland-custom", key) for key in ("completion", "score")})
+
+
+def flatland_curricula(stem: str) -> str:
+    return beside_the_papers(stem, {f"`{preset}`": (preset, "completion") for preset in _CURRICULA})
+
+
 TABLES: dict[str, Callable[[], str]] = {
+    "flatland-methods-cpu": partial(flatland_methods, "cde_table_2-cpu"),
+    "flatland-curricula-cpu": partial(flatland_curricula, "cde_table_1-cpu"),
     "flatland-plus": flatland_plus,
     "flatland-ablation": flatland_ablation,
 }
