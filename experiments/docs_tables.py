@@ -110,6 +110,7 @@ def flatland_curricula(stem: str) -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
+    "minigrid-cpu": partial(minigrid, "aacl_table_16-cpu"),
     "flatland-methods-cpu": partial(flatland_methods, "cde_table_2-cpu"),
     "flatland-curricula-cpu": partial(flatland_curricula, "cde_table_1-cpu"),
     "flatland-plus": flatland_plus,
