@@ -70,7 +70,7 @@ class Update:
         steps, opt_state = (method.optimiser or ADAM).update(
             gradients, member.model.opt_state, params, key=jax.random.fold_in(own[2].key, 1), hyper=hyper
         )
-        # Zeroing their gradients would leave Adam's momentum.
+        # A frozen member's activations lose their steps: zero gradients would leave Adam's momentum.
         steps = with_activations(lambda step: jnp.where(member.plastic, step, 0), steps)
         rate = self._learning_rate(hyper, context)
         params = jax.tree.map(lambda x, step: x - rate * step, params, steps)

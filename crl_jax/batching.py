@@ -7,6 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+# Each unrolled step is compiled anew.
+_MOST_UNROLLED = 32
+
 
 def select(condition: Any, chosen: Any, other: Any) -> Any:
     """`where` over pytrees, for a condition on their leading axes."""
@@ -38,8 +41,9 @@ def sum_over_slices(function: Callable[[Any], Any], batch: Any, most_rows: int) 
 
 
 def scan_small_steps(step: Callable[..., Any], start: Any, inputs: Any = None, **options: Any) -> Any:
-    """`jax.lax.scan`, for a few steps that each take an accelerator less time to compute than to launch."""
-    return jax.lax.scan(step, start, inputs, unroll=jax.default_backend() != "cpu", **options)
+    """`jax.lax.scan`, for steps that each take an accelerator less time to compute than to launch."""
+    unroll = 1 if jax.default_backend() == "cpu" else _MOST_UNROLLED
+    return jax.lax.scan(step, start, inputs, unroll=unroll, **options)
 
 
 def repeat_and_sum(step: Callable[[Any], tuple[Any, Any]], state: Any, times: Any) -> tuple[Any, Any]:

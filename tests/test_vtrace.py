@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 import rlax
 from hypothesis import given
 from hypothesis import strategies as st
@@ -38,3 +39,11 @@ def test_a_truncation_splits_a_trajectory_into_two_that_both_bootstrap(seed, cut
         expected = theirs(*(array[part] for array in arrays))
         np.testing.assert_allclose(target[part], v_tm1[part] + expected.errors, atol=1e-5)
         np.testing.assert_allclose(advantage[part], expected.pg_advantage, atol=1e-5)
+
+
+@pytest.mark.parametrize("length", [20, 70])
+def test_an_accelerators_unrolled_loop_gives_the_same(length, monkeypatch):
+    *series, chance = np.random.default_rng(0).random((6, length), np.float32)
+    expected = vtrace(*series, chance < 0.1)
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    np.testing.assert_allclose(vtrace(*series, chance < 0.1), expected, atol=1e-5)
