@@ -16,9 +16,9 @@ from aacl_jax.networks import ActorCritic, Inputs, Outputs
 
 @dataclass(frozen=True)
 class LateralNetwork:
-    """A `PolicyNetwork` whose parameters are a "base", a "column" and "adaptors". The base gets no gradient.
+    """A `PolicyNetwork` of a "source", a "column" and "adaptors". The source gets no gradient.
 
-    To the output of each of the column's layers but the first is added the base's input to that layer,
+    To the output of each of the column's layers but the first is added the source's input to that layer,
     through a layer of the same shape, a ReLU and a square layer.
     """
 
@@ -38,7 +38,7 @@ class LateralNetwork:
             if (name := ".".join(path[:-1])) != f"trunk.{self.network.trunk.first_layer}":
                 adaptors[name, "same", path[-1]] = x
                 adaptors[name, "square", path[-1]] = jax.ShapeDtypeStruct((x.shape[-1],) * x.ndim, x.dtype)
-        return draw_like(key, {"base": column, "adaptors": unflatten_dict(adaptors)}) | {"column": column}
+        return draw_like(key, {"source": column, "adaptors": unflatten_dict(adaptors)}) | {"column": column}
 
     def apply(self, variables: Any, inputs: Inputs, /) -> Any:
         params, seen = variables["params"], {}
@@ -60,7 +60,7 @@ class LateralNetwork:
             return square.apply({"params": own["square"]}, hidden)
 
         with _adding_to_layers(record):
-            self.network.apply({"params": jax.lax.stop_gradient(params["base"])}, inputs)
+            self.network.apply({"params": jax.lax.stop_gradient(params["source"])}, inputs)
         with _adding_to_layers(adapt):
             return self.network.apply({"params": params["column"]}, inputs)
 

@@ -258,10 +258,11 @@ def test_pc_trains_the_column_and_then_only_the_base():
     states = agents.after_first, begun, progressed, compressed
     changed = {
         part: [not same(a.model.params[part], b.model.params[part]) for a, b in pairwise(states)]
-        for part in ("base", "column", "adaptors")
+        for part in ("base", "source", "column", "adaptors")
     }
     assert changed == {
         "base": [False, False, True],
+        "source": [True, False, False],
         "column": [True, True, False],
         "adaptors": [True, True, False],
     }
@@ -270,9 +271,13 @@ def test_pc_trains_the_column_and_then_only_the_base():
 
     # The heads' adaptors are so narrow that, on any one input, all their ReLUs may be off.
     inputs = Inputs(jax.random.normal(KEY, (16, STATES)), jnp.zeros(16), jnp.zeros((16, 2)))
-    network, params = agents.learner.adaptation.network, jax.tree.map(lambda x: x[0], progressed.model.params)
-    other_base = params | {"base": jax.tree.map(jnp.zeros_like, params["base"])}
-    assert distance(forward(network, params, inputs), forward(network, other_base, inputs)) > 1e-3
+    network = agents.learner.adaptation.network
+    params, later = (jax.tree.map(lambda x: x[0], state.model.params) for state in (progressed, compressed))
+    teacher = forward(network, params, inputs)
+    assert same(forward(network, later, inputs), teacher)
+    assert same(begun.model.params["source"], begun.model.params["base"])
+    other_source = params | {"source": jax.tree.map(jnp.zeros_like, params["source"])}
+    assert distance(teacher, forward(network, other_source, inputs)) > 1e-3
 
 
 def test_upgd_follows_its_formula_and_shields_the_useful_weights():

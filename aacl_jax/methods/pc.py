@@ -2,6 +2,9 @@
 
 An active column learns each task, drawing on a knowledge base. It is then distilled into that base, under
 online EWC. The column acts, and the base is evaluated.
+
+The column reads a copy of the base from the task's start. If it read the base itself, distilling would change
+the teacher, and the two could sink together to a policy that does nothing.
 """
 
 from collections.abc import Mapping, Sequence
@@ -53,13 +56,18 @@ def progress_and_compress(learner: Impala, options: PcOptions, capacity: int) ->
     def progressing(state: PcState, context: Context) -> Array:
         return context.steps < options.progress_share * context.task.steps
 
+    def draw(key: Array, column: Any) -> Any:
+        params = network.draw(key, column)
+        return params | {"base": params["source"]}
+
     def init(key: Array, params: Any, row: Unroll) -> PcState:
         return PcState(
             Buffer.empty((row.inputs, row.loss_mask), capacity), Anchors.empty(params["base"]), jnp.zeros(())
         )
 
     def begin_task(state: PcState, model: Model, context: Context) -> tuple[PcState, Model]:
-        fresh = context.fresh_model(context.key).params | {"base": model.params["base"]}
+        fresh = context.fresh_model(context.key).params
+        fresh = fresh | dict.fromkeys(("base", "source"), model.params["base"])
         params = select(context.task.position > 0, fresh, model.params)
         return state._replace(recent=state.recent.cleared()), model._replace(params=params)
 
@@ -115,9 +123,7 @@ def progress_and_compress(learner: Impala, options: PcOptions, capacity: int) ->
         transform_gradients=transform_gradients,
         log=lambda state: {"distillation_kl": state.divergence},
     )
-    adaptation = Adaptation(
-        network.draw, lambda state, params, task: params["base"], network, reinforces=progressing
-    )
+    adaptation = Adaptation(draw, lambda state, params, task: params["base"], network, reinforces=progressing)
     return replace(learner, method=method, adaptation=adaptation)
 
 
