@@ -4,11 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from crl_jax.options import AnySpelling, Count, Options
+from crl_jax.options import AnySpelling, Count, Options, Share
 
 Width = Annotated[Count, Field(ge=1, le=4096)]
 Cost = Annotated[float, Field(ge=0, le=1e12)]
-Share = Annotated[float, Field(ge=0, le=1)]
 Steps = Annotated[Count, Field(ge=0, le=2_000_000_000)]
 FisherSamples = Annotated[Count, Field(ge=1, le=100_000)]
 Network = Literal["dense", "grid", "strided", "residual"]
@@ -17,7 +16,7 @@ Precision = Literal["float32", "bfloat16"]
 
 class ImpalaOptions(Options):
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 4e-4
-    discount: Annotated[float, Field(ge=0, le=1)] = 0.99
+    discount: Share = 0.99
     entropy_cost: Annotated[float, Field(ge=0, le=1e6)] = 0.01
     value_cost: Annotated[float, Field(ge=0, le=1e6)] = 0.5
     max_grad_norm: Annotated[float, Field(gt=0, le=1e30)] = 40.0

@@ -25,6 +25,7 @@ from cde_jax.roster import Roster
 from cde_jax.state import DqnState
 from crl_jax.batching import repeat_and_sum, select
 from crl_jax.environment import EnvSpec
+from crl_jax.evaluation import all_finite
 from crl_jax.method import Context, Method, Model, merge_named, resolve_hyper
 from crl_jax.task import ActiveTask
 
@@ -152,7 +153,7 @@ class Dqn:
     def policy(self, state: DqnState, task: ActiveTask) -> QPolicy:
         """The member with the best training score, or a vote. If any has diverged, the weights are NaN."""
         params, ranking = state.members.model.params, state.roster.ranking
-        finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
+        finite = all_finite(params)
         ranked = jax.tree.map(lambda x: jnp.where(finite, x[ranking], jnp.nan), params)
         allowed, epsilon = self._allowed(state, task), self._epsilon(state)
         if self.expansion and self.expansion.vote:

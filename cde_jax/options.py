@@ -4,10 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from crl_jax.options import AnySpelling, Count, Options
+from crl_jax.options import AnySpelling, Count, Options, Share
 
 Activation = Literal["rational", "rational-eq3", "relu"]
-Share = Annotated[float, Field(ge=0, le=1)]
 Cost = Annotated[float, Field(ge=0, le=1e6)]
 
 

@@ -46,11 +46,15 @@ def evaluate(
     compiled = MOST_MULTI_AGENT_EPISODES if task.env.spec.agents else episodes
     waves = -(-episodes // (MOST_HOSTED_EPISODES if task.hosted else compiled))
     numbers = jnp.arange(waves * -(-episodes // waves)).reshape(waves, -1)
-    finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)], bool).all()
+    finite = all_finite(policy)
     results = jax.lax.map(
         lambda wave: _play(policy, task, key, wave, finite & (wave < episodes), greedy), numbers
     )
     return {name: jnp.where(finite, values.ravel()[:episodes], jnp.nan) for name, values in results.items()}
+
+
+def all_finite(weights: Any) -> Array:
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(weights)], bool).all()
 
 
 def episode_keys(key: Array, numbers: Array, time: Array | int) -> Array:

@@ -3,7 +3,7 @@
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from crl_jax.names import canonical
 
@@ -22,6 +22,7 @@ def _read_count(value: Any) -> Any:
 
 
 Count = Annotated[int, BeforeValidator(_read_count)]
+Share = Annotated[float, Field(ge=0, le=1)]
 AnySpelling = BeforeValidator(lambda value: canonical(value) if isinstance(value, str) else value)
 
 

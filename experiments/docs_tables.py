@@ -9,7 +9,7 @@ import pandas as pd
 
 from crl_lab.report.statistics import format_estimate
 from crl_lab.report.tables import reference_label
-from crl_lab.studies.tables import cell
+from crl_lab.studies.tables import SHORT_NAMES, cell
 
 RESULTS = Path(__file__).parent / "results"
 PAGES = sorted(RESULTS.parents[1].glob("docs/*.md"))
@@ -41,7 +41,7 @@ _UNDONE = {
     "plain-dqn": "Plain DQN for CDE",
 }
 _SEQUENCES = ["minigrid-expansion", "minigrid-contraction"]
-_CONTINUAL = {"continual_return": "return", "forgetting": "forgetting", "forward_transfer": "transfer"}
+_CONTINUAL = ["continual_return", "forgetting", "forward_transfer"]
 _CURRICULA = ["flatland-none", "flatland-naive", "flatland-custom", "flatland-rehearsal"]
 
 
@@ -94,9 +94,9 @@ def beside_the_papers(stem: str, columns: Mapping[str, tuple[str, str]]) -> str:
 
 def minigrid(stem: str) -> str:
     columns = {
-        f"{preset.removeprefix('minigrid-').title()}: {heading}": (preset, metric)
+        f"{preset.removeprefix('minigrid-').title()}: {SHORT_NAMES.get(metric, metric)}": (preset, metric)
         for preset in _SEQUENCES
-        for metric, heading in _CONTINUAL.items()
+        for metric in _CONTINUAL
     }
     return beside_the_papers(stem, columns)
 

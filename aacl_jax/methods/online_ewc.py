@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Annotated
 
 from aacl_jax.impala import Impala
-from aacl_jax.options import Cost, FisherSamples, ImpalaOptions, Share
+from aacl_jax.options import Cost, FisherSamples, ImpalaOptions
 from crl_jax.ewc import Normalisation, online_ewc
-from crl_jax.options import AnySpelling, Options
+from crl_jax.options import AnySpelling, Options, Share
 from crl_jax.recipe import Recipe
 from crl_jax.task import Task
 

@@ -21,14 +21,14 @@ from aacl_jax.adaptation import Adaptation
 from aacl_jax.impala import Impala
 from aacl_jax.lateral import LateralNetwork
 from aacl_jax.networks import Inputs
-from aacl_jax.options import Cost, FisherSamples, ImpalaOptions, Share, Steps
+from aacl_jax.options import Cost, FisherSamples, ImpalaOptions, Steps
 from aacl_jax.policy import forward
 from aacl_jax.replay import Buffer, rows_for
 from crl_jax import masked
 from crl_jax.batching import largest_in_batch, select
 from crl_jax.ewc import move_anchor, task_fisher
 from crl_jax.method import Context, Method, Model
-from crl_jax.options import Options
+from crl_jax.options import Options, Share
 from crl_jax.penalties import Anchors
 from crl_jax.recipe import Recipe
 from crl_jax.task import Task

@@ -18,14 +18,14 @@ from aacl_jax.actor import Unroll
 from aacl_jax.diffusion.windows import GeneratorOptions, GeneratorState, WindowGenerator, Windows
 from aacl_jax.impala import Impala
 from aacl_jax.networks import Inputs
-from aacl_jax.options import Cost, ImpalaOptions, Share
+from aacl_jax.options import Cost, ImpalaOptions
 from aacl_jax.policy import forward
 from aacl_jax.replay import Buffer
 from crl_jax import masked
 from crl_jax.batching import largest_in_batch, select
 from crl_jax.environment import TimeStep
 from crl_jax.method import Context, Method, Model
-from crl_jax.options import Count
+from crl_jax.options import Count, Share
 from crl_jax.recipe import Recipe
 from crl_jax.task import Problems, Task
 

@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import Field
 
 from cde_jax.on_policy import OnPolicy
-from cde_jax.options import OnPolicyOptions, Share
-from crl_jax.options import Count, Options
+from cde_jax.options import OnPolicyOptions
+from crl_jax.options import Count, Options, Share
 from crl_jax.recipe import Recipe
 from crl_jax.task import Task
 

@@ -16,11 +16,11 @@ from cde_jax.adaptation import Adaptation
 from cde_jax.dqn import Dqn
 from cde_jax.member import Member
 from cde_jax.methods.dqn import fitted
-from cde_jax.options import Cost, DqnOptions, Share
+from cde_jax.options import Cost, DqnOptions
 from cde_jax.replay import Replay, Transition
 from crl_jax.batching import largest_in_batch, select
 from crl_jax.method import Context, Method, Model
-from crl_jax.options import Count, Options
+from crl_jax.options import Count, Options, Share
 from crl_jax.recipe import Recipe
 from crl_jax.task import Task
 

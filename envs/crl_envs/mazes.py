@@ -1,6 +1,5 @@
 """MiniGrid's FourRooms and LavaCrossing, with the actions of the empty room."""
 
-import itertools
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, NamedTuple, Self
@@ -11,7 +10,7 @@ import numpy as np
 from jax import Array
 from pydantic import Field, model_validator
 
-from crl_envs.minigrid import ACTIONS, VIEW, VIEW_AHEAD, VIEW_RIGHT, Pose, attempt
+from crl_envs.minigrid import ACTIONS, VIEW, VIEW_AHEAD, VIEW_RIGHT, Pose, attempt, stacked_frames
 from crl_envs.options import EnvOptions
 from crl_jax.batching import select
 from crl_jax.environment import EnvSpec, TimeStep
@@ -69,8 +68,7 @@ class Maze:
         )
 
     def _observe(self, state: MazeState) -> Array:
-        stacks = np.array(list(itertools.product(CODES, repeat=self.frames)), np.uint8)
-        return jnp.take(stacks.reshape(len(stacks), -1), state.history, axis=0, mode="clip")
+        return stacked_frames(state.history, CODES, self.frames)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """MiniGrid's empty rooms, with the four extra moves of the AACL paper."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
@@ -112,9 +112,13 @@ class EmptyRoom:
         )
 
     def _observe(self, state: RoomState) -> Array:
-        # One look-up per cell is several times faster than shifting channels of bytes.
-        stacks = np.array(list(itertools.product(_CODES, repeat=self.frames)), np.uint8)
-        return jnp.take(stacks.reshape(len(stacks), -1), state.history, axis=0, mode="clip")
+        return stacked_frames(state.history, _CODES, self.frames)
+
+
+def stacked_frames(history: Array, codes: Sequence[tuple[int, ...]], frames: int) -> Array:
+    """One look-up per cell is several times faster than shifting channels of bytes."""
+    stacks = np.array(list(itertools.product(codes, repeat=frames)), np.uint8)
+    return jnp.take(stacks.reshape(len(stacks), -1), history, axis=0, mode="clip")
 
 
 def move(pose: Pose, action: Array | np.ndarray, params: RoomParams) -> Pose:

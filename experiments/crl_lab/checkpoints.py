@@ -1,13 +1,14 @@
 """A run's checkpoints."""
 
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from crl_lab.arrays import DAMAGE, as_tree, load_arrays, named_leaves, save_arrays, verified_manifest
 from crl_lab.errors import CrlError
+from crl_lab.progress import Say
 
 _UNFINISHED = ".partial"
 
@@ -50,7 +51,7 @@ class Checkpoints:
                 "Restore it from a copy, or train again in a new folder."
             ) from error
 
-    def newest_sound(self, warn: Callable[[str], None]) -> tuple[int, Marks]:
+    def newest_sound(self, warn: Say) -> tuple[int, Marks]:
         """The step and the marks of the newest checkpoint that is not damaged. There must be some."""
         steps = self.steps()
         while len(steps) > 1:

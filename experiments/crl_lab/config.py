@@ -128,6 +128,11 @@ def options_of(section: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in section.items() if key != "name"}
 
 
+def short_key(key: str) -> str:
+    """As labels and folders have it."""
+    return key.removeprefix("learner.").removeprefix("method.")
+
+
 def _flatten(value: Any, path: str = "") -> dict[str, Any]:
     if isinstance(value, list) and path.endswith(("tasks", "stages")):
         value = dict(enumerate(value))

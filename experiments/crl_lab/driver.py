@@ -20,8 +20,7 @@ from crl_lab.experiment import Experiment
 from crl_lab.hosting import hosting
 from crl_lab.logs import EMPTY_LOGS, write_references
 from crl_lab.memory import check_memory, explaining_exhaustion
-from crl_lab.pools import silent
-from crl_lab.progress import TrainingProgress, notify
+from crl_lab.progress import TrainingProgress, notify, silent
 from crl_lab.resolve import Source, load_config
 from crl_lab.results import Results, read_evaluations
 from crl_lab.resuming import OpenRun, open_run

@@ -19,7 +19,8 @@ from crl_lab.arenas import Arena, task_arena
 from crl_lab.config import Config
 from crl_lab.devices import Devices
 from crl_lab.overlap import Overlapped
-from crl_lab.pools import Say, silent, with_pools
+from crl_lab.pools import with_pools
+from crl_lab.progress import Say, silent
 from crl_lab.schedule import Schedule
 from crl_lab.sequence import build_sequence
 
@@ -171,6 +172,10 @@ class Experiment:
             ),
             self._row_shapes(chunk.task),
         )
+
+    def policy_shapes(self) -> Policy:
+        """Those of one seed's policy."""
+        return cast(Policy, jax.eval_shape(self.learner.policy, self._row_shapes(0), self.active_tasks[0]))
 
     def policy(self, state: Any, task: ActiveTask) -> Policy:
         """From one seed's state."""

@@ -44,15 +44,14 @@ def read_export(run: RunDirectory, experiment: Experiment) -> tuple[int, Policie
         raise CrlError(
             f"{run.policy} is damaged: a file is missing, unreadable or altered. Copy or export it again."
         ) from error
-    arrays, task = load_arrays(run.policy), experiment.active_tasks[0]
+    arrays = load_arrays(run.policy)
 
     def under(prefix: str) -> dict[str, np.ndarray]:
         return {
             name.removeprefix(f"{prefix}/"): x for name, x in arrays.items() if name.startswith(f"{prefix}/")
         }
 
-    learner = experiment.learner
-    shapes = jax.eval_shape(lambda: learner.policy(learner.init(jax.random.PRNGKey(0), task), task))
+    shapes = experiment.policy_shapes()
     policies = [
         as_tree(under(_SHARED) | under(f"task{i}"), shapes, run.policy) for i in range(len(experiment.tasks))
     ]

@@ -1,9 +1,8 @@
 """Flatland's scenario pools: made once on all cores, kept on disk, and put on the device."""
 
 import hashlib
-import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -19,18 +18,11 @@ from crl_envs.flatland.splits import SCENARIOS_PER_MAP, ScenarioList, fingerprin
 from crl_envs.flatland.stored import ScenarioFileError
 from crl_lab.errors import CrlError
 from crl_lab.parallel import parallel_map
+from crl_lab.process import cache_folder
+from crl_lab.progress import Say, silent
 
-Say = Callable[[str], None]
 # Fewer are made sooner than a worker starts.
 _MAPS_FOR_WORKERS = 64
-
-
-def silent(text: str) -> None:
-    pass
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "crl-jax"
 
 
 def lists_in(planned: Any) -> list[ScenarioList]:

@@ -1,12 +1,16 @@
 """Settings for a process that is ours alone. A program that imports crl-jax keeps its own."""
 
 import logging
+import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import jax
 
-from crl_lab.pools import cache_folder
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "crl-jax"
 
 
 def set_up_process() -> None:

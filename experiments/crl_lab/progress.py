@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 from datetime import timedelta
 
 from rich.console import Console
@@ -9,7 +10,12 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from crl_lab.schedule import Chunk
 
+Say = Callable[[str], None]
 SECONDS_BETWEEN_LINES = 10
+
+
+def silent(text: str) -> None:
+    pass
 
 
 def notify(text: str) -> None:

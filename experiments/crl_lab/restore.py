@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from crl_envs.flatland.options import Backend
+from crl_jax.evaluation import all_finite
 from crl_jax.learner import Policy
 from crl_jax.task import ActiveTask
 from crl_lab.arenas import Arena, scenario_arena
@@ -143,7 +144,7 @@ def export_policy(
 
 
 def refuse_diverged(policies: Any, seed: int) -> None:
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policies)):
+    if not all_finite(policies):
         raise CrlError(f"seed {seed} has diverged. Choose another with --seed, or use --after-task.")
 
 

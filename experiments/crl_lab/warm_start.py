@@ -13,7 +13,7 @@ from crl_lab.run_directory import RunDirectory
 
 def starting_policy(experiment: Experiment) -> Policy | None:
     """That of the configuration's `start_from`, once it is known to fit."""
-    config, learner, task = experiment.config, experiment.learner, experiment.active_tasks[0]
+    config, learner = experiment.config, experiment.learner
     if config.start_from is None:
         return None
     path, method = Path(config.start_from).expanduser(), config.method["name"]
@@ -26,8 +26,7 @@ def starting_policy(experiment: Experiment) -> Policy | None:
         raise CrlError(f"{method} cannot begin with trained weights. Leave out start_from.")
     export = load_run(path)
     policy = export.policy()
-    needed = jax.eval_shape(lambda: learner.policy(learner.init(jax.random.PRNGKey(0), task), task))
-    if _outline(policy) != _outline(needed):
+    if _outline(policy) != _outline(experiment.policy_shapes()):
         differences = [
             f"{key}={theirs} (here {ours})"
             for key, (theirs, ours) in export.config.differences(config).items()

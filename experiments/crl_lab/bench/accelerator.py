@@ -1,7 +1,7 @@
 """A first look at a new machine: both learners against a CPU, and their speed from 1 seed to 256."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from statistics import median
 from typing import Any
 
@@ -15,6 +15,7 @@ from crl_lab.config import Config
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Experiment
 from crl_lab.memory import check_memory, explaining_exhaustion
+from crl_lab.progress import Say
 from crl_lab.provenance import describe_machine
 from crl_lab.resolve import load_config
 from crl_lab.validation import choose
@@ -35,7 +36,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def measure(method: str, scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
+def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]:
     """`method` replaces FT or DQN, whichever has its learner."""
     deadline, method = time.monotonic() + MOST_SECONDS, choose("method", method, METHODS)
     own = "impala" if METHODS[method].learner_options is ImpalaOptions else "dqn"
@@ -72,7 +73,7 @@ def measure(method: str, scale: str, seconds: float, say: Callable[[str], None])
 
 
 def _rates(
-    configs: Mapping[str, Config], round_seconds: float, deadline: float, say: Callable[[str], None]
+    configs: Mapping[str, Config], round_seconds: float, deadline: float, say: Say
 ) -> dict[str, list[dict[str, Any]]]:
     points: dict[str, list[dict[str, Any]]] = {name: [] for name in configs}
     foreseen = dict.fromkeys(configs, 0.0)

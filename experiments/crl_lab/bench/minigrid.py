@@ -1,7 +1,6 @@
 """Training speed on MiniGrid, through the same compiled functions that `crl train` calls."""
 
 import math
-from collections.abc import Callable
 from statistics import median
 from typing import Any
 
@@ -9,6 +8,7 @@ from aacl_jax.options import ImpalaOptions
 from crl_envs.extras import install_hint, is_installed
 from crl_lab.bench import machine
 from crl_lab.bench.training import Trainer
+from crl_lab.progress import Say
 from crl_lab.provenance import describe_machine
 from crl_lab.resolve import load_config
 
@@ -35,7 +35,7 @@ def model_flops_per_step(params: Any, side: int) -> int:
     return total
 
 
-def measure(method: str, scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
+def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]:
     """Rates are medians over rounds. A round times the matmul, 1 seed and 8, so noise hits all alike."""
     overrides = {"steps_per_task": 2_000_000_000}
     config = load_config("minigrid-contraction", method=method, scale=scale, overrides=overrides)
@@ -82,7 +82,7 @@ def measure(method: str, scale: str, seconds: float, say: Callable[[str], None])
     }
 
 
-def _peer_rate(options: ImpalaOptions, say: Callable[[str], None]) -> float | None:
+def _peer_rate(options: ImpalaOptions, say: Say) -> float | None:
     if not is_installed("bench"):
         say(f"Stable-Baselines3: {_PEER_HINT}")
         return None

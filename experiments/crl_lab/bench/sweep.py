@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ import yaml
 
 from crl_lab.errors import CrlError
 from crl_lab.plugins import loaded_plugins
+from crl_lab.progress import Say
 from crl_lab.resolve import load_config
 from crl_lab.results import load_results
 from crl_lab.sweeps.plan import load_sweep
@@ -29,7 +30,7 @@ class Cost(NamedTuple):
     peak_megabytes: float
 
 
-def measure(method: str, scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
+def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]:
     """Whole commands are timed. Each way begins with an empty compilation cache, which its runs share."""
     jax.config.update("jax_platforms", "cpu")  # An accelerator may serve only one process.
     config = load_config(PRESET, method=method, scale=scale)

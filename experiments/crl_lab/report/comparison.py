@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from crl_lab.config import short_key
 from crl_lab.errors import CrlError
 from crl_lab.results import Results, all_tasks, join_results, load_results
 from crl_lab.run_directory import RunDirectory
@@ -78,10 +79,10 @@ class Comparison:
 
 
 def method_label(record: dict[str, Any]) -> str:
-    changes = []
-    for key, value in record["changes"].items():
-        short_key = key.removeprefix("learner.").removeprefix("method.")
-        changes.append(f"{short_key}={value if isinstance(value, str) else json.dumps(value)}")
+    changes = [
+        f"{short_key(key)}={value if isinstance(value, str) else json.dumps(value)}"
+        for key, value in record["changes"].items()
+    ]
     return record["method"] + (f" ({', '.join(changes)})" if changes else "")
 
 

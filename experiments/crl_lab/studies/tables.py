@@ -9,7 +9,7 @@ from crl_lab.report.statistics import INTERVAL, format_estimate
 from crl_lab.report.tables import Table, heading, reference_label
 from crl_lab.results import Results
 
-_SHORT = {"continual_return": "return", "forward_transfer": "transfer"}
+SHORT_NAMES = {"continual_return": "return", "forward_transfer": "transfer"}
 
 _LEARNER_NOTES = {
     "mask_in_loss": "Unlike in CORA, unavailable actions are masked in the loss, unless a row says not.",
@@ -49,7 +49,9 @@ def grid_table(title: str, seeds: pd.DataFrame, metrics: Sequence[str]) -> Table
         labels = seeds.method.where(seeds.name == presets[0], seeds.method + " on " + seeds.name)
         seeds, presets = seeds.assign(method=labels, name=presets[0]), presets[:1]
     columns = {
-        (preset, metric): f"{preset}: {_SHORT.get(metric, metric)}" if len(presets) > 1 else heading(metric)
+        (preset, metric): f"{preset}: {SHORT_NAMES.get(metric, metric)}"
+        if len(presets) > 1
+        else heading(metric)
         for preset in presets
         for metric in metrics
     }

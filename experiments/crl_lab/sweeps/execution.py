@@ -7,8 +7,7 @@ from os import PathLike
 
 from crl_lab.driver import check_interval
 from crl_lab.errors import CrlError
-from crl_lab.pools import silent
-from crl_lab.progress import notify
+from crl_lab.progress import notify, silent
 from crl_lab.sweeps import slurm
 from crl_lab.sweeps.plan import Run, Sweep, SweepSource, load_sweep
 from crl_lab.sweeps.status import RunStatus, sweep_status

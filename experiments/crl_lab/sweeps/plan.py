@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from crl_jax.names import unknown_name
 from crl_lab.catalogue import METHODS
-from crl_lab.config import Config
+from crl_lab.config import Config, short_key
 from crl_lab.errors import CrlError
 from crl_lab.resolve import is_file, load_config
 from crl_lab.run_directory import RunDirectory, folder_name
@@ -96,7 +96,7 @@ def _points(options: SweepOptions, beside: Path) -> Iterator[tuple[Path, Config]
             varied = dict(zip(grid, values, strict=True))
             choices: dict[str, Any] = {"scale": options.scale, "seeds": 1, "first_seed": options.first_seed}
             config = load_config(source, method=method, **choices, overrides=fixed | varied)
-            label = ",".join(f"{_short(key)}={_spelling(config, key, varied[key])}" for key in varied)
+            label = ",".join(f"{short_key(key)}={_spelling(config, key, varied[key])}" for key in varied)
             origin = source.stem if isinstance(source, Path) else config.preset or source
             yield Path(*map(safe_folder, filter(None, [origin, method, label]))), config
 
@@ -125,10 +125,6 @@ def applicable(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
 def _options_of(method: str) -> list[str]:
     sections = {"method": METHODS[method].options, "learner": METHODS[method].learner_options}
     return [f"{section}.{name}" for section, options in sections.items() for name in options.model_fields]
-
-
-def _short(key: str) -> str:
-    return key.removeprefix("learner.").removeprefix("method.")
 
 
 def _spelling(config: Config, key: str, given: Any) -> str:

@@ -11,8 +11,7 @@ from crl_lab.errors import CrlError
 from crl_lab.experiment import Experiment
 from crl_lab.hosting import hosting
 from crl_lab.memory import check_memory, wave_rows
-from crl_lab.pools import silent
-from crl_lab.progress import notify
+from crl_lab.progress import notify, silent
 from crl_lab.resuming import open_run
 from crl_lab.sweeps.plan import Run
 from crl_lab.warm_start import starting_policy

@@ -1,7 +1,6 @@
 """Flatland's speed and memory: compiled beside stock flatland-rl, in training, and behind the bridge."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from crl_envs import FlatlandOptions
@@ -14,6 +13,7 @@ from crl_lab.bench.flatland.learning import measure_learning
 from crl_lab.bench.flatland.simulation import CompiledLoop, side_by_side
 from crl_lab.config import options_of
 from crl_lab.pools import cached_scenarios
+from crl_lab.progress import Say
 from crl_lab.provenance import describe_machine
 from crl_lab.resolve import load_config
 
@@ -24,7 +24,7 @@ SIZES = ((64, 14, 8), (100, 35, 12), (140, 70, 20), (200, 140, 30))
 _COSTS = ("native_us_per_step", "stock_us_per_step", "native_mb", "stock_mb")
 
 
-def measure(method: str, scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
+def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]:
     """What needs flatland-rl is left out where that is not installed."""
     config = load_config("flatland-none", method=method, scale=scale)
     options, stock = FlatlandOptions(**options_of(config.env)), is_installed("flatland")

@@ -1,7 +1,6 @@
 """The compiled Flatland beside flatland-rl, step by step."""
 
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
 from itertools import count
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from crl_envs.extras import install_hint, is_installed
 from crl_lab.errors import CrlError
 from crl_lab.parallel import parallel_map
+from crl_lab.progress import Say
 from crl_lab.provenance import describe_machine
 from crl_lab.validation import choose
 
@@ -16,9 +16,10 @@ METHOD = None
 # By scale: the train-steps to reach, and the most that one episode may have.
 BUDGETS = {"smoke": (1, 200), "cpu": (100_000, 2000), "paper": (1_000_000, 25_000)}
 _MISMATCH = "mismatch in "
+_FAILURE = "the two simulators differ. Use env.backend=host, and report this with the output above."
 
 
-def measure(method: str | None, scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
+def measure(method: str | None, scale: str, seconds: float, say: Say) -> dict[str, Any]:
     """Whole rounds of episodes, until there are enough train-steps. It takes no notice of `seconds`."""
     if method:
         raise CrlError("flatland-parity trains nothing. Leave out --method.")
@@ -51,6 +52,7 @@ def measure(method: str | None, scale: str, seconds: float, say: Callable[[str],
         "train_steps_by_policy": by_policy,
         "train_steps_by_source": by_source,
         "refused_files": refused,
+        "failure": _FAILURE if any(mismatches.values()) else None,
         **describe_machine(),
     }
 

@@ -1,6 +1,5 @@
 """Training speed on Bigfish and Atlantis, beside its two limits and a peer, and what each method costs."""
 
-from collections.abc import Callable
 from statistics import median
 from typing import Any
 
@@ -14,6 +13,7 @@ from crl_lab.bench.training import Trainer
 from crl_lab.config import Config
 from crl_lab.errors import CrlError
 from crl_lab.hosting import hosting
+from crl_lab.progress import Say
 from crl_lab.provenance import describe_machine
 
 METHOD = "ft"
@@ -22,7 +22,7 @@ ROUNDS = 3
 _PEER_HINT = f"not measured. {install_hint('bench')}"
 
 
-def measure(method: str, scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
+def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]:
     if not is_installed("pixels"):
         raise CrlError(f"this benchmark needs envpool. {install_hint('pixels')}")
     configs = {game: costs.timed_config(f"{game}-contraction", method, scale) for game in GAMES}

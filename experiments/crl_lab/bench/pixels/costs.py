@@ -1,6 +1,5 @@
 """What a task of Bigfish costs under each method, beside fine-tuning."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ from crl_lab.bench import machine
 from crl_lab.bench.training import Trainer
 from crl_lab.config import Config
 from crl_lab.hosting import hosting
+from crl_lab.progress import Say
 from crl_lab.resolve import load_config
 
 METHODS = ("aacl", "ewc", "online-ewc", "upgd", "clear", "mask", "pc", "tdgr")
@@ -30,7 +30,7 @@ def timed_config(preset: str, method: str, scale: str) -> Config:
     )
 
 
-def relative_costs(scale: str, seconds: float, say: Callable[[str], None]) -> dict[str, float]:
+def relative_costs(scale: str, seconds: float, say: Say) -> dict[str, float]:
     """The second task's time, with the work at its two ends. FT is timed again beside each method."""
     costs = {}
     with hosting():
