@@ -125,6 +125,20 @@ def test_nested_batches_of_a_mixed_pool_equal_single_episodes(x64):
         assert same(ours.observation[:steps][underway], timesteps.observation[:steps][underway])
 
 
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("gpu", marks=pytest.mark.slow)])
+def test_each_environment_of_a_batch_has_its_own_predicted_conflicts(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    ways = [(train(1, 10), train(start, 0, WEST)) for start in (5, 9)] + [(train(1, 10), train(3, 11))]
+    pool = make_pool([single_track(12, *trains) for trains in ways])
+
+    def conflict_ahead(index):
+        railway = pool.railway(index)
+        return native.tree(railway, native.start(railway))[0, 1, 3]
+
+    # Facing trains are expected to meet halfway, give or take a step.
+    assert jax.jit(jax.vmap(conflict_ahead))(jnp.arange(3)).tolist() == [2, 4, np.inf]
+
+
 def test_without_a_restart_an_ended_episode_stays_as_it_is():
     env, key = Flatland(1), jax.random.key(0)
     params = FlatlandParams(

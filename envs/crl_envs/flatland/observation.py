@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -81,15 +82,19 @@ class TreeVector:
 
     def _spread(self, nodes: Array, slots: Array) -> Array:
         """Put each real node in its slot, and −1 in the others."""
-        slots = jnp.where(nodes[..., _SPEED] >= 0, slots.astype(jnp.int32), self.slots)
+        rows = jax.lax.ScatterDimensionNumbers((1,), (), (0,))
 
         # A block's features move together: a scatter's cost is per index, not per number.
         @partial(jnp.vectorize, signature="(n,f),(n)->(v)")
-        def place(block: Array, slots: Array) -> Array:
-            empty = jnp.full((self.slots, block.shape[-1]), -1, block.dtype)
-            return empty.at[slots].set(block, mode="drop", wrap_negative_indices=False).ravel()
+        def place(nodes: Array, slots: Array) -> Array:
+            vector, first = jnp.full(self.size, -1, nodes.dtype), 0
+            for block in _split(nodes):
+                starts = jnp.where(nodes[:, _SPEED] >= 0, first + slots * block.shape[1], self.size)
+                vector = jax.lax.scatter(vector, starts[:, None], block, rows, mode="drop")
+                first += self.slots * block.shape[1]
+            return vector
 
-        return jnp.concatenate([place(block, slots) for block in _split(nodes)], -1)
+        return place(nodes, slots.astype(jnp.int32))
 
 
 def _split(nodes: Array) -> list[Array]:

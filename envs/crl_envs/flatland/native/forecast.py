@@ -1,5 +1,6 @@
 """Flatland's shortest-path predictor, and the conflicts that the tree observation reads from it."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -27,7 +28,7 @@ def predict(railway: Railway, trains: Trains) -> Array:
 
 
 def conflicts(railway: Railway, trains: Trains, paths: Array) -> Array:
-    """Whether a train would meet another head on. `paths` is by path, distance from 1 and train."""
+    """Whether a train would meet another head on. `paths` is by distance from 1, train and path."""
     expected, count = computed_once(predict(railway, trains)), len(trains.place)
     # For each cell and time, a count of trains per heading: four to a word, or two if bytes are too small.
     bits = 8 if count < 256 else 16
@@ -38,29 +39,35 @@ def conflicts(railway: Railway, trains: Trains, paths: Array) -> Array:
             heading // per_word == word, jnp.uint32(1) << jnp.uint32(heading % per_word * bits), 0
         )
 
-    due = railway.speeds.due.T[1 : paths.shape[1] + 1]
+    due = railway.speeds.due.T[1 : len(paths) + 1]
     times = jnp.minimum(jnp.stack([due, due - 1, due + 1]), HORIZON)
     own, oncoming, times = computed_once(
         (look_up(expected, times, jnp.arange(count)), railway.at(railway.track.oncoming, paths), times)
     )
-    own, times, cells = own[:, None], times[:, None], paths >> 2
+    own, times, cells = own[..., None], times[..., None], paths >> 2
     others = head_on = jnp.zeros((), bool)
     for word in range(words):
-        table = _tally(
-            railway.cells * len(_TIMES),
-            (expected >> 2) * len(_TIMES) + _TIMES,
-            unit(expected & 3, word) * ~trains.done,
-        )
+        amounts = unit(expected & 3, word) * ~trains.done
+        counts = _count_at(railway.cells, expected >> 2, amounts, cells, times)
         opposing = sum(unit(heading, word) * jnp.uint32(oncoming >> heading & 1) for heading in range(4))
-        counts, itself, opposing = computed_once(
-            (look_up(table, cells * len(_TIMES) + times), unit(own & 3, word), opposing * (2**bits - 1))
-        )
+        counts, itself, opposing = computed_once((counts, unit(own & 3, word), opposing * (2**bits - 1)))
         others |= counts != jnp.where(own >> 2 == cells, itself, 0)
         head_on |= counts & opposing != 0
     # Only the first of τ, τ − 1 and τ + 1 at which another train is expected there counts.
     found = jnp.where(others[0], head_on[0], jnp.where(others[1], head_on[1], others[2] & head_on[2]))
     arrived = _tally(railway.cells, trains.place >> 2, trains.done & railway.present)
-    return (found | (computed_once(look_up(arrived, cells)) > 0)) & (due <= HORIZON)
+    return (found | (computed_once(look_up(arrived, cells)) > 0)) & (due <= HORIZON)[..., None]
+
+
+def _count_at(cell_count: int, expected: Array, amounts: Array, cells: Array, times: Array) -> Array:
+    """The sum of the `amounts` of the trains that are `expected` in each of `cells` at each of `times`."""
+
+    def count(slots: Array, amounts: Array, cells: Array, times: Array) -> Array:
+        return look_up(_tally(cell_count * len(_TIMES), slots, amounts), cells * len(_TIMES) + times)
+
+    # One environment's table fits in a CPU's cache, and a batch's does not.
+    in_turn = jax.custom_batching.sequential_vmap(count) if jax.default_backend() == "cpu" else count
+    return in_turn(expected * len(_TIMES) + _TIMES, amounts, cells, times)
 
 
 def _tally(size: int, slots: Array, amounts: Array) -> Array:

@@ -151,15 +151,16 @@ def _first_conflict(railway: Railway, trains: Trains, nodes: _Nodes, reach: int)
     first, beyond = (
         1 << jnp.minimum(x, reach + 1).astype(jnp.uint32) for x in (nodes.first, nodes.first + nodes.length)
     )
-    right_turns: Any = computed_once(sum(first[above] * (above[:, None] % 2 == 1) for above in _ANCESTORS))
+    right_turns: Any = sum(first[above] * (above[:, None] % 2 == 1) for above in _ANCESTORS)
+    right_turns = computed_once(right_turns.T)  # With the eight leaves last, they fill a vector register.
 
     def move(place: Array, distance: Any) -> tuple[Array, Array]:
         place = jnp.maximum(railway.exit(place, jnp.int32(right_turns >> distance & 1)), 0)
         return place, place
 
     distances = np.arange(1, reach + 1, dtype=np.uint32)
-    paths = scan_small_steps(move, jnp.broadcast_to(trains.place, right_turns.shape), distances)[1]
-    found = computed_once(conflicts(railway, trains, computed_once(paths.swapaxes(0, 1))))
-    by_leaf: Any = computed_once(sum(jnp.uint32(found[:, d - 1]) << d for d in distances))
-    on_node = by_leaf[_FIRST_LEAVES] & (beyond - first)
+    paths = scan_small_steps(move, jnp.broadcast_to(trains.place[:, None], right_turns.shape), distances)[1]
+    found = computed_once(conflicts(railway, trains, paths))
+    by_leaf: Any = computed_once(sum(jnp.uint32(found[d - 1]) << d for d in distances))
+    on_node = by_leaf.T[_FIRST_LEAVES] & (beyond - first)
     return jnp.where(on_node > 0, jax.lax.population_count(~on_node & (on_node - 1)), jnp.inf)
