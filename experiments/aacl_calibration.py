@@ -13,7 +13,7 @@ GRIDS = {
     "aacl": ("ewc_lambda", [2e3, 2e4, 2e5, 2e6]),
     "ewc": ("ewc_lambda", [0.1, 1, 10, 100]),
     "online-ewc": ("ewc_lambda", [0.01, 0.1, 1, 10]),
-    "pc": ("ewc_lambda", [0.01, 0.1, 1, 10]),
+    "pc": ("ewc_lambda", [10, 100, 1000, 10_000]),
     "clear": ("policy_cloning_cost", [0.001, 0.01, 0.1, 1]),
     "tdgr": ("cloning_cost", [0.01, 0.1, 1, 10]),
     "upgd": ("noise", [0.001, 0.01, 0.1, 1]),

@@ -35,7 +35,7 @@ from crl_jax.task import Task
 
 
 class PcOptions(Options):
-    ewc_lambda: Cost = 10.0
+    ewc_lambda: Cost = 10_000.0
     ewc_decay: Share = 0.99
     fisher_samples: FisherSamples = 2000
     replay_steps: Steps = 100_000
