@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from crl_lab import checkpoints, load_run, saving, train
+from crl_lab import CrlError, checkpoints, load_run, saving, train
 from crl_lab.checkpoints import Checkpoints
 from crl_lab.logs import Logs
 from crl_lab.signals import Stopped, postponing_stops, raising_stopped
@@ -77,6 +77,13 @@ def test_a_second_ctrl_c_does_not_wait():
             signal.raise_signal(signal.SIGINT)
             reached.append(True)
     assert len(reached) == 1
+
+
+def test_a_stop_outlasts_a_failed_save(capsys):
+    with pytest.raises(Stopped), raising_stopped(), postponing_stops():
+        signal.raise_signal(signal.SIGTERM)
+        raise CrlError("the disk is full")
+    assert "error: the disk is full" in capsys.readouterr().err
 
 
 def test_a_stop_that_python_discards_is_raised_again():

@@ -70,7 +70,13 @@ def postponing_stops() -> Iterator[list[int]]:
                 os.write(2, f"\nSaving before stopping.{hint}\n".encode())
         received.append(number)
 
-    with _handling((signal.SIGINT, *SCHEDULERS_SIGNALS), note):
-        yield received
+    try:
+        with _handling((signal.SIGINT, *SCHEDULERS_SIGNALS), note):
+            yield received
+    except Exception as error:
+        if received:  # A sweep would pass over the failure, and start its next run.
+            print(f"error: {error}", file=sys.stderr)
+            signal.raise_signal(received[0])
+        raise
     if received:
         signal.raise_signal(received[0])
