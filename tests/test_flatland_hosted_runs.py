@@ -30,6 +30,7 @@ def workers():
     return [child for child in psutil.Process().children() if "crl_envs.host.worker" in child.cmdline()]
 
 
+@pytest.mark.slow
 def test_a_run_leaves_no_workers_and_plays_the_references(trained):
     assert workers() == []
     assert load_results(trained).references["shortest-path"]["completion"][:, [0, 2]].min() == 1

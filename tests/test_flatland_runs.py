@@ -119,7 +119,8 @@ def test_a_policy_scores_the_same_in_flatland_rl(crl, trained):
         assert ours[name] == pytest.approx(theirs[name], rel=1e-6)
 
 
-@pytest.mark.parametrize("backend", ["native", pytest.param("host", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["native", "host"])
 def test_render_draws_the_episode_that_was_evaluated(backend, crl, trained, tmp_path, monkeypatch):
     captions, frame = [], railway.Canvas.frame
     monkeypatch.setattr(

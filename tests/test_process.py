@@ -11,7 +11,7 @@ from helpers import CRL, QUICK_COMPILING
 
 TRAIN = [*CRL, "train", "minigrid-expansion", "--scale", "smoke", "--seeds", "2", "--out"]
 KILLED = [
-    pytest.param(kill_soak.LEARNERS["impala"], id="impala"),
+    pytest.param(kill_soak.LEARNERS["impala"], id="impala", marks=pytest.mark.slow),
     pytest.param({"preset": "cartpole-physics", "method": "dqn-ewc"}, id="dqn"),
     pytest.param(kill_soak.LEARNERS["dqn"], id="dqn-flatland", marks=pytest.mark.slow),
 ]

@@ -97,6 +97,7 @@ def test_four_devices_give_the_same_runs(swept, tmp_path):
     assert_same_sweep(load_sweep(SWEEP, tmp_path / "four"), swept)
 
 
+@pytest.mark.slow
 def test_a_state_with_empty_arrays_starts_a_task_on_four_devices():
     """Flatland's replay has some, and they have crashed the compiler."""
     code = """
@@ -210,6 +211,7 @@ def test_waves_are_as_few_and_as_equal_as_memory_allows(swept, monkeypatch):
         assert memory.wave_rows(experiment, seeds, most, compiled=False) == rows
 
 
+@pytest.mark.slow
 def test_waves_share_a_compilation_and_a_diverged_seed_spares_the_rest(swept, tmp_path, monkeypatch, capsys):
     class Fragile(Options):
         root_of: float = 1.0
