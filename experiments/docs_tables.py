@@ -101,8 +101,8 @@ def minigrid(stem: str) -> str:
     return beside_the_papers(stem, columns)
 
 
-def flatland_methods(stem: str) -> str:
-    return beside_the_papers(stem, {key.title(): ("flatland-custom", key) for key in ("completion", "score")})
+def one_preset(stem: str, preset: str, metrics: Sequence[str]) -> str:
+    return beside_the_papers(stem, {SHORT_NAMES.get(key, key).title(): (preset, key) for key in metrics})
 
 
 def flatland_curricula(stem: str) -> str:
@@ -111,7 +111,11 @@ def flatland_curricula(stem: str) -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     "minigrid-cpu": partial(minigrid, "aacl_table_16-cpu"),
-    "flatland-methods-cpu": partial(flatland_methods, "cde_table_2-cpu"),
+    "minigrid-paper": partial(one_preset, "aacl_table_1-paper", "minigrid-contraction", _CONTINUAL),
+    "minigrid-complete-cpu": partial(one_preset, "aacl_complete_change-cpu", "minigrid-complete", _CONTINUAL),
+    "flatland-methods-cpu": partial(
+        one_preset, "cde_table_2-cpu", "flatland-custom", ["completion", "score"]
+    ),
     "flatland-curricula-cpu": partial(flatland_curricula, "cde_table_1-cpu"),
     "flatland-plus": flatland_plus,
     "flatland-ablation": flatland_ablation,
