@@ -9,7 +9,7 @@ import crl_lab
 
 PRESET, FIRST_SEED = "minigrid-complete", 1000
 # Four values of one option for each method. Mask has nothing to set.
-GRIDS = {
+GRIDS: dict[str, tuple[str, list[float]]] = {
     "aacl": ("ewc_lambda", [2e3, 2e4, 2e5, 2e6]),
     "ewc": ("ewc_lambda", [0.1, 1, 10, 100]),
     "online-ewc": ("ewc_lambda", [0.01, 0.1, 1, 10]),
