@@ -1,4 +1,5 @@
 import json
+from importlib import metadata
 
 import pytest
 from PIL import Image
@@ -69,6 +70,10 @@ def test_an_unusable_folder_is_refused(crl, tmp_path, out, message):
     assert status == 1
     assert message in errors
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("notes.txt", "mine")]
+
+
+def test_the_version_is_the_installed_packages(crl):
+    assert crl("--version") == (0, f"crl-jax {metadata.version('crl-jax')}\n", "")
 
 
 def test_list_explains_every_name(crl):

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from crl_lab.sweeps.plan import load_sweep
     from crl_lab.sweeps.status import sweep_status
 
+__version__ = "0.1.0"
+
 __all__ = [
     "ENVIRONMENTS",
     "METHODS",

@@ -6,17 +6,21 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 
+from crl_lab import __version__
 from crl_lab.allowance import limit_threads
 from crl_lab.bench import BENCHMARKS
 from crl_lab.exits import RESUME_HINT, as_command
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="crl", description="Continual reinforcement learning in JAX.")
+    # Abbreviated flags would break users' scripts whenever a flag is added.
+    parser = argparse.ArgumentParser(
+        prog="crl", description="Continual reinforcement learning in JAX.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"crl-jax {__version__}")
     subparsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
 
     def command(name: str, function: str, help: str) -> Callable[..., object]:
-        # Abbreviated flags would break users' scripts whenever a flag is added.
         subparser = subparsers.add_parser(name, help=help, description=help, allow_abbrev=False)
         subparser.set_defaults(function=function)
         subparser.add_argument(
