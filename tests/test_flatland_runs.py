@@ -74,7 +74,9 @@ def test_training_draws_only_from_training_pools(trained):
 
 def test_eval_repeats_the_runs_figures(crl, trained):
     before, results = files_of(trained), load_results(trained)
-    found = json.loads(crl("eval", trained, "--json", "--references")[1])
+    _, output, progress = crl("eval", trained, "--json", "--references")
+    found = json.loads(output)
+    assert all(f"references on {task['name']}." in progress for task in found["tasks"])
     as_logged = [float(f"{value:.9g}") for value in found["completion"]]
     assert as_logged == results.metrics()["completion"].tolist()
     assert found["mean_return"] == pytest.approx(results.metrics()["continual_return"])

@@ -87,7 +87,7 @@ def evaluate_run(
 
     set_up_process()
     run = load_run(path, after_task=after_task, backend=backend)
-    evaluation = describe_evaluation(run, **choices)
+    evaluation = describe_evaluation(run, say=notify, **choices)
     if as_json:
         print(json.dumps(evaluation, indent=2, allow_nan=False))
     else:

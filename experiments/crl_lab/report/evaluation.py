@@ -9,6 +9,7 @@ import numpy as np
 from crl_lab.arenas import Arena
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Means
+from crl_lab.progress import Say, silent
 from crl_lab.provenance import describe_config
 from crl_lab.report.comparison import method_label
 from crl_lab.report.statistics import INTERVAL, format_estimate
@@ -26,6 +27,7 @@ def describe_evaluation(
     tasks: Sequence[int] = (),
     scenarios: Sequence[str | PathLike[str]] = (),
     references: bool = False,
+    say: Say = silent,
 ) -> dict[str, Any]:
     """Evaluate `run`, by default on all its tasks. Each list of numbers has one value per seed."""
     config, sequence = run.config, run.experiment.sequence
@@ -38,11 +40,12 @@ def describe_evaluation(
         episodes = config.evaluation.episodes
         episodes = min(episodes, SCENARIO_EPISODES) if scenarios else episodes
 
+    say(f"Playing the policy on {', '.join(dict.fromkeys(arena.name for arena in arenas))}.")
     results = run.evaluate(episodes, positions)
     results += [run.play(arena.task, episodes) for arena in arenas[len(positions) :]]
     entries = [
         {"name": arena.name, "position": position, **arena.facts, **_numbers(metrics)}
-        | ({"references": _play_references(run, arena, episodes)} if references else {})
+        | ({"references": _play_references(run, arena, episodes, say)} if references else {})
         for arena, position, metrics in zip(
             arenas, [*positions, *[None] * len(scenarios)], results, strict=True
         )
@@ -92,8 +95,9 @@ def evaluation_table(evaluation: dict[str, Any]) -> Table:
     )
 
 
-def _play_references(run: RestoredRun, arena: Arena, episodes: int) -> dict[str, dict[str, Any]]:
+def _play_references(run: RestoredRun, arena: Arena, episodes: int, say: Say) -> dict[str, dict[str, Any]]:
     """A rule may be unable to drive a user's scenario, which must not cost the other results."""
+    say(f"Playing the references on {arena.name}.")
     played: dict[str, dict[str, Any]] = {}
     for policy, task in arena.references.items():
         try:
