@@ -5,16 +5,24 @@ INSTALLED := .venv/.installed
 SPLIT := --dist loadfile --no-loadscope-reorder
 DEMO := $(BIN)/crl train minigrid-contraction
 
-.PHONY: install demo test test-all lint requirements
+.PHONY: install demo demo-minigrid demo-flatland test test-all lint requirements
 
 install: $(INSTALLED)
 
+# Compilation uses one core, so the two halves run side by side.
 demo: $(INSTALLED)
+	$(MAKE) --no-print-directory -j 2 demo-minigrid demo-flatland
+	$(BIN)/crl report runs/demo --out report
+
+demo-minigrid: $(INSTALLED)
 	$(DEMO) --method aacl --out runs/demo/aacl
 	$(DEMO) --method ft --out runs/demo/ft
-	$(BIN)/crl train flatland-custom --method cde --out runs/demo/cde \
-		--set steps_per_stage=20000 learner.exploration_decay=2e-5 evaluation.episodes=16 env.evaluation_pool_size=128
-	$(BIN)/crl report runs/demo --out report
+
+# Quiet unless it fails, since two progress bars would overwrite each other.
+demo-flatland: $(INSTALLED)
+	@echo "Training CDE in runs/demo/cde, beside the MiniGrid runs. It finishes last."
+	@log=$$($(BIN)/crl train flatland-custom --method cde --out runs/demo/cde --set steps_per_stage=20000 \
+		learner.exploration_decay=2e-5 evaluation.episodes=16 env.evaluation_pool_size=128 2>&1) || { echo "$$log"; exit 1; }
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 $(SPLIT) -rs -m "not slow"
