@@ -31,6 +31,7 @@ def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]
         say(f"Timing {game}")
         with hosting():
             games[game] = measure_game(config, seconds / ROUNDS / 3 / len(GAMES))
+        say("\n".join(_game_lines(games[game])))
     return {
         "benchmark": "pixels",
         "method": configs[GAMES[0]].method["name"],
@@ -78,21 +79,22 @@ def _peer(trainer: Trainer, options: ImpalaOptions) -> tuple[float, str]:
     return median(steps_per_second(model, min(trainer.updates, 20)) for _ in range(ROUNDS)), str(model.device)
 
 
+def _game_lines(game: dict[str, Any]) -> list[str]:
+    peer = "{peer_steps_per_s:,.0f} steps/s on {peer_device}; crl-jax is {peer_speedup:.1f} times as fast"
+    rows = {
+        "Training": "{steps_per_s:,.0f} steps/s",
+        "envpool alone": "{envpool_steps_per_s:,.0f} steps/s",
+        "Learner alone": "{learner_steps_per_s:,.0f} steps/s",
+        "Efficiency": "{pipeline_efficiency:.2f} of the {limit_steps_per_s:,.0f} that those two allow",
+        "Stable-Baselines3": peer if game["peer_speedup"] else _PEER_HINT,
+    }
+    return [f"  {name:<18} {row}".format(**game) for name, row in rows.items()]
+
+
 def describe(figures: dict[str, Any]) -> str:
     lines = ["{method} on pixels, {scale} scale, on {device}".format(**figures)]
     for game in GAMES:
-        peer = "{peer_steps_per_s:,.0f} steps/s on {peer_device}; crl-jax is {peer_speedup:.1f} times as fast"
-        rows = {
-            "Training": "{steps_per_s:,.0f} steps/s",
-            "envpool alone": "{envpool_steps_per_s:,.0f} steps/s",
-            "Learner alone": "{learner_steps_per_s:,.0f} steps/s",
-            "Efficiency": "{pipeline_efficiency:.2f} of the {limit_steps_per_s:,.0f} that those two allow",
-            "Stable-Baselines3": peer if figures[game]["peer_speedup"] else _PEER_HINT,
-        }
-        lines += [
-            game.title(),
-            *(f"  {name:<18} {row}".format(**figures[game]) for name, row in rows.items()),
-        ]
+        lines += [game.title(), *_game_lines(figures[game])]
     lines.append("A task's time on Bigfish, relative to ft")
     for method, cost in figures["relative_cost"].items():
         left_out = figures["relative_cost_leaves_out"].get(method)
