@@ -44,7 +44,8 @@ $(UV):
 	$(PYTHON) -m venv .tools
 	.tools/bin/pip install --quiet "uv>=0.8"
 
+# The override in pyproject.toml replaces NumPy's pin as a requirement, but not as a constraint.
 $(INSTALLED): pyproject.toml requirements.txt | $(UV)
 	test -x $(BIN)/python || $(UV) venv --quiet --seed .venv
-	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements.txt -e .
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements.txt -c requirements.txt -e .
 	touch $@
