@@ -24,8 +24,9 @@ demo-flatland: $(INSTALLED)
 	@log=$$($(BIN)/crl train flatland-custom --method cde --out runs/demo/cde --set steps_per_stage=20000 \
 		learner.exploration_decay=2e-5 evaluation.episodes=16 env.evaluation_pool_size=128 2>&1) || { echo "$$log"; exit 1; }
 
+# XLA's older code generator for fusions compiles about twice as fast. test-all uses the one that users get.
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n 2 $(SPLIT) -rs -m "not slow"
+	XLA_FLAGS=--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters $(BIN)/pytest -q -n 2 $(SPLIT) -rs -m "not slow"
 
 test-all: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 $(SPLIT)

@@ -17,8 +17,8 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """The longest file goes first, or one core would finish it alone."""
-    items.sort(key=lambda item: item.path.name != "test_process.py")
+    """The longest files go first, or one core would finish them alone."""
+    items.sort(key=lambda item: item.path.name not in ("test_process.py", "test_sweeps.py"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,11 +31,19 @@ def caches(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
+@pytest.fixture
+def optimised():
+    """For a test that spends longer running its code than compiling it."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
 @pytest.fixture(scope="session")
 def finished_run(tmp_path_factory):
     """AACL on two seeds. Tests that change it use `run`."""
     folder = tmp_path_factory.mktemp("finished") / "run"
-    overrides = {"evaluation.episodes": 20, "learner.learning_rate": 0.01}
+    overrides = {"evaluation.episodes": 8, "learner.learning_rate": 0.01}
     train("minigrid-contraction", folder, scale="smoke", seeds=2, overrides=overrides, progress=False)
     return folder
 

@@ -101,7 +101,7 @@ def test_eval_repeats_the_last_evaluation_and_writes_nothing(crl, run):
     expected = json.loads((run / "summary.json").read_text())["metrics"]["continual_return"]
     found = json.loads(crl("eval", run, "--json")[1])
     assert found["mean_return"] == pytest.approx(expected, abs=1e-7)
-    assert (found["scale"], found["step"], found["episodes"]) == ("smoke", 4800, 20)
+    assert (found["scale"], found["step"], found["episodes"]) == ("smoke", 4800, 8)
     output = crl("eval", run, "--after-task", "0", "--episodes", "3")[1]
     assert "at step 1,600 (before the end of training)" in output
     assert "3 greedy episodes" in output

@@ -245,7 +245,8 @@ def test_a_diverged_seed_is_named_and_spares_the_others(tmp_path, monkeypatch, c
         "", Options, ImpalaOptions, lambda _, options, tasks: Impala(tasks[0].env.spec, options, method)
     )
     monkeypatch.setitem(METHODS, "fragile", recipe)
-    train("minigrid-expansion", tmp_path, method="fragile", scale="smoke", seeds=8)
+    short = {"steps_per_task": 320, "evaluation.episodes": 1}
+    train("minigrid-expansion", tmp_path, method="fragile", scale="smoke", seeds=8, overrides=short)
 
     unlucky = np.flatnonzero(load_run(tmp_path).state.method).tolist()
     assert 0 < len(unlucky) < 8

@@ -29,7 +29,7 @@ def mismatches(counts):
         ("deadlock", "deadlock-avoidance", 1600),
         ("corridor", "deadlock-avoidance", 1000),
         ("small sparse", "shortest-path", 1000),
-        ("sparse", "mostly-forward", 2000),
+        pytest.param("sparse", "mostly-forward", 2000, marks=pytest.mark.slow),
     ],
 )
 def test_each_family_plays_as_in_flatland(name, policy, train_steps):
@@ -50,6 +50,7 @@ def test_rare_cases_occur_and_play_as_in_flatland():
     assert [name for name in RARE_CASES if not total[name]] == []
 
 
+@pytest.mark.slow
 def test_the_shipped_files_play_as_in_flatland():
     assert list(REFUSED) == ["railway/basic_elements_test.pkl"]
     # Each larger number of trains would be one more compilation.

@@ -102,6 +102,7 @@ def test_eval_plays_files_with_any_number_of_trains(crl, trained):
     assert (status, "is no Flatland scenario" in errors) == (1, True)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_file_with_stops_is_refused_by_name_and_plays_on_the_host(crl, trained, tmp_path):
     env, *_ = env_generator(n_agents=2, n_cities=3, x_dim=35, y_dim=35, line_length=3, seed=1)

@@ -66,7 +66,10 @@ def oracle_for(game, task, key):
     return Oracle(game, registered(int(task.params)).envpool_seed(seed_of(key).tolist()))
 
 
-@pytest.mark.parametrize(("game", "count", "steps"), [("bigfish", 3, 400), ("atlantis", 1, 2200)])
+@pytest.mark.parametrize(
+    ("game", "count", "steps"),
+    [("bigfish", 3, 400), pytest.param("atlantis", 1, 2200, marks=pytest.mark.slow)],
+)
 def test_every_step_is_envpools_and_none_is_its_reset(game, count, steps):
     task, keys = task_of(game), jax.random.split(KEY, count)
     oracles, step = [oracle_for(game, task, key) for key in keys], jax.jit(type(task).step)
@@ -151,6 +154,7 @@ def test_a_repeated_action_is_played_until_its_game_ends_and_its_rewards_add_up(
     assert len(seen) == 6
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize(("game", "limit", "length"), [("bigfish", 150, 290), ("atlantis", 500, 600)])
 def test_the_learners_batch_has_only_real_steps(game, limit, length):
     task = task_of(game, actions=("stay",) if game == "bigfish" else ("noop",), time_limit=limit)

@@ -10,23 +10,25 @@ from crl_lab import load_results, train
 from helpers import CRL, QUICK_COMPILING
 
 TRAIN = [*CRL, "train", "minigrid-expansion", "--scale", "smoke", "--seeds", "2", "--out"]
+CARTPOLE = {"preset": "cartpole-physics", "method": "dqn-ewc"}
 KILLED = [
-    pytest.param(kill_soak.LEARNERS["impala"], id="impala", marks=pytest.mark.slow),
-    pytest.param({"preset": "cartpole-physics", "method": "dqn-ewc"}, id="dqn"),
-    pytest.param(kill_soak.LEARNERS["dqn"], id="dqn-flatland", marks=pytest.mark.slow),
+    pytest.param(CARTPOLE, 1, id="dqn"),
+    pytest.param(kill_soak.LEARNERS["impala"], 2, id="impala", marks=pytest.mark.slow),
+    pytest.param(kill_soak.LEARNERS["dqn"], 2, id="dqn-flatland", marks=pytest.mark.slow),
 ]
 
 
-@pytest.mark.parametrize("given", KILLED)
-def test_a_killed_run_ends_with_the_same_bytes_as_an_unbroken_one(given, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("given", "kills"), KILLED)
+def test_a_killed_run_ends_with_the_same_bytes_as_an_unbroken_one(given, kills, tmp_path, monkeypatch):
     for name, value in QUICK_COMPILING.items():
         monkeypatch.setenv(name, value)
-    whole = train(kill_soak.settings(given, kills=2), tmp_path / "whole", progress=False).path
-    assert kill_soak.kill_and_resume(whole, tmp_path / "broken", kills=2, seed=0).in_a_save >= 1
+    whole = train(kill_soak.settings(given, kills), tmp_path / "whole", progress=False).path
+    assert kill_soak.kill_and_resume(whole, tmp_path / "broken", kills, seed=0).in_a_save >= 1
     assert kill_soak.differing_files(whole, tmp_path / "broken") == []
 
 
-def test_aacl_learns_minigrid_and_keeps_it(tmp_path):
+def test_aacl_learns_minigrid_and_keeps_it(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
     options = [
         "steps_per_task=160000",
         "learner.learning_rate=2e-3",

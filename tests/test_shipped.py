@@ -19,6 +19,7 @@ def test_each_is_listed_and_all_are_small():
     assert sum(path.stat().st_size for path in FOLDER.rglob("*")) < 5e6
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize(("name", "preset", "score", "command"), ROWS, ids=[row[0] for row in ROWS])
 def test_it_is_its_presets_and_meets_its_score(crl, monkeypatch, name, preset, score, command):
     monkeypatch.chdir(ROOT)

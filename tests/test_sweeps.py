@@ -36,7 +36,7 @@ SWEEP = {
     "grid": {"learner.learning_rate": [0.001, 0.01]},
     "slurm": {"partition": "short", "cpus": 1, "time": "20m", "memory": "3G"},
 }
-FOUR_DEVICES = QUICK_COMPILING | {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
+FOUR_DEVICES = QUICK_COMPILING | {"JAX_NUM_CPU_DEVICES": "4"}
 
 
 @pytest.fixture(scope="module")
