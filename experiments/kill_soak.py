@@ -55,6 +55,17 @@ def kill_and_resume(whole: Path, out: Path, kills: int, seed: int) -> Kills:
     def saving() -> bool:
         return any(checkpoints.path.glob("*.partial*"))
 
+    def frozen_in_a_save(process: subprocess.Popen[bytes]) -> bool:
+        """On a busy machine, a save can end between seeing it and the kill."""
+        if not saving():
+            return False
+        time.sleep(rng.uniform(0, 0.01))
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(0.05)
+        if not (caught := saving()):
+            process.send_signal(signal.SIGCONT)
+        return caught
+
     steps, start_up = sorted(rng.sample(range(0, last_step - 4 * _CHUNK, _CHUNK), kills)), 0.0
     for number, step in enumerate(steps):
         at_a_save, in_start_up, step = number % 3 == 0, number % 3 == 2, max(step, newest() + 1)
@@ -62,10 +73,10 @@ def kill_and_resume(whole: Path, out: Path, kills: int, seed: int) -> Kills:
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
             deadline = began + rng.uniform(0, start_up) if in_start_up else math.inf
             while process.poll() is None and time.monotonic() < deadline:
-                if newest() >= step and (saving() or not at_a_save):
+                if newest() >= step and (not at_a_save or frozen_in_a_save(process)):
                     break
                 time.sleep(0.002)
-            time.sleep(rng.uniform(0, 0.01 if at_a_save else 0.15))
+            time.sleep(rng.uniform(0, 0.15))
             process.kill()
         start_up = time.monotonic() - began  # Most of a process's life here.
         if process.returncode != -signal.SIGKILL:
