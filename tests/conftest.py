@@ -11,6 +11,7 @@ from crl_lab.cli import main
 
 # Tests are mostly compilation. A process that a test starts does not inherit this.
 jax.config.update("jax_disable_most_optimizations", True)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(200_000, 20, 20)  # Tracing makes many objects.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
