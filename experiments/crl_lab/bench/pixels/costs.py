@@ -43,7 +43,7 @@ def relative_costs(scale: str, seconds: float, say: Say) -> dict[str, float]:
                 rounds = [[_seconds_at(one, share) for one in (trainer, plain)] for share in (0.25, 0.75)]
                 own, usual = (sum(times) / len(times) for times in zip(*rounds, strict=True))
                 costs[method] = (own + _boundary_seconds(trainer)) / usual
-            say(f"  {costs[method]:.2f} times its time")
+            say(f"  {costs[method]:.2f} times as long as ft")
     return costs
 
 
