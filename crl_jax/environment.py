@@ -74,6 +74,7 @@ class EnvSpec:
         frames: How many frames lie along the observation's last axis, oldest first.
         agents: The length of the agent axis, if there is one.
         packing: How a replay buffer may store observations.
+        scaled: Observations are already of a size that networks can take, so learners leave them as they are.
     """
 
     observation_shape: tuple[int, ...]
@@ -81,6 +82,7 @@ class EnvSpec:
     frames: int = 1
     agents: int | None = None
     packing: Packing | None = None
+    scaled: bool = False
 
     @property
     def action_count(self) -> int:

@@ -15,7 +15,8 @@ import orbax.checkpoint as ocp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from crl_lab.errors import CrlError
-from crl_lab.run_directory import check_format, write_json
+from crl_lab.run_directory import write_json
+from crl_lab.storage.migrations import Kind, check_format, upgrade
 
 MANIFEST = "manifest.json"
 # What reading a damaged folder's manifest can raise.
@@ -53,9 +54,12 @@ def verified_manifest(folder: Path) -> dict[str, Any]:
     return dict(manifest)
 
 
-def load_arrays(folder: Path) -> dict[str, np.ndarray]:
+def load_arrays(folder: Path, kind: Kind = "checkpoint") -> dict[str, np.ndarray]:
+    """Return a verified folder's arrays by name, as the present format has them."""
+    version = json.loads((folder / MANIFEST).read_bytes())["format_version"]
     with ocp.PyTreeCheckpointer() as checkpointer:
-        return dict(flatten_dict(checkpointer.restore(folder.absolute()), sep="/"))
+        arrays = dict(flatten_dict(checkpointer.restore(folder.absolute()), sep="/"))
+    return upgrade(kind, arrays, version, folder)
 
 
 def as_tree(arrays: Mapping[str, np.ndarray], shapes: Any, folder: Path) -> Any:

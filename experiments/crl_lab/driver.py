@@ -57,6 +57,7 @@ def train(
     )
     check_interval(checkpoint_seconds)
     directory = RunDirectory(default_directory(config) if out is None else Path(out))
+    config = directory.continued(config)
     directory.refuse_other_contents(config)  # Before the pools, which can take minutes.
     say = notify if progress else silent
     experiment = Experiment(config, say, most_devices=config.seeds)

@@ -44,7 +44,7 @@ def read_export(run: RunDirectory, experiment: Experiment) -> tuple[int, Policie
         raise CrlError(
             f"{run.policy} is damaged: a file is missing, unreadable or altered. Copy or export it again."
         ) from error
-    arrays = load_arrays(run.policy)
+    arrays = load_arrays(run.policy, "export")
 
     def under(prefix: str) -> dict[str, np.ndarray]:
         return {

@@ -34,6 +34,7 @@ def load_config(
         overrides: Values by dotted key, such as `{"learner.batch_size": 64, "tasks.0.steps": 1000}`.
     """
     settings, file = _read(source)
+    settings.pop("format_version", None)
     own_scale = settings.get("scale")
     arguments = {"scale": scale, "seeds": seeds, "first_seed": first_seed}
     settings |= {key: value for key, value in arguments.items() if value is not None}

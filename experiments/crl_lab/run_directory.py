@@ -17,8 +17,9 @@ import yaml
 from crl_lab.config import Config
 from crl_lab.errors import CrlError, writing_to
 from crl_lab.resolve import load_config
+from crl_lab.storage.migrations import FORMAT_VERSION, check_format, upgrade
+from crl_lab.storage.stored_config import stored_config, with_earlier_defaults
 
-FORMAT_VERSION = 1
 _LOCK = ".lock"
 # Long enough that a look at `in_use` turns nobody away.
 _LOCK_SECONDS = 0.5
@@ -28,14 +29,6 @@ _RECORD_KEYS = {"format_version", "name", "method", "scale", "changes", "seeds",
 
 class OtherConfigurationError(CrlError):
     pass
-
-
-def check_format(version: Any, path: Path) -> None:
-    if version != FORMAT_VERSION:
-        raise CrlError(
-            f"{path} has format version {version}, and this crl-jax reads version {FORMAT_VERSION}. "
-            "Upgrade crl-jax to open it."
-        )
 
 
 @dataclass(frozen=True)
@@ -104,15 +97,15 @@ class RunDirectory:
             check_format(record["format_version"], self.record)
             if missing := _RECORD_KEYS - record.keys():
                 raise KeyError(min(missing))
+            return upgrade("record", record, record["format_version"], self.record)
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise CrlError(f"{self.record} is damaged ({error!r:.100}). Restore it from a copy.") from error
-        return record
 
     def read_config(self) -> Config:
         """The configuration in run.json. config.yaml is a copy for people, and must still agree with it."""
-        stored = self.read_record()["config"]
+        record = self.read_record()
         try:
-            config = load_config(stored)
+            config = stored_config(record)
         except CrlError as error:
             raise CrlError(f"{self.record}: {error}") from None
         if self.config.exists() and (differences := config.differences(load_config(self.config))):
@@ -122,8 +115,13 @@ class RunDirectory:
             )
         return config
 
+    def continued(self, config: Config) -> Config:
+        """Return `config`, with the defaults that the run in this folder began with, if there is one."""
+        return with_earlier_defaults(config, self.read_record()) if self.record.is_file() else config
+
     def write_config(self, config: Config) -> None:
-        text = yaml.safe_dump(config.to_dict(), sort_keys=False, default_flow_style=None, allow_unicode=True)
+        settings = {"format_version": FORMAT_VERSION, **config.to_dict()}
+        text = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
         replace_file(self.config, text)
 
     @contextmanager

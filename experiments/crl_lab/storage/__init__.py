@@ -1,0 +1,1 @@
+"""What runs keep on disk, and how every later release opens it."""
