@@ -84,13 +84,14 @@ def test_list_explains_every_name(crl):
 def test_train_takes_its_flags_and_prints_the_metrics(crl, tmp_path):
     flags = "--method FT --scale smoke --first-seed 5"
     flags += " --set env.size=5 steps_per_task=1e3 --set learner.channels=[]"
-    status, output, _ = crl(*TRAIN.split(), *flags.split())
+    status, output, errors = crl(*TRAIN.split(), *flags.split())
     folder = tmp_path / "runs" / "minigrid-expansion-ft-smoke"
     overrides = {"env.size": 5, "steps_per_task": 1000, "learner.channels": []}
     assert status == 0
     assert load_config(folder / "config.yaml") == load_config(
         "minigrid-expansion", method="ft", scale="smoke", first_seed=5, overrides=overrides
     )
+    assert "Training in runs/minigrid-expansion-ft-smoke, on the CPU." in errors
     (value,) = json.loads((folder / "summary.json").read_text())["metrics"]["continual_return"]
     for text in ("smoke scale", "env.size=5", f" {value:.3f} "):
         assert text in output

@@ -18,6 +18,7 @@ from crl_lab.process import set_up_process
 from crl_lab.progress import notify
 from crl_lab.resolve import load_config
 from crl_lab.scales import SCALES
+from crl_lab.training.device_check import check_platforms
 from crl_lab.validation import choose
 from crl_lab.yaml_input import parse_assignments
 
@@ -37,6 +38,7 @@ def list_names() -> None:
 def train_run(
     source: str, assignments: Sequence[str], out: str | None, checkpoint_seconds: float, **choices: Any
 ) -> None:
+    check_platforms()
     config = load_config(source, **choices, overrides=parse_assignments(assignments))
     from crl_lab.driver import train
     from crl_lab.report.comparison import Comparison
@@ -55,6 +57,7 @@ def run_sweep(
 
     if view == "status" or (not view and choices["executor"].lower() == "slurm"):
         jax.config.update("jax_platforms", "cpu")  # The accelerator may be in a job's hands.
+    check_platforms()
     plan = load_sweep(file, out, scale=scale, seeds=seeds)
     from crl_lab.report.formats import print_table
     from crl_lab.sweeps import execution, views
@@ -86,6 +89,7 @@ def evaluate_run(
     from crl_lab.restore import load_run
 
     set_up_process()
+    check_platforms()
     run = load_run(path, after_task=after_task, backend=backend)
     evaluation = describe_evaluation(run, say=notify, **choices)
     if as_json:
@@ -98,12 +102,14 @@ def render_run(**choices: Any) -> None:
     from crl_lab.render.gif import render_gif
 
     set_up_process()
+    check_platforms()
     print(f"GIF: {render_gif(**choices)}")
 
 
 def export_run(out: Path, **choices: Any) -> None:
     from crl_lab.restore import export_policy
 
+    check_platforms()
     export_policy(out=out, **choices)
     print(f"Export: {out}")
 
@@ -114,6 +120,7 @@ def report_runs(paths: Sequence[Path], out: Path, averaging: Averaging) -> None:
     from crl_lab.report.rankings import main_tables
     from crl_lab.report.tables import matrix_tables, metrics_table
 
+    check_platforms()
     for comparison in write_report(paths, out, averaging=averaging):
         for table in [
             *matrix_tables(comparison),
@@ -125,6 +132,7 @@ def report_runs(paths: Sequence[Path], out: Path, averaging: Averaging) -> None:
 
 
 def run_benchmark(name: str, method: str | None, scale: str | None, seconds: float, as_json: bool) -> None:
+    check_platforms()
     module = import_module("crl_lab.bench." + choose("benchmark", name, BENCHMARKS).replace("-", "_"))
     jax.config.update("jax_enable_compilation_cache", False)  # Or the compile time would be a cache's.
     if not 0 < seconds <= 86_400:

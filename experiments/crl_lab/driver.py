@@ -28,6 +28,7 @@ from crl_lab.run_directory import RunDirectory, folder_name, write_json
 from crl_lab.saving import Part, Saver
 from crl_lab.schedule import Chunk
 from crl_lab.signals import postponing_stops
+from crl_lab.training.device_check import check_device, describe_devices
 from crl_lab.warm_start import starting_policy
 
 UNTRAINED = -1
@@ -52,6 +53,7 @@ def train(
         checkpoint_seconds: The least time between checkpoints within a task. It has no effect on results.
         progress: Whether to show progress on standard error. Warnings show either way.
     """
+    check_device()
     config = load_config(
         source, method=method, scale=scale, seeds=seeds, first_seed=first_seed, overrides=overrides
     )
@@ -151,9 +153,11 @@ class _Training:
         with self._display, self._saver, ExitStack() as logs:
             where = f"{self._runs[0][0].directory.path}"
             where += f" and {len(self._runs) - 1} more" * (len(self._runs) > 1)
-            where += f", on {self._experiment.devices.count} devices" * (self._experiment.devices.count > 1)
+            device = describe_devices(self._experiment.devices.count)
             self._display.say(
-                f"Resuming {where} at step {self._step:,}." if self._step else f"Training in {where}."
+                f"Resuming {where} at step {self._step:,}, on {device}."
+                if self._step
+                else f"Training in {where}, on {device}."
             )
             self._state = self._load() if self._step else self._initialise()
             for run, _ in self._runs:

@@ -31,6 +31,7 @@ from crl_lab.scales import SCALES
 from crl_lab.studies.tables import caveats, grid_table
 from crl_lab.sweeps.execution import sweep
 from crl_lab.sweeps.plan import Sweep, applicable, has_option, load_sweep, safe_folder
+from crl_lab.training.device_check import check_device
 from crl_lab.validation import choose
 from crl_lab.yaml_input import canonical_key, parse_assignments
 
@@ -81,6 +82,7 @@ class Study:
                 for key, value in parse_assignments(given.set).items()
             }
             set_up_process()
+            check_device()
             out = given.out or Path("runs", f"papers-{scale}")
             name = Path(inspect.getfile(main)).stem
             main(cls(name, title, scale, given.seeds, out, presets, methods, options))

@@ -12,6 +12,7 @@ from crl_lab.sweeps import slurm
 from crl_lab.sweeps.plan import Run, Sweep, SweepSource, load_sweep
 from crl_lab.sweeps.status import RunStatus, sweep_status
 from crl_lab.sweeps.waves import train_in_waves
+from crl_lab.training.device_check import check_device, check_platforms
 from crl_lab.validation import choose
 
 EXECUTORS = ("local", "slurm")
@@ -39,8 +40,12 @@ def sweep(
     """
     if isinstance(source, Sweep) and out is not None:
         raise CrlError("a loaded sweep already has its folder. Give out to load_sweep.")
-    plan = source if isinstance(source, Sweep) else load_sweep(source, out)
     say, executor = notify if progress else silent, choose("executor", executor, EXECUTORS)
+    if executor == "local":
+        check_device()
+    else:
+        check_platforms()
+    plan = source if isinstance(source, Sweep) else load_sweep(source, out)
     check_interval(checkpoint_seconds)
     if executor == "slurm":
         slurm.check_can_submit(plan)

@@ -1,0 +1,1 @@
+"""What the driver checks and records around a run's training."""
