@@ -6,10 +6,15 @@ import random
 import msgpack
 import numpy as np
 import pytest
-from flatland.core.effects_generator import EffectsGenerator
+from flatland.core.effects_generator import EffectsGenerator, make_multi_effects_generator
 from flatland.env_generation.env_generator import env_generator
-from flatland.envs.malfunction_effects_generators import IntermediateStopMalfunctionEffectsGenerator
+from flatland.envs.malfunction_effects_generators import (
+    ConditionalMalfunctionEffectsGenerator,
+    IntermediateStopMalfunctionEffectsGenerator,
+)
+from flatland.envs.malfunction_generators import MalfunctionProcessData
 from flatland.envs.persistence import RailEnvPersister
+from flatland.envs.rail_trainrun_data_structures import Waypoint
 
 from crl_envs import ScenarioFileError, load_scenario
 from crl_envs.flatland import files
@@ -111,6 +116,37 @@ def with_train(**fields):
     return changed(agents=[pickle.loads(LEVEL.read_bytes())["agents"][0]._replace(**fields)])
 
 
+def under_condition(module, function):
+    state = ConditionalMalfunctionEffectsGenerator(0.1, 1, 2).__getstate__()
+    state["specs"]["kwargs"] |= {"condition_pkg": module, "condition_cls": function}
+    return state
+
+
+def group_that_holds_itself():
+    state = make_multi_effects_generator().__getstate__()
+    state["specs"]["args"].append(state)
+    return state
+
+
+@pytest.mark.parametrize(
+    "figures",
+    [
+        MalfunctionProcessData._fields,  # As in Flatland's own recordings.
+        (0.25, 2, 5),
+        (np.float64(0.25), 2, 5),
+        (np.float32(0.25), 2, 5),
+        (0.25, np.int64(2), 5),
+        (0.25, 2.0, 5.0),
+        (80, 20, 50),
+        (None, None, None),
+    ],
+    ids=str,
+)
+def test_an_older_files_malfunctions_are_those_that_flatland_reads(figures, tmp_path):
+    (path := tmp_path / "old.pkl").write_bytes(changed(malfunction=MalfunctionProcessData(*figures)))
+    assert load_scenario(path).malfunctions == RailEnvPersister.load_new(path)[0].malfunction_process_data
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -127,10 +163,20 @@ def with_train(**fields):
         (lambda: with_train(initial_position=(-1, 3)), "train 0 off the map"),
         (lambda: with_train(targets=(0, 0)), "no track at the target"),
         (
+            lambda: changed(effects_generator={"cls": "flatland.mine.EffectsGenerator"}),
+            "not flatland-rl's own",
+        ),
+        (lambda: changed(effects_generator=under_condition("os", "abort")), "condition 'os.abort'"),
+        (lambda: changed(effects_generator=group_that_holds_itself()), "over 32 effects generators"),
+        (
             lambda: changed(
-                effects_generator=IntermediateStopMalfunctionEffectsGenerator(0.1, 1, 2).__getstate__()
+                effects_generator=IntermediateStopMalfunctionEffectsGenerator(10, 1, 2).__getstate__()
             ),
-            "IntermediateStopMalfunctionEffectsGenerator",
+            "not an interval",
+        ),
+        (
+            lambda: with_train(waypoints=[[Waypoint((0, 0), 0)], [Waypoint((0, 1), None)]]),
+            "several target cells",
         ),
         # These would exhaust pickle's own loader: deep or doubling tuples in a set, and a huge memo index.
         (lambda: b"\x80\x04()" + b"\x85" * 200_000 + b"\x91.", "is damaged"),

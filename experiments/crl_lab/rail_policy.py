@@ -12,10 +12,10 @@ from flatland.envs.rail_env_policy import RailEnvPolicy
 from jax import Array
 
 from crl_envs import FlatlandOptions
-from crl_envs.flatland.mirror import Mirror, as_seen
+from crl_envs.flatland.mirror import Mirror
 from crl_envs.flatland.native import Pool, Trains, make_pool, stuck
 from crl_envs.flatland.native.controls import Controls
-from crl_envs.flatland.rail_env import scenario_of
+from crl_envs.flatland.rail_env import ordinary_malfunctions, scenario_seen_in
 from crl_jax.environment import TimeStep
 from crl_jax.learner import Policy
 from crl_lab.errors import CrlError
@@ -27,7 +27,8 @@ _TRAINS = 16
 
 class RailPolicy(RailEnvPolicy):
     """The greedy policy of a Flatland run or export. Its observations are the `RailEnv` itself, which
-    Flatland's `FullEnvObservation` gives.
+    Flatland's `FullEnvObservation` gives. flatland-rl does the simulating, so the environment may have any
+    effects generator, malfunction generator and rewards.
     """
 
     def __init__(self, path: str | PathLike[str], seed: int | None = None) -> None:
@@ -46,15 +47,17 @@ class RailPolicy(RailEnvPolicy):
                 "this policy reads the whole environment. Use obs_builder_object=FullEnvObservation(), "
                 "from flatland.envs.observations."
             )
-        # By what a reset can change. A runner may also load another episode into the same object.
+        # By what a reset or an effects generator can change.
+        # A runner may also load another episode into the same object.
         episode: Any = (
-            env.rail,
+            env.rail.grid.shape,
+            env.rail.grid.tobytes(),
             env._max_episode_steps,
-            env.malfunction_generator.get_process_data(),
+            ordinary_malfunctions(env),
             [
                 (
                     a.initial_configuration,
-                    a.targets,
+                    frozenset(a.targets),
                     a.speed_counter.max_speed,
                     a.earliest_departure,
                     a.latest_arrival,
@@ -63,7 +66,7 @@ class RailPolicy(RailEnvPolicy):
             ],
         )
         if episode != self._episode:
-            scenario = as_seen(scenario_of(env))
+            scenario = scenario_seen_in(env)
             self._pool = make_pool([scenario], -(-scenario.train_count // _TRAINS) * _TRAINS)
             self._mirror, self._episode = Mirror(scenario, self._pool.trains), episode
         actions = jax.device_get(self._drive(self._policy, self._pool, self._mirror.read(env)))

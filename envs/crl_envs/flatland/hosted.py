@@ -27,7 +27,7 @@ class HostedFlatland:
     @property
     def spec(self) -> EnvSpec:
         vector = TreeVector(self.layout)
-        return EnvSpec((vector.size,), ACTIONS, agents=self.agents, packing=vector)
+        return EnvSpec((vector.size,), ACTIONS, agents=self.agents, packing=vector, scaled=True)
 
     def params_of(self, setup: FlatlandSetup) -> int:
         if setup.source.train_count > self.agents:

@@ -11,7 +11,10 @@ from crl_envs.flatland.scenario import Scenario
 
 
 def as_seen(scenario: Scenario) -> Scenario:
-    """Without what the compiled observations cannot show: stops, bridges and gradual changes of speed."""
+    """Return the scenario without what the compiled observations cannot show.
+
+    That is its stops, bridges, extra malfunctions and gradual changes of speed.
+    """
     trains = tuple(train._replace(stops=()) for train in scenario.trains)
     return Scenario(scenario.rail, trains, scenario.time_limit, scenario.malfunctions)
 

@@ -55,11 +55,11 @@ class MirrorSetup:
     def start(self, seed: list[int]) -> tuple["MirrorSimulator", Outputs]:
         require_flatland()
         simulator = MirrorSimulator(self, seed)
-        return simulator, (np.array([simulator.index, 0]), np.zeros((0, 6), np.int32))
+        return simulator, (np.array([simulator.index, 0]), np.zeros((0, 5), np.int32), np.zeros(0))
 
 
 class MirrorSimulator(Episodes):
-    """Sends the index of the scenario to come and the time, then each train's state and rewards."""
+    """Sends the index of the scenario to come and the time, each train's state, and Flatland's rewards."""
 
     def __init__(self, setup: MirrorSetup, seed: list[int]) -> None:
         self._slots = setup.slots
@@ -70,15 +70,13 @@ class MirrorSimulator(Episodes):
         progress = episode.step(
             self._driver() if self._driver else dict(enumerate(action[: len(episode.views)])), False
         )
-        trains, rewards = self._mirror.read(episode.env), np.zeros((2, self._slots), np.int32)
-        rewards[:, : len(progress)] = (
-            np.equal(progress, PROGRESS_REWARD),
-            list(episode.env.rewards_dict.values()),
-        )
+        trains, closer = self._mirror.read(episode.env), np.zeros(self._slots, np.int32)
+        closer[: len(progress)] = np.equal(progress, PROGRESS_REWARD)
+        lateness = np.array(list(episode.env.rewards_dict.values()), np.float64)
         if episode.over and restart:
             self._begin_episode()
-        rows = np.column_stack([trains.place, trains.state, trains.progress, trains.broken_for, *rewards])
-        return np.array([self.index, trains.time]), rows
+        rows = np.column_stack([trains.place, trains.state, trains.progress, trains.broken_for, closer])
+        return np.array([self.index, trains.time]), rows, lateness
 
     def _begin_episode(self) -> None:
         source = self._source
@@ -101,17 +99,23 @@ class MirrorState(NamedTuple):
 
 @dataclass(frozen=True)
 class MirroredFlatland:
-    """What `native` would show, of episodes that flatland-rl steps."""
+    """What `native` would show, of episodes that flatland-rl steps.
+
+    Attributes:
+        has_stops: Whether a train may have intermediate stops. Flatland's penalties there are fractions of a
+            step, and all its others are whole numbers.
+    """
 
     native: Flatland
+    has_stops: bool = False
 
     @property
     def spec(self) -> EnvSpec:
         return self.native.spec
 
     def reset(self, key: Array, params: MirrorParams) -> tuple[MirrorState, TimeStep]:
-        ticket, ((index, _), _) = self._bridge.start(params.setup, key)
-        state, timestep = self.native.reset(key, params.native, index)
+        ticket, ((index, _), *_) = self._bridge.start(params.setup, key)
+        state, timestep = self._begin(key, params.native, index)
         return MirrorState(ticket, state), timestep
 
     def step(
@@ -127,19 +131,28 @@ class MirroredFlatland:
         commands = self.native.controls.commands(
             rules.pool.railway(before.scenario), before.trains, before.stuck, action
         )
-        ticket, ((index, time), rows) = self._bridge.step(state.ticket, commands, active, restart)
-        *trains, closer, lateness = rows.T
+        ticket, ((index, time), rows, lateness) = self._bridge.step(state.ticket, commands, active, restart)
+        *trains, closer = rows.T
         after, timestep = self.native.account(
             before, Trains(time, *trains), Rewards(closer > 0, lateness), rules
         )
-        after = select(timestep.ended.all() & restart, self.native.reset(key, rules, index)[0], after)
+        after = select(timestep.ended.all() & restart, self._begin(key, rules, index)[0], after)
         return MirrorState(ticket, select(jnp.asarray(active), after, before)), timestep
 
     def close(self, state: MirrorState) -> None:
         self._bridge.close(state.ticket)
 
+    def _begin(self, key: Array, params: FlatlandParams, index: Array) -> tuple[FlatlandState, TimeStep]:
+        state, timestep = self.native.reset(key, params, index)
+        totals = state.totals._replace(lateness=state.totals.lateness.astype(self._reward_type))
+        return state.replace(totals=totals), timestep
+
+    @property
+    def _reward_type(self) -> Any:
+        return np.float32 if self.has_stops else np.int32
+
     @property
     def _bridge(self) -> Bridge:
-        return Bridge(
-            tuple(jax.ShapeDtypeStruct(shape, np.int32) for shape in [(2,), (self.native.agents, 6)])
-        )
+        agents = self.native.agents
+        outputs = ((2,), np.int32), ((agents, 5), np.int32), ((agents,), self._reward_type)
+        return Bridge(tuple(jax.ShapeDtypeStruct(*output) for output in outputs))

@@ -129,6 +129,15 @@ class MapOptions(Options):
     def _only_its_own(self, serialise: Any) -> dict[str, Any]:
         return {key: value for key, value in serialise(self).items() if value is not None}
 
+    def idle_options(self) -> dict[str, str]:
+        """Return the options that can have no effect, given the others, each with the reason."""
+        idle = {}
+        if not self.malfunction_rate:
+            idle["malfunction_duration"] = "no train breaks down while the map's malfunction_rate is 0"
+        if (self.width, self.lanes) == (3, 2):
+            idle["link_probability"] = "two lanes of width 3 always have their only possible crossover"
+        return idle
+
     def build(self) -> Traffic:
         layout = {key: getattr(self, key) for key in _KINDS[self.kind] if key not in _KINDS["corridor"]}
         malfunctions = Malfunctions(self.malfunction_rate, *self.malfunction_duration)
@@ -163,6 +172,18 @@ class FlatlandOptions(EnvOptions):
     @property
     def agents(self) -> int:
         return self.map.trains
+
+    def idle_options(self) -> dict[str, str]:
+        """Return the options that can have no effect, given the others, each with the reason."""
+        idle = {f"map.{name}": reason for name, reason in self.map.idle_options().items()}
+        # With other controls or rewards than the paper's, the host draws from the pools too.
+        if self._needs_no_pool:
+            reason = "the host back end draws a new scenario for each episode"
+            idle |= dict.fromkeys(("pool_size", "evaluation_pool_size"), reason)
+        # A lone train is also stuck where the track breaks off, which flatland-rl's own maps do not rule out.
+        if self.map.trains == 1 and self.map.kind not in ("sparse", "varied"):
+            idle["deadlock_penalty"] = "a deadlock takes two trains, and the map has one"
+        return idle
 
     def scenarios(self, split: Split = "training") -> ScenarioList:
         size = self.pool_size if split == "training" else self.evaluation_pool_size
@@ -224,4 +245,5 @@ class FlatlandOptions(EnvOptions):
         )
         if self.backend == "native":
             return env, params
-        return MirroredFlatland(env), MirrorParams(register(MirrorSetup(source, agents)), params)
+        has_stops = isinstance(source, Scenario) and any(train.stops for train in source.trains)
+        return MirroredFlatland(env, has_stops), MirrorParams(register(MirrorSetup(source, agents)), params)

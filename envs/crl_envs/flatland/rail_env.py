@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import sys
 from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
@@ -9,11 +10,22 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+from flatland.core.effects_generator import (
+    EffectsGenerator,
+    find_all_effects_generators,
+    make_multi_effects_generator,
+)
 from flatland.core.env_observation_builder import ObservationBuilder
+from flatland.envs.malfunction_effects_generators import (
+    ConditionalMalfunctionEffectsGenerator,
+    IntermediateStopMalfunctionEffectsGenerator,
+    MalfunctionEffectsGenerator,
+    on_map_state_condition,
+)
 from flatland.envs.malfunction_generators import (
     FileMalfunctionGen,
     Malfunction,
-    MalfunctionProcessData,
+    MalfunctionParameters,
     NoMalfunctionGen,
     ParamMalfunctionGen,
 )
@@ -26,17 +38,26 @@ from flatland.envs.timetable_utils import Line, Timetable
 
 from crl_envs.flatland.files import stored_scenario
 from crl_envs.flatland.rail import Rail
-from crl_envs.flatland.scenario import Malfunctions, Scenario, Train, UnsupportedScenarioError
+from crl_envs.flatland.scenario import (
+    MAX_TIME,
+    ExtraMalfunctions,
+    Malfunctions,
+    Scenario,
+    Train,
+    UnsupportedScenarioError,
+    partial_target,
+)
 from crl_envs.flatland.stored import ScenarioFileError
 
 _MAPS_BETWEEN_CLEARINGS = 16
 _maps_made = count(1)
 
 
-class Breakdowns:
+class Breakdowns(ParamMalfunctionGen):
     """Flatland's distribution, without its 8 MB table of draws. Every policy meets the same breakdowns."""
 
     def __init__(self, malfunctions: Malfunctions, rng: np.random.Generator) -> None:
+        super().__init__(MalfunctionParameters(*malfunctions))
         self._malfunctions, self._rng = malfunctions, rng
         self._probability = -math.expm1(-malfunctions.rate)
 
@@ -46,9 +67,6 @@ class Breakdowns:
         return Malfunction(
             int(self._rng.integers(self._malfunctions.shortest, self._malfunctions.longest + 1)) + 1
         )
-
-    def get_process_data(self) -> MalfunctionProcessData:
-        return MalfunctionProcessData(*self._malfunctions)
 
 
 class _NoObservation(ObservationBuilder):
@@ -79,8 +97,16 @@ def make_rail_env(scenario: Scenario, rng: np.random.Generator, observer: Any = 
         malfunction_generator=Breakdowns(scenario.malfunctions, rng),
         acceleration_delta=scenario.acceleration,
         braking_delta=-scenario.braking,
-        random_seed=0,
+        # Only the extra malfunctions use this seed. How often they draw depends on the policy, so they must
+        # not share `rng`'s stream.
+        random_seed=int(rng.spawn(1)[0].integers(2**32)),
     )
+    if extra := scenario.extra_malfunctions:
+        env.effects_generator = make_multi_effects_generator(
+            *(_effects_generator(source) for source in extra if not source.after_ordinary),
+            env.effects_generator,
+            *(_effects_generator(source) for source in extra if source.after_ordinary),
+        )
     env.reset()
     return env
 
@@ -91,27 +117,66 @@ def scenario_of(env: RailEnv) -> Scenario:
         raise ValueError("the environment has no trains yet; reset it first")
     if not env.remove_agents_at_target:
         raise UnsupportedScenarioError("neither back end supports remove_agents_at_target=False. Leave it on")
+    _check_describable(env)
     try:
         scenario = stored_scenario(pickle.dumps(RailEnvPersister.get_full_state(env)))
     except ScenarioFileError as error:
         raise UnsupportedScenarioError(f"the environment {error}") from None
     return replace(
-        scenario,
-        malfunctions=_malfunctions_of(env.malfunction_generator, scenario.malfunctions),
-        acceleration=Fraction(env.acceleration_delta),
-        braking=-Fraction(env.braking_delta),
+        scenario, acceleration=Fraction(env.acceleration_delta), braking=-Fraction(env.braking_delta)
     )
 
 
-def _malfunctions_of(generator: Any, stored: Malfunctions) -> Malfunctions:
-    """Flatland stores only its own generator's parameters. Any other would pass for no breakdowns at all."""
-    if isinstance(generator, Breakdowns):
-        return Malfunctions(*generator.get_process_data())
-    if type(generator) not in (ParamMalfunctionGen, NoMalfunctionGen, FileMalfunctionGen):
+def scenario_seen_in(env: RailEnv) -> Scenario:
+    """Return what an agent is shown of an episode: its track, timetable and ordinary malfunctions.
+
+    Unlike `scenario_of`, this is not enough to simulate the episode, so `env` may have any effects.
+    """
+    rail, trains = Rail(env.rail.grid.astype(np.uint16)), []
+    for number, agent in enumerate(env.agents):
+        (start, heading), (target, _) = agent.initial_configuration, min(agent.targets)
+        if fault := partial_target(number, target, agent.targets, rail):
+            raise UnsupportedScenarioError(f"the environment {fault}")
+        departure = int(agent.earliest_departure or 0)
+        arrival = sys.maxsize if agent.latest_arrival is None else int(agent.latest_arrival)
+        trains.append(Train(start, int(heading), target, agent.speed_counter.max_speed, departure, arrival))
+    return Scenario(rail, tuple(trains), int(env._max_episode_steps or MAX_TIME), ordinary_malfunctions(env))
+
+
+def ordinary_malfunctions(env: RailEnv) -> Malfunctions:
+    """Return the parameters of the breakdowns that can strike any train at any step, where they are known."""
+    effects = find_all_effects_generators(env.effects_generator, MalfunctionEffectsGenerator)
+    known = [
+        e.malfunction_generator for e in effects if isinstance(e.malfunction_generator, ParamMalfunctionGen)
+    ]
+    active = [Malfunctions(*generator.get_process_data()) for generator in known if generator.MFP[0]]
+    return active[-1] if active else Malfunctions()
+
+
+def _check_describable(env: RailEnv) -> None:
+    """Refuse the code that Flatland leaves out of a saved state, where it would pass for no effect at all."""
+    generators = [env.malfunction_generator]
+    for effect in find_all_effects_generators(env.effects_generator, EffectsGenerator):
+        if isinstance(effect, MalfunctionEffectsGenerator):
+            generators.append(effect.malfunction_generator)
+        elif type(effect) is EffectsGenerator and any(vars(effect).values()):
+            raise UnsupportedScenarioError(
+                "neither back end supports an effects generator with callbacks. Play the environment itself, "
+                "with crl_lab.rail_policy.RailPolicy"
+            )
+    if {*map(type, generators)} - {ParamMalfunctionGen, NoMalfunctionGen, FileMalfunctionGen, Breakdowns}:
         raise UnsupportedScenarioError(
             "neither back end supports a custom malfunction generator. Use ParamMalfunctionGen"
         )
-    return stored
+
+
+def _effects_generator(source: ExtraMalfunctions) -> EffectsGenerator:
+    if source.condition == "at stops":
+        return IntermediateStopMalfunctionEffectsGenerator(*source.malfunctions, source.earliest)
+    condition = on_map_state_condition if source.condition == "on the map" else None
+    return ConditionalMalfunctionEffectsGenerator(
+        *source.malfunctions, source.earliest, source.most, condition
+    )
 
 
 def _waypoints(train: Train) -> list[list[Waypoint]]:

@@ -1,17 +1,17 @@
 """All that is fixed when an episode starts, and Flatland's rules for drawing lines and timetables."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from crl_envs.flatland.rail import Cell, Rail
 
-MAX_SIDE, MAX_TRAINS = 1000, 5000
+MAX_SIDE, MAX_TRAINS, MAX_TIME = 1000, 5000, 100_000
 # Flatland keeps a distance map of the whole grid for each train.
 MAX_CELLS_TIMES_TRAINS = 100_000_000
 
@@ -22,6 +22,27 @@ class Malfunctions(NamedTuple):
     rate: float = 0.0
     shortest: int = 0
     longest: int = 0
+
+
+Condition = Literal["anywhere", "on the map", "at stops"]
+
+
+class ExtraMalfunctions(NamedTuple):
+    """A further source of breakdowns, such as delays at stops. In flatland-rl it is an effects generator.
+
+    Attributes:
+        condition: Where a train must be for it to strike. At stops, the train must also be standing.
+        earliest: The first step at which it can strike.
+        most: How many breakdowns it may cause in an episode, if there is a limit.
+        after_ordinary: Whether it draws after the scenario's ordinary malfunctions. If two sources strike a
+            train in one step, the first decides how long for.
+    """
+
+    malfunctions: Malfunctions
+    condition: Condition = "anywhere"
+    earliest: int = 0
+    most: int | None = None
+    after_ordinary: bool = False
 
 
 class Line(NamedTuple):
@@ -55,6 +76,7 @@ class Scenario:
     Attributes:
         level_free: The crossings where one track bridges the other.
         acceleration, braking: The speed that a train gains or loses in a step.
+        extra_malfunctions: The sources of breakdowns beside `malfunctions`.
     """
 
     rail: Rail
@@ -64,6 +86,7 @@ class Scenario:
     level_free: frozenset[Cell] = frozenset()
     acceleration: Fraction = Fraction(1)
     braking: Fraction = Fraction(1)
+    extra_malfunctions: tuple[ExtraMalfunctions, ...] = ()
 
     @property
     def train_count(self) -> int:
@@ -100,6 +123,7 @@ def check_supported(scenario: Scenario) -> None:
     features = {
         "intermediate stops": any(train.stops for train in scenario.trains),
         "level-free crossings": scenario.level_free,
+        "delays at stops and other extra malfunctions": scenario.extra_malfunctions,
         "gradual acceleration": scenario.acceleration < fastest,
         "gradual braking": scenario.braking < fastest,
     }
@@ -119,6 +143,16 @@ def misplacement(number: int, train: Train, rail: Rail) -> str | None:
         return f"has the start or the target of train {number} off the map. Move it."
     if not rail.cells[rail.place(train.target, 0) >> 2]:
         return f"has no track at the target of train {number}. Move its target."
+    return None
+
+
+def partial_target(
+    number: int, target: Cell, places: Collection[tuple[Cell, int | None]], rail: Rail
+) -> str | None:
+    """Describe the fault, unless `places` are all the ways to be on `target`. A heading of None means any."""
+    lacking = [h for h in range(4) if rail.has_track(target, h) and (target, h) not in places]
+    if {cell for cell, _ in places} != {target} or (lacking and (target, None) not in places):
+        return f"gives train {number} several target cells, or only some headings there. Use one whole cell."
     return None
 
 

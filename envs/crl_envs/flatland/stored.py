@@ -4,10 +4,14 @@ Nothing that a file names is imported or called. Both libraries would: `pickle` 
 Flatland has patched it to unpickle NumPy's object arrays.
 """
 
+import math
 import pickletools
+import sys
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
+import numpy as np
 from msgpack.fallback import unpackb
 
 _STEP_UTILS = "flatland.envs.step_utils"
@@ -120,3 +124,28 @@ def _stored_class(module: str, name: str) -> Stored:
             "If it is your own, save it with RailEnvPersister.save, without custom objects."
         )
     return Stored(name)
+
+
+def stored_number(value: Any) -> Any:
+    """Return a finite number, from any of the forms in which Flatland's files hold one."""
+    if isinstance(value, dict):
+        value = _numpy_scalar(value[b"type"], value[b"data"])
+    elif isinstance(value, Stored) and value.name == "scalar":
+        dtype, data = value.arguments
+        value = _numpy_scalar(dtype.state[1][:1] + dtype.arguments[0][:3], data)
+    elif isinstance(value, Stored) and value.name == "Fraction":
+        parts = value.arguments if len(value.arguments) == 2 else map(int, value.arguments[0].split("/", 1))
+        return Fraction(*map(_plain, parts))
+    elif isinstance(value, Stored):
+        (value,) = value.arguments
+    return _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    if not (isinstance(value, int | float) and math.isfinite(value) and abs(value) <= sys.maxsize):
+        raise ValueError("not a number")
+    return value
+
+
+def _numpy_scalar(code: str, data: bytes) -> Any:
+    return np.frombuffer(data, np.dtype(code[:4])).item()

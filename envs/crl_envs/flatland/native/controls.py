@@ -49,7 +49,7 @@ class Controls:
     def spec(self, agents: int) -> EnvSpec:
         vector = RouteVector() if self.observation == "routes" else TreeVector(self.observation)
         actions = ROUTE_ACTIONS if self.route_actions else ACTIONS
-        return EnvSpec((vector.size,), actions, agents=agents, packing=vector)
+        return EnvSpec((vector.size,), actions, agents=agents, packing=vector, scaled=True)
 
     @property
     def needs_stuck(self) -> bool:
