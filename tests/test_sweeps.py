@@ -290,6 +290,38 @@ def test_slurm_jobs_save_and_are_requeued_on_either_signal(cluster, swept, tmp_p
     assert_same_sweep(plan, swept)
 
 
+def test_a_job_that_sbatch_never_heard_of_is_found_despite_the_users_variables(
+    cluster, tmp_path, monkeypatch
+):
+    (wrapper := tmp_path / "sbatch").write_text(
+        f'#!/bin/sh\n{shutil.which("sbatch")} --hold "$@" >/dev/null\n'
+        "echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1\n"
+    )
+    wrapper.chmod(0o755)
+    plan = load_sweep(SWEEP | {"seeds": 1, "runs_per_job": 1}, tmp_path / ODD_NAME)
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+        for name, value in {
+            "SQUEUE_STATES": "RUNNING",
+            "SQUEUE_PARTITION": "other",
+            "SBATCH_PARTITION": "other",
+            "SBATCH_TIMELIMIT": "1",
+            "SBATCH_MEM_PER_CPU": "1",
+            "SBATCH_NO_REQUEUE": "1",
+        }.items():
+            patch.setenv(name, value)
+        first, again = ([status.job for status in sweep(plan, executor="slurm")] for _ in range(2))
+    queue, details = (
+        ask("squeue", "-h", "--array", "-o", "%i %P %l %m"),
+        ask("scontrol", "show", "job", first[0]),
+    )
+    ask("scancel", "--me")
+    assert first == again
+    assert queue.splitlines() == [f"{job} short 20:00 3G" for job in first]
+    assert "Requeue=1" in details
+    wait_until(lambda: not ask("squeue", "-h"), 60)
+
+
 @pytest.mark.slow
 def test_a_cancelled_job_saves_and_stays_cancelled(cluster, tmp_path):
     plan = load_sweep(SWEEP, tmp_path)

@@ -1,15 +1,15 @@
 """What runs inside a Slurm job. It imports little at first, so that it is soon ready for signals."""
 
 import os
-import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from crl_lab.errors import CrlError
 from crl_lab.signals import Stopped, raising_stopped
+from crl_lab.sweeps.slurm_commands import SlurmError, retrying, scontrol, squeue
+from crl_lab.sweeps.submission import Submission
 
 
 class Job(NamedTuple):
@@ -19,6 +19,17 @@ class Job(NamedTuple):
     plugins: Sequence[Path]
     checkpoint_seconds: float
     most_requeues: int
+    gpus: int = 0
+
+
+def main(folder: str, name: str) -> None:
+    """Run this job's part of the submission of that name."""
+    submission = Submission(Path(folder), name)
+    job_id = os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ["SLURM_JOB_ID"]
+    if submission.confirm(job_id):
+        run_job(submission.read(job_id)[int(os.environ.get("SLURM_ARRAY_TASK_ID", 0))])
+    else:
+        sys.exit(f"Nothing to do: {folder} has no work for this job. Its runs may have been submitted again.")
 
 
 def run_job(job: Job) -> None:
@@ -39,8 +50,11 @@ def _train(job: Job) -> None:
     from crl_lab.resolve import load_config
     from crl_lab.sweeps.plan import Run
     from crl_lab.sweeps.waves import train_in_waves
+    from crl_lab.training.device_check import require_gpu
 
     set_up_process()
+    if job.gpus:
+        require_gpu("the sweep's slurm.gpus asks for a GPU")
     for plugin in job.plugins:
         load_plugin(plugin)
     runs = [Run(path, load_config(config), config["first_seed"], 0) for path, config in job.runs]
@@ -56,7 +70,18 @@ def _requeue(most_requeues: int) -> None:
     if int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= most_requeues:
         print("It has reached slurm.most_requeues. Submit the sweep again to go on.", file=sys.stderr)
         return
-    with suppress(subprocess.CalledProcessError):  # Slurm's own message is in the log.
-        if subprocess.check_output(["squeue", "-h", "-o", "%T", "-j", job], text=True).strip() == "RUNNING":
+
+    # Each attempt asks again, because a request that timed out may have been carried out.
+    def attempt() -> None:
+        if [line.strip() for line in squeue("-o", "%T", "-j", job)] == ["RUNNING"]:
             print("Requeueing.", file=sys.stderr)
-            subprocess.check_call(["scontrol", "requeue", job])
+            scontrol("requeue", job)
+
+    try:
+        retrying(attempt)
+    except SlurmError as error:
+        print(f"It could not be requeued: {error}\nSubmit the sweep again to go on.", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

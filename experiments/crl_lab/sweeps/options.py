@@ -82,6 +82,7 @@ class SlurmOptions(Options):
     account: Line | None = None
     qos: Line | None = None
     constraint: Line | None = None
+    wckey: Line | None = None
     gpus: Annotated[str, BeforeValidator(_gpus)] = "0"
     cpus: Annotated[Count, Field(ge=1, le=4096)] = 2
     time: Annotated[int, BeforeValidator(_minutes)] = 240
@@ -89,6 +90,10 @@ class SlurmOptions(Options):
     warning_seconds: Annotated[Count, Field(ge=1, le=65_535)] = 120
     most_jobs: Annotated[Count, Field(ge=1, le=100_000)] = 256
     most_requeues: Annotated[Count, Field(ge=0, le=100_000)] = 100
+
+    @property
+    def gpu_count(self) -> int:
+        return int(self.gpus.rpartition(":")[2])
 
     @model_validator(mode="after")
     def _leaves_time_to_train(self) -> "SlurmOptions":
