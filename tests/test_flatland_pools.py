@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from crl_envs import FlatlandOptions, ScenarioFileError, read_scenarios, write_scenarios
+from crl_envs.flatland import archive
 from crl_envs.flatland.splits import ScenarioList, fingerprint
 from crl_lab import CrlError, cached_scenarios
 from crl_lab.curricula import SMALL_SPARSE
@@ -119,6 +120,34 @@ def test_the_cache_gives_what_drawing_gives_and_makes_only_what_it_lacks(empty_c
         path.write_bytes(damaged)
         assert contents(cached_scenarios([long], said.append)[0]) == expected
     assert ["made again" in text for text in said] == [True] * 3
+
+
+def test_no_flipped_bit_gives_other_scenarios_or_a_raw_error():
+    scenarios = listed(MAPS["deadlock"], size=8).draw()
+    write_scenarios(file := io.BytesIO(), scenarios)
+    whole, refused = file.getvalue(), 0
+    for place in range(len(whole)):
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << place % 8
+        try:
+            assert contents(read_scenarios(io.BytesIO(damaged))) == contents(scenarios)
+        except ScenarioFileError:
+            refused += 1
+    assert refused > len(whole) / 2
+
+
+def test_a_later_release_finds_and_migrates_the_cached_files_of_this_one(empty_cache, monkeypatch):
+    wanted = listed(MAPS["deadlock"], size=8)
+    (before,) = cached_scenarios([wanted])
+
+    def longer_episodes(arrays):
+        return arrays | {"scenarios": arrays["scenarios"] + [0, 0, 1, 0, 0]}
+
+    monkeypatch.setattr(archive, "_MIGRATIONS", [longer_episodes])
+    monkeypatch.setattr(archive, "FORMAT_VERSION", 2)
+    assert wanted.file_name.endswith("-v2.npz")
+    (after,) = cached_scenarios([wanted])
+    assert [one.time_limit for one in after] == [one.time_limit + 1 for one in before]
 
 
 def test_workers_make_the_same_and_an_unwritable_cache_costs_only_a_warning(tmp_path, monkeypatch):

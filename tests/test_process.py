@@ -54,6 +54,36 @@ def test_a_full_disk_gets_a_short_error(tmp_path, monkeypatch):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize(
+    "code",
+    ["from crl_lab.cli import main; main(['--help'])", "import runpy; runpy.run_module('crl_lab')"],
+)
+def test_windows_gets_one_sentence(code):
+    code = f"import sys; sys.platform = 'win32'; {code}"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "WSL 2" in done.stderr
+
+
+def test_a_damaged_compilation_is_stored_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    code = """
+import pathlib, sys, jax
+from crl_lab.process import set_up_process
+set_up_process()
+for _ in range(2):
+    jax.clear_caches()
+    assert jax.jit(lambda x: x + 1)(1) == 2
+    (entry,) = pathlib.Path(sys.argv[1]).glob("*lambda*-cache")
+    assert len(entry.read_bytes()) > 20
+    entry.write_bytes(entry.read_bytes()[:20])
+"""
+    done = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "compilation cache" not in done.stderr
+
+
 def test_help_imports_nothing_heavy():
     for arguments in (["--help"], ["train", "--help"]):
         done = subprocess.run(

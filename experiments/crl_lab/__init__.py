@@ -1,5 +1,6 @@
 """Train, restore and report continual-learning runs. The `crl` command is a thin layer over these names."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,15 @@ if TYPE_CHECKING:
     from crl_lab.sweeps.status import sweep_status
 
 __version__ = "0.1.0"
+
+if sys.platform == "win32":
+    _refusal = ImportError("crl-jax does not run on Windows itself, so install and run it in WSL 2.")
+    _usual_hook = sys.excepthook
+    # The `crl` command imports this package before any of its own code runs, and must show no traceback.
+    sys.excepthook = lambda kind, error, trace: (
+        print(f"error: {error}", file=sys.stderr) if error is _refusal else _usual_hook(kind, error, trace)
+    )
+    raise _refusal
 
 __all__ = [
     "ENVIRONMENTS",

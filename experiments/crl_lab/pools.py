@@ -100,13 +100,14 @@ def _digest(groups: Sequence[Sequence[Scenario]]) -> str:
 
 
 def _stored(wanted: ScenarioList, say: Say) -> list[Scenario]:
-    found, path = wanted.shipped(), scenario_folder() / wanted.file_name
-    try:
-        if len(found) < wanted.size and path.is_file():
-            with path.open("rb") as file:
-                return max(found, archive.read_scenarios(file), key=len)
-    except (ScenarioFileError, OSError):
-        say(f"warning: {path} cannot be read, and will be made again.")
+    found = wanted.shipped()
+    for path in (scenario_folder() / name for name in archive.readable_names(wanted.file_name)):
+        try:
+            if len(found) < wanted.size and path.is_file():
+                with path.open("rb") as file:
+                    found = max(found, archive.read_scenarios(file), key=len)
+        except (ScenarioFileError, OSError):
+            say(f"warning: {path} cannot be read, and will be made again.")
     return found
 
 

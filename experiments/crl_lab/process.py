@@ -8,6 +8,8 @@ from typing import Any
 
 import jax
 
+from crl_lab.storage.compilation_cache import remake_damaged_entries
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "crl-jax"
@@ -16,6 +18,7 @@ def cache_folder() -> Path:
 def set_up_process() -> None:
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
+    remake_damaged_entries()
     # Orbax raises a failed write, which we report. Its threads would also print it, once per array.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     sys.unraisablehook = _show_unraisable

@@ -1,8 +1,7 @@
 """Many scenarios in one `.npz` file of plain arrays."""
 
 import zipfile
-import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from itertools import islice
 from typing import IO
@@ -12,8 +11,19 @@ import numpy as np
 from crl_envs.flatland.rail import Rail
 from crl_envs.flatland.scenario import Malfunctions, Scenario, Train, check_supported
 from crl_envs.flatland.stored import ScenarioFileError
+from crl_jax.formats import FormatError, migrate
 
-FORMAT_VERSION = 1
+Arrays = dict[str, np.ndarray]
+
+# A new format version adds the step that leads to it from the one before.
+_MIGRATIONS: list[Callable[[Arrays], Arrays]] = []
+FORMAT_VERSION = len(_MIGRATIONS) + 1
+
+
+def readable_names(file_name: str) -> list[str]:
+    """Return `file_name`, which ends in the format version, and then its forms in the earlier versions."""
+    stem = file_name.rpartition("-v")[0]
+    return [f"{stem}-v{version}.npz" for version in range(FORMAT_VERSION, 0, -1)]
 
 
 def write_scenarios(file: IO[bytes], scenarios: Sequence[Scenario]) -> None:
@@ -49,17 +59,21 @@ def write_scenarios(file: IO[bytes], scenarios: Sequence[Scenario]) -> None:
 
 
 def read_scenarios(file: IO[bytes]) -> list[Scenario]:
+    """Read what `write_scenarios` of this or an earlier release wrote, or raise a `ScenarioFileError`."""
     try:
-        with np.load(file, allow_pickle=False) as arrays:
-            version = int(arrays["format_version"])
-            if version == FORMAT_VERSION:
-                return _scenarios(dict(arrays))
-    except (ValueError, LookupError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error) as error:
+        with np.load(file, allow_pickle=False) as stored:
+            # NumPy reads only as much as an array's header says, and so can miss a failed checksum.
+            if stored.zip.testzip():
+                raise zipfile.BadZipFile
+            arrays = dict(stored)
+        return _scenarios(migrate(arrays, int(arrays["format_version"]), _MIGRATIONS))
+    except FormatError as error:
+        raise ScenarioFileError(str(error)) from None
+    except Exception as error:  # Damage makes zipfile and NumPy raise errors of a dozen kinds.
         raise ScenarioFileError("is damaged, or is no file of scenarios. Make it again.") from error
-    raise ScenarioFileError(f"has format version {version}, and this is {FORMAT_VERSION}. Upgrade crl-jax.")
 
 
-def _scenarios(arrays: dict[str, np.ndarray]) -> list[Scenario]:
+def _scenarios(arrays: Arrays) -> list[Scenario]:
     grids = np.split(arrays["cells"], np.cumsum(arrays["shapes"].prod(1))[:-1])
     rails = [Rail(grid.reshape(shape)) for grid, shape in zip(grids, arrays["shapes"], strict=True)]
     speeds = [Fraction(*map(int, text.split("/"))) for text in arrays["speeds"].tolist()]
@@ -67,6 +81,8 @@ def _scenarios(arrays: dict[str, np.ndarray]) -> list[Scenario]:
         Train((row, column), heading, (to_row, to_column), speeds[speed], departure, arrival)
         for row, column, heading, to_row, to_column, speed, departure, arrival in arrays["trains"].tolist()
     )
+    if arrays["scenarios"][:, 1].sum() != len(arrays["trains"]):
+        raise ValueError("the scenarios and the trains do not match")
     rows = zip(arrays["scenarios"].tolist(), arrays["malfunction_rates"].tolist(), strict=True)
     return [
         Scenario(rails[grid], tuple(islice(trains, count)), limit, Malfunctions(rate, shortest, longest))
