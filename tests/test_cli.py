@@ -1,9 +1,11 @@
 import json
 from importlib import metadata
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
+import crl_lab
 from crl_lab import METHODS, load_config
 from crl_lab.presets import PRESETS
 from helpers import files_of
@@ -42,6 +44,15 @@ TRAIN = "train minigrid-expansion"
         (f"{TRAIN} --set tasks=[]", "tasks is empty"),
         (f"{TRAIN} --set learner.batch_size=65536 learner.unroll_length=1024 --seeds 4096", "of memory"),
         ("eval nowhere", "nowhere is not a folder"),
+        (f"{TRAIN} --out s3://bucket/run", "s3://bucket/run is a URL"),
+        (f"{TRAIN} --scale smoke --set start_from=gs://bucket/agent", "gs://bucket/agent is a URL"),
+        (f"{TRAIN} --plugin s3://bucket/mine.py", "is a URL"),
+        ("train s3://bucket/run.yaml", "is a URL"),
+        ("sweep sweep.yaml --out gs://bucket/runs", "gs://bucket/runs is a URL"),
+        ("export run --out s3://bucket/agent", "is a URL"),
+        ("report run --out s3://bucket/report", "is a URL"),
+        ("render run --out s3://bucket/a.gif", "is a URL"),
+        ("eval s3://bucket/run", "is a URL"),
         ("report .", "has no run.json"),
         ("bench minigird", "Did you mean 'minigrid'?"),
         ("bench minigrid --seconds 0", "should be above 0"),
@@ -70,6 +81,24 @@ def test_an_unusable_folder_is_refused(crl, tmp_path, out, message):
     assert status == 1
     assert message in errors
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("notes.txt", "mine")]
+
+
+def test_a_url_is_refused_in_python_too(finished_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    url = Path("s3://bucket/a.gif")
+    for call in (
+        lambda: crl_lab.train("minigrid-expansion", url),
+        lambda: crl_lab.sweep({"presets": "minigrid-expansion"}, url),
+        lambda: crl_lab.export_policy(finished_run, url),
+        lambda: crl_lab.write_report(finished_run, url),
+        lambda: crl_lab.write_report([finished_run, url]),
+        lambda: crl_lab.render_gif(finished_run, url),
+        lambda: crl_lab.load_results(url),
+        lambda: crl_lab.Study("study", "", "smoke", 1, url),
+    ):
+        with pytest.raises(crl_lab.CrlError, match=r"s3://bucket/a\.gif is a URL"):
+            call()
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_version_is_the_installed_packages(crl):

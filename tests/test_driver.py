@@ -20,6 +20,7 @@ from crl_lab.checkpoints import Checkpoints
 from crl_lab.experiment import Experiment
 from crl_lab.logs import Logs
 from crl_lab.report.comparison import compare
+from crl_lab.run_directory import RunDirectory
 from helpers import distance, files_of, same
 
 
@@ -195,14 +196,29 @@ def test_a_damaged_run_is_refused_and_untouched(run, damage, message):
 def test_moving_a_checkpoint_away_resumes_from_the_one_before(run, finished_run):
     shutil.rmtree(run / "checkpoints" / "4800")
     (run / "summary.json").unlink()
-    edit(run / "training.csv", "seed", "Seed")
+    edit(run / "training.csv", "\n0,800,", "\n7,800,")
     before = files_of(run)
     with pytest.raises(CrlError, match=r"training\.csv was changed"):
         resume(run)
     assert files_of(run) == before
-    edit(run / "training.csv", "Seed", "seed")
+    edit(run / "training.csv", "\n7,800,", "\n0,800,")
     resume(run)
     assert (run / "evaluations.csv").read_bytes() == (finished_run / "evaluations.csv").read_bytes()
+
+
+def test_what_systems_leave_in_folders_blocks_nothing_and_stays(run, finished_run, tmp_path):
+    shutil.rmtree(run / "checkpoints" / "4800")
+    (run / "summary.json").unlink()
+    names = [".DS_Store", "checkpoints/._3200.partial", "checkpoints/best.partial/notes.txt"]
+    for path in (run / name for name in [*names, "checkpoints/3200/d/.DS_Store"]):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    assert resume(run).record["resumed"][-1]["step"] >= 3200
+    assert [(run / name).read_text() for name in names] == ["mine"] * 3
+    (tmp_path / "new").mkdir()
+    for name in (".DS_Store", "Thumbs.db"):
+        (tmp_path / "new" / name).touch()
+    RunDirectory(tmp_path / "new").refuse_other_contents(load_config(finished_run / "config.yaml"))
 
 
 def test_another_configuration_is_refused_with_the_keys_that_differ(run):

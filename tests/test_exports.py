@@ -39,6 +39,44 @@ def test_misusing_an_export_is_explained(finished_run, export, crl, tmp_path):
     assert "is damaged" in crl("eval", export)[2]
 
 
+def test_an_export_leaves_the_users_own_files_alone(finished_run, tmp_path):
+    own = [tmp_path / "agent.partial" / "notes.txt", tmp_path / "agent" / ".DS_Store"]
+    for path in own:
+        path.parent.mkdir()
+        path.write_text("mine")
+    crl_lab.export_policy(finished_run, tmp_path / "agent")
+    assert [path.read_text() for path in own] == ["mine", "mine"]
+    (tmp_path / "agent" / "policy" / "._manifest.json").write_text("macOS")
+    assert crl_lab.load_run(tmp_path / "agent").finished
+
+
+def test_an_export_that_changed_before_any_training_was_saved_is_refused(export, finished_run, tmp_path):
+    start, run = shutil.copytree(export, tmp_path / "start"), tmp_path / "run"
+
+    def train(**options):
+        settings = {"start_from": str(start)}
+        return crl_lab.train(finished_run / "config.yaml", run, overrides=settings, progress=False, **options)
+
+    def stop_at(step):
+        (run / "summary.json").unlink()
+        for folder in run.glob("checkpoints/*"):
+            if int(folder.name) > step:
+                shutil.rmtree(folder)
+
+    first = train().record["start_digest"]
+    shutil.rmtree(start)
+    crl_lab.export_policy(finished_run, start, seed=0)
+    stop_at(1600)
+    assert train().record["start_digest"] == first
+    stop_at(0)
+    with pytest.raises(crl_lab.CrlError, match="change in the export in start_from"):
+        train()
+    assert train(allow_changes=True).record["start_digest"] != first
+    saved = load_arrays(run / "checkpoints" / "0")
+    for name, weights in named_leaves(crl_lab.load_policy(start).params).items():
+        np.testing.assert_array_equal(saved[f"model/params/{name}"][0], weights)
+
+
 def test_a_run_can_start_from_an_export(export, finished_run, tmp_path):
     settings = {"start_from": str(export), "seeds": 2}
     results = crl_lab.train(

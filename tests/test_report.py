@@ -10,7 +10,8 @@ import aacl_jax
 import cde_jax
 from crl_lab import CrlError, load_results, write_report
 from crl_lab.report import bootstrap, figures, styles
-from crl_lab.report.comparison import compare
+from crl_lab.report.comparison import Comparison, compare
+from crl_lab.report.tables import metrics_table
 from helpers import files_of
 
 WORKED = np.array([(0, 1, 2), (10, 5, 8), (8, 20, 12), (4, 10, 40)], float)
@@ -240,3 +241,135 @@ def test_a_method_keeps_its_line_and_shares_it_with_none_of_its_family(tmp_path)
     for package in (aacl_jax, cde_jax):
         lines = {str(styles.line_of(name)) for name in [*package.METHODS, "mine"]}
         assert len(lines) == len(package.METHODS) + 1
+
+
+def add_metric(run, metric, values):
+    """`values` has one for each of the four steps and three tasks."""
+    with (run / "evaluations.csv").open("a") as file:
+        file.writelines(f"0,{100 * row},0,{task},{metric},{x}\n" for (row, task), x in np.ndenumerate(values))
+    return run
+
+
+def add_references(run, **returns):
+    seeds = json.loads((run / "run.json").read_text())["seeds"]
+    rows = [
+        f"{seed},{name},{task},return,{x}\n"
+        for name, x in returns.items()
+        for seed in seeds
+        for task in range(3)
+    ]
+    (run / "references.csv").write_text("seed,policy,eval_task,metric,value\n" + "".join(rows))
+    summary = json.loads((run / "summary.json").read_text())
+    summary["references"] = {name: {"continual_return": [x] * len(seeds)} for name, x in returns.items()}
+    (run / "summary.json").write_text(json.dumps(summary))
+    return run
+
+
+def with_seed(run, seed):
+    for name in ("run.json", "evaluations.csv"):
+        text = (run / name).read_text()
+        (run / name).write_text(
+            text.replace('"seeds": [0]', f'"seeds": [{seed}]').replace("\n0,", f"\n{seed},")
+        )
+    return run
+
+
+def test_linked_runs_are_reported_once_and_loops_end(tmp_path):
+    write_run(tmp_path / "runs" / "a", [WORKED])
+    write_run(tmp_path / "scratch" / "b", [WORKED], method="ind")
+    write_run(tmp_path / "unasked", [WORKED], method="ewc")
+    for name, target in {"b": "../scratch/b", "all": "../scratch", "0": "a", "up": "..", "self": "."}.items():
+        (tmp_path / "runs" / name).symlink_to(target)
+    (comparison,) = compare([tmp_path / "runs"])
+    assert comparison.labels == ["ft", "ind"]
+    assert comparison.runs[0].path.name == "a"
+
+
+def test_what_cannot_be_reported_is_named_and_spares_the_rest(crl, tmp_path):
+    runs = tmp_path / "runs"
+    write_run(runs / "good", [WORKED])
+    (write_run(runs / "export", [WORKED]) / "policy").mkdir()
+    (write_run(runs / "<b>", [WORKED]) / "run.json").write_text('{"status": "COMPLETED"}')
+    (write_run(runs / "lost", [WORKED]) / "run.json").unlink()
+    for name in ("run.json", "summary.json", "evaluations.csv"):
+        (write_run(runs / f"empty-{name}", [WORKED]) / name).write_text("")
+    (runs / "run.json").write_text("[]")
+    (runs / "gone").symlink_to("nowhere")
+    status, output, errors = crl("report", "runs")
+    assert (status, errors.count("left out")) == (0, 8)
+    assert "ft 1 18.000" in " ".join(output.split())
+    for text in (
+        errors,
+        *((tmp_path / "report" / x).read_text() for x in ("report.html", "tables.md", "tables.tex")),
+    ):
+        for reason in (
+            "is an export",
+            "another program",
+            "has no run.json",
+            "is empty",
+            "missing",
+            "is a link",
+        ):
+            assert reason in text
+    assert "<b>" not in (tmp_path / "report" / "report.html").read_text()
+    assert "typo is not a folder" in crl("report", "runs", "typo")[2]
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "named"),
+    [
+        ("start_digest", "ab", "the export in start_from"),
+        ("scenario_digests", [{"training": x, "evaluation": "c"} for x in "ab"], "Flatland's scenarios"),
+        ("versions", [{"jax": "1"}, {"jax": "2"}], "jax (1 and 2)"),
+    ],
+)
+def test_seeds_that_depended_on_other_things_are_pooled_only_when_told(crl, tmp_path, key, values, named):
+    for seed, value in enumerate(values):
+        with_seed(write_run(tmp_path / "runs" / str(seed), [(1 + seed) * WORKED], **{key: value}), seed)
+    output = " ".join(crl("report", "runs")[1].split())
+    assert "ft in runs/0 1 18.000" in output and f"not pooled, because they differ in {named}" in output
+    output = " ".join(crl("report", "runs", "--allow-changes")[1].split())
+    assert "ft 2 27.000" in output and f"pooled with --allow-changes, and differ in {named}" in output
+    assert named in pd.read_csv("report/metrics.csv").notes[0]
+
+
+def test_sampled_returns_and_cut_episodes_are_shown_for_the_runs_that_have_them(tmp_path):
+    write_run(tmp_path / "a", [WORKED, WORKED], method="dqn")
+    add_metric(
+        add_metric(write_run(tmp_path / "b", [WORKED]), "sampled_return", WORKED / 2), "cut", WORKED / 80
+    )
+    add_metric(write_run(tmp_path / "c", [WORKED], method="ind"), "cut", 0 * WORKED)
+    table = metrics_table(*write_report(tmp_path, tmp_path / "report"))
+    assert table.header[2:4] == ["Continual return", "Sampled return"]
+    assert [row[3] for row in table.rows] == ["", "9.000", ""]
+    (note,) = [note for note in table.notes if "cut" in note.split()]
+    assert "Episodes of ft were cut" in note and "up to 50%" in note
+
+
+def test_every_reference_policy_has_a_row_with_its_own_runs_figures(tmp_path):
+    def rows(*runs):
+        table = metrics_table(*write_report(runs, tmp_path / "report"))
+        return [row[:3] for row in table.rows if row[0].endswith("(reference)")]
+
+    old = add_references(write_run(tmp_path / "old", [WORKED, WORKED]), random=1)
+    new = add_references(with_seed(write_run(tmp_path / "new", [WORKED]), 2), random=1, best=4)
+    assert rows(old, new) == [
+        ["random (reference)", "3", "1.000 ± 0.000"],
+        ["best (reference)", "1", "4.000"],
+    ]
+    few, many = (
+        add_references(
+            write_run(tmp_path / str(n), [WORKED], config={"evaluation": {"episodes": n}}), random=n
+        )
+        for n in (2, 8)
+    )
+    assert rows(few, many) == [
+        ["random with evaluation.episodes=2 (reference)", "1", "2.000"],
+        ["random with evaluation.episodes=8 (reference)", "1", "8.000"],
+    ]
+    # A study sets runs on different environments in one table.
+    sizes = [
+        load_results(add_references(write_run(tmp_path / f"s{n}", [WORKED], size=n), random=n))
+        for n in (4, 6)
+    ]
+    assert [one.metrics["continual_return"][0] for one in Comparison(sizes).references] == [4, 6]

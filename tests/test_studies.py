@@ -1,5 +1,6 @@
 """The scripts for the papers' tables and figures."""
 
+import json
 import re
 import runpy
 import sys
@@ -50,6 +51,12 @@ def test_a_method_on_another_preset_gets_its_own_row():
     assert list(map(tuple, table.rows)) == list(expected.items())
 
 
+def test_a_reference_that_one_preset_lacks_costs_the_others_nothing():
+    rows = [("a", "dqn", 1.0), ("b", "dqn", 3.0), ("b", "best-constant (reference)", 0.5)]
+    table = grid_table("", seed_rows(*((*row[:2], 0, row[2], False) for row in rows)), ["m"])
+    assert table.rows == [["dqn", "1.000", "3.000"], ["best-constant (reference)", "n/a", "0.500"]]
+
+
 def test_a_table_shows_its_runs_which_other_scripts_reuse(script, tmp_path):
     only = "--presets=minigrid-contraction", "--methods=aacl", "--seeds=2"
     printed, part = script("aacl_table_13", *only), "minigrid-contraction,aacl"
@@ -72,6 +79,15 @@ def test_a_table_shows_its_runs_which_other_scripts_reuse(script, tmp_path):
         returns, abs=1e-5
     )
     assert next(tmp_path.glob("results/aacl_curves-*.pdf")).read_bytes().startswith(b"%PDF")
+
+    record = json.loads((path := folder / "seed-1" / "run.json").read_text())
+    record["dependencies"]["method"]["code"]["mine.py"] = "another digest"
+    path.write_text(json.dumps(record))
+    with pytest.raises(SystemExit, match="1"):
+        script("aacl_table_13", *only)
+    assert "pooled with --allow-changes, and differ in mine.py" in script(
+        "aacl_table_13", *only, "--allow-changes"
+    )
 
 
 @pytest.mark.parametrize(
@@ -97,7 +113,7 @@ def test_what_cannot_end_in_a_table_is_refused_at_once(
 def test_options_reach_the_methods_that_have_them_and_equal_variants_train_once(monkeypatch, tmp_path):
     points = []
 
-    def fail(plan):
+    def fail(plan, **_):
         points.append(plan.runs[0].point)
         raise CrlError("not trained")
 
@@ -118,7 +134,7 @@ def test_each_scripts_first_runs_are_valid_at_the_papers_scale(path, monkeypatch
     class Planned(Exception):
         pass
 
-    def stop(plan):
+    def stop(plan, **_):
         raise Planned(plan.runs[-1].config.scale, plan.runs[-1].seed)
 
     monkeypatch.setattr(module, "sweep", stop)

@@ -17,6 +17,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from crl_lab.errors import CrlError
 from crl_lab.run_directory import write_json
 from crl_lab.storage.migrations import Kind, check_format, upgrade
+from crl_lab.storage.paths import is_incidental
 
 MANIFEST = "manifest.json"
 # What reading a damaged folder's manifest can raise.
@@ -44,14 +45,23 @@ def save_arrays(folder: Path, arrays: Mapping[str, Any], manifest: Mapping[str, 
     write_json(folder / MANIFEST, {**manifest, "sha256": _digests(folder), "crc": _crc(manifest)})
 
 
-def verified_manifest(folder: Path) -> dict[str, Any]:
-    """Check every file, or raise one of `DAMAGE`. Orbax itself would miss a flipped bit in an array."""
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Return the folder's manifest, or raise one of `DAMAGE`. The other files are not checked."""
     manifest = json.loads((folder / MANIFEST).read_bytes())
     check_format(manifest["format_version"], folder)
     crc = _crc({key: manifest[key] for key in manifest.keys() - {"format_version", "sha256", "crc"}})
-    if manifest.get("crc", crc) != crc or not manifest["sha256"].items() <= _digests(folder).items():
+    if manifest.get("crc", crc) != crc:
         raise ValueError("not what was saved")
     return dict(manifest)
+
+
+def verified_manifest(folder: Path) -> dict[str, Any]:
+    """Check every file, or raise one of `DAMAGE`. Orbax itself would miss a flipped bit in an array."""
+    manifest = read_manifest(folder)
+    saved = {name: digest for name, digest in manifest["sha256"].items() if _is_ours(name)}
+    if not saved.items() <= _digests(folder).items():
+        raise ValueError("not what was saved")
+    return manifest
 
 
 def load_arrays(folder: Path, kind: Kind = "checkpoint") -> dict[str, np.ndarray]:
@@ -90,5 +100,10 @@ def _digests(folder: Path) -> dict[str, str]:
     return {
         path.relative_to(folder).as_posix(): digest(path)
         for path in sorted(folder.rglob("*"))
-        if path.is_file()
+        if path.is_file() and _is_ours(path.relative_to(folder).as_posix())
     }
+
+
+def _is_ours(name: str) -> bool:
+    """On some drives macOS writes a `._` file beside every other, which a copy then leaves out."""
+    return not any(map(is_incidental, name.split("/")))

@@ -10,6 +10,9 @@ from crl_lab import __version__
 from crl_lab.allowance import limit_threads
 from crl_lab.bench import BENCHMARKS
 from crl_lab.exits import RESUME_HINT, as_command
+from crl_lab.storage.paths import local_path
+
+_PATH_OPTIONS = ("source", "file", "path", "paths", "out", "scenario", "scenarios", "plugins")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -58,6 +61,7 @@ def _parser() -> argparse.ArgumentParser:
         "help": "the least time between checkpoints within a task (default: 30)",
     }
     add("--checkpoint-seconds", **interval)
+    add("--allow-changes", action="store_true", help="resume although the run's code or data has changed")
 
     add = command("sweep", "run_sweep", "Train presets x methods x options x seeds, or what is left of them.")
     add("file", metavar="FILE.yaml", type=Path, help="a sweep file")
@@ -75,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seeds", metavar="N", help="in place of the file's")
     add("--out", metavar="DIR", type=Path, help="the sweep's folder (default: runs/NAME-SCALE)")
     add("--checkpoint-seconds", **interval)
+    add("--allow-changes", action="store_true", help="resume and add seeds although code or data has changed")
 
     def restoring(name: str, function: str, help: str, plays: bool = True) -> Callable[..., object]:
         add = command(name, function, help)
@@ -135,6 +140,9 @@ def _parser() -> argparse.ArgumentParser:
         default="pairs",
         help="pairs follows the AACL paper's tables (default), and tasks its Eq. 8 and 9",
     )
+    add(
+        "--allow-changes", action="store_true", help="pool seeds that ran on different code, data or software"
+    )
 
     add = command(
         "bench", "run_benchmark", "Measure speed and memory, beside a peer and this machine's limit."
@@ -164,6 +172,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         hint = " Jobs that were submitted go on. See them with --status, and end them with scancel."
     limit_threads()
     with as_command(hint):
+        for value in filter(None, map(options.get, _PATH_OPTIONS)):
+            for path in value if isinstance(value, list) else [value]:
+                local_path(path)
         for plugin in options.pop("plugins"):
             import_module("crl_lab.plugins").load_plugin(plugin)
         getattr(import_module("crl_lab.commands"), function)(**options)

@@ -36,7 +36,12 @@ def list_names() -> None:
 
 
 def train_run(
-    source: str, assignments: Sequence[str], out: str | None, checkpoint_seconds: float, **choices: Any
+    source: str,
+    assignments: Sequence[str],
+    out: str | None,
+    checkpoint_seconds: float,
+    allow_changes: bool,
+    **choices: Any,
 ) -> None:
     check_platforms()
     config = load_config(source, **choices, overrides=parse_assignments(assignments))
@@ -46,7 +51,7 @@ def train_run(
     from crl_lab.report.tables import metrics_table
 
     set_up_process()
-    results = train(config, out, checkpoint_seconds=checkpoint_seconds)
+    results = train(config, out, checkpoint_seconds=checkpoint_seconds, allow_changes=allow_changes)
     print_table(metrics_table(Comparison([results])))
 
 
@@ -114,14 +119,13 @@ def export_run(out: Path, **choices: Any) -> None:
     print(f"Export: {out}")
 
 
-def report_runs(paths: Sequence[Path], out: Path, averaging: Averaging) -> None:
+def report_runs(paths: Sequence[Path], out: Path, averaging: Averaging, allow_changes: bool) -> None:
     from crl_lab.report.files import PAGE, write_report
     from crl_lab.report.formats import print_table
     from crl_lab.report.rankings import main_tables
     from crl_lab.report.tables import matrix_tables, metrics_table
 
-    check_platforms()
-    for comparison in write_report(paths, out, averaging=averaging):
+    for comparison in write_report(paths, out, averaging=averaging, allow_changes=allow_changes):
         for table in [
             *matrix_tables(comparison),
             *main_tables(comparison),

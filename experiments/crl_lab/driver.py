@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from crl_lab.catalogue import METHODS
+from crl_lab.checkpoints import Checkpoints
 from crl_lab.config import Config
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Experiment
@@ -22,12 +23,13 @@ from crl_lab.logs import EMPTY_LOGS, write_references
 from crl_lab.memory import check_memory, explaining_exhaustion
 from crl_lab.progress import TrainingProgress, notify, silent
 from crl_lab.resolve import Source, load_config
-from crl_lab.results import Results, read_evaluations
+from crl_lab.results import Results, is_finished, load_results, write_summary
 from crl_lab.resuming import OpenRun, open_run
-from crl_lab.run_directory import RunDirectory, folder_name, write_json
+from crl_lab.run_directory import RunDirectory, folder_name
 from crl_lab.saving import Part, Saver
 from crl_lab.schedule import Chunk
 from crl_lab.signals import postponing_stops
+from crl_lab.storage.paths import local_path
 from crl_lab.training.device_check import check_device, describe_devices
 from crl_lab.warm_start import starting_policy
 
@@ -45,6 +47,7 @@ def train(
     overrides: Mapping[str, Any] | None = None,
     checkpoint_seconds: float = 30.0,
     progress: bool = True,
+    allow_changes: bool = False,
 ) -> Results:
     """Train in `out`, or resume there. `source` and the next five arguments are those of `load_config`.
 
@@ -52,8 +55,11 @@ def train(
         out: The run directory. By default, runs/NAME-METHOD-SCALE.
         checkpoint_seconds: The least time between checkpoints within a task. It has no effect on results.
         progress: Whether to show progress on standard error. Warnings show either way.
+        allow_changes: Whether to resume although the code or data that the run depends on has changed.
     """
     check_device()
+    if isinstance(source, str | PathLike):
+        local_path(source)
     config = load_config(
         source, method=method, scale=scale, seeds=seeds, first_seed=first_seed, overrides=overrides
     )
@@ -64,16 +70,16 @@ def train(
     say = notify if progress else silent
     experiment = Experiment(config, say, most_devices=config.seeds)
     check_memory(experiment)
-    if not directory.evaluations.exists():
+    if not any(Checkpoints(directory.checkpoints).steps()):
         starting_policy(experiment)  # A misfit must be refused before the folder is made.
     with hosting():
-        if not directory.summary.exists():
+        if not is_finished(directory):
             experiment.check_environments()
-        with open_run(directory, config, experiment) as run:
-            if run.step == experiment.schedule.boundaries[-1]:
+        with open_run(directory, config, experiment, allow_changes) as run:
+            if directory.summary.exists():
                 say(f"{directory.path} has already finished.")
             train_together(experiment, [run], checkpoint_seconds, progress)
-            return read_evaluations(directory)
+            return load_results(directory.path)
 
 
 def check_interval(checkpoint_seconds: float) -> None:
@@ -103,11 +109,13 @@ def train_together(
         _play_references(experiment, runs, progress)
     for run in runs:
         if not run.directory.summary.exists():
-            write_json(run.directory.summary, read_evaluations(run.directory).summary())
+            run.lease.confirm()
+            write_summary(run.directory)
 
 
 def _play_references(experiment: Experiment, runs: Sequence[OpenRun], progress: bool) -> None:
-    runs = [run for run in runs if not run.directory.references.exists()]
+    # Without a summary, nothing vouches for a references.csv that is already there.
+    runs = [run for run in runs if not run.directory.summary.exists()]
     if not (runs and experiment.arena(0).references):
         return
     if progress:
@@ -118,6 +126,7 @@ def _play_references(experiment: Experiment, runs: Sequence[OpenRun], progress: 
     batch = experiment.with_runs(list(by_seeds.values()))
     results = batch.evaluate_references(experiment.config.evaluation.episodes, notify)
     for run in runs:
+        run.lease.confirm()
         write_references(
             run.directory, run.config.seed_list, results, rows[tuple(run.config.seed_list)].start
         )
@@ -161,6 +170,7 @@ class _Training:
             )
             self._state = self._load() if self._step else self._initialise()
             for run, _ in self._runs:
+                run.lease.confirm()
                 logs.enter_context(run.logs)
             if self._step == 0:
                 self._evaluate(UNTRAINED)
@@ -174,8 +184,12 @@ class _Training:
 
     def _initialise(self) -> Any:
         state = self._experiment.init(policy=starting_policy(self._experiment))
-        unsaved = [(run.checkpoints, rows) for run, rows in self._runs if not run.checkpoints.steps()]
-        self._saver.save(0, state, [Part(*place, EMPTY_LOGS) for place in unsaved])
+        unsaved = [
+            Part(run.checkpoints, rows, EMPTY_LOGS, run.lease.confirm)
+            for run, rows in self._runs
+            if not run.checkpoints.steps()
+        ]
+        self._saver.save(0, state, unsaved)
         self._saver.wait()
         return state
 
@@ -191,7 +205,10 @@ class _Training:
             self._train(chunk)
             stopping = bool(stops)
             if self._saver.is_due() or chunk.ends_task or stopping:
-                parts = [Part(run.checkpoints, rows, run.logs.marks()) for run, rows in self._runs]
+                parts = [
+                    Part(run.checkpoints, rows, run.logs.marks(), run.lease.confirm)
+                    for run, rows in self._runs
+                ]
                 self._saver.save(self._step, self._state, parts)
             self._display.advance(chunk)
             if stopping:
@@ -210,18 +227,21 @@ class _Training:
             self._state = experiment.restart_episodes(self._state, task)
         self._state, metrics = experiment.train_chunk(self._state, task, chunk.updates)
         self._step, self._fresh_process = chunk.step, False
-        self._log(chunk.task, jax.device_get(metrics))
+        task_log = {}
         if chunk.ends_task:
             self._state = experiment.end_task(self._state, task)
-            if log := jax.device_get(experiment.task_log(self._state)):
-                self._log(chunk.task, log)
-                self._narrate(chunk.task, log)
+            task_log = jax.device_get(experiment.task_log(self._state))
+        self._log(chunk.task, jax.device_get(metrics), task_log)
+        if task_log:
+            self._narrate(chunk.task, task_log)
         if chunk.evaluates:
             self._evaluate(chunk.task)
 
-    def _log(self, task: int, metrics: Mapping[str, np.ndarray]) -> None:
+    def _log(self, task: int, *groups: Mapping[str, np.ndarray]) -> None:
         for run, rows in self._runs:
-            run.logs.training(self._step, task, {name: x[rows] for name, x in metrics.items()})
+            run.lease.confirm()
+            own = ({name: x[rows] for name, x in metrics.items()} for metrics in groups)
+            run.logs.training(self._step, task, *own)
 
     def _narrate(self, task: int, log: Mapping[str, np.ndarray]) -> None:
         narrate = METHODS[self._experiment.config.method["name"]].narrate
@@ -233,6 +253,7 @@ class _Training:
         results = self._experiment.evaluate(self._state, self._experiment.config.evaluation.episodes)
         for run, rows in self._runs:
             own = [{name: x[rows] for name, x in metrics.items()} for metrics in results]
+            run.lease.confirm()
             run.logs.evaluation(self._step, train_task, own)
         for row, name in enumerate(self._names):
             if name not in self._diverged and not all(

@@ -1,6 +1,6 @@
 """Policy-only exports: one seed's policy for each task, without optimiser, replay or logs."""
 
-import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +14,30 @@ from crl_lab.errors import CrlError, writing_to
 from crl_lab.experiment import Experiment, Policies
 from crl_lab.resolve import load_config
 from crl_lab.run_directory import RunDirectory, write_json
+from crl_lab.storage.paths import local_path, names_in
 
 _SHARED = "policy"
 
 
 def write_export(out: Path, record: dict[str, Any], seed: int, step: int, policies: list[Policy]) -> None:
     """The last task's policy is stored whole, and of each other task's only the arrays that differ."""
-    if out.exists() and (out.is_file() or any(out.iterdir())):
+    if local_path(out).is_file() or names_in(out):
         raise CrlError(f"{out} is not empty. Choose a new folder with --out.")
     *others, shared = map(named_leaves, policies)
     arrays = {f"{_SHARED}/{name}": leaf for name, leaf in shared.items()}
     for task, own in enumerate(others):
         arrays |= {f"task{task}/{name}": x for name, x in own.items() if not np.array_equal(x, shared[name])}
     config = load_config(record["config"], seeds=1, first_seed=seed)
-    draft = RunDirectory(out.resolve().with_name(f"{out.resolve().name}.partial"))
     with writing_to(out):
-        shutil.rmtree(draft.path, ignore_errors=True)
-        save_arrays(draft.policy, arrays, {"step": step})
-        draft.write_config(config)
-        write_json(draft.record, record | {"seeds": [seed], "config": config.to_dict()})
-        draft.path.replace(out)
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=out) as scratch:
+            draft = RunDirectory(Path(scratch))
+            save_arrays(draft.policy, arrays, {"step": step})
+            draft.write_config(config)
+            write_json(draft.record, record | {"seeds": [seed], "config": config.to_dict()})
+            # run.json goes last, since nothing opens a folder without it.
+            for part in (draft.policy, draft.config, draft.record):
+                part.replace(out / part.name)
 
 
 def read_export(run: RunDirectory, experiment: Experiment) -> tuple[int, Policies]:

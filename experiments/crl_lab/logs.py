@@ -1,13 +1,10 @@
 """A run's CSV logs and TensorBoard events, which can be wound back to a checkpoint."""
 
-import csv
-import io
 import os
 import time
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from tensorboardX.event_file_writer import EventsWriter
@@ -16,10 +13,17 @@ from tensorboardX.summary import scalar
 
 from crl_lab.errors import CrlError
 from crl_lab.run_directory import RunDirectory, replace_file
+from crl_lab.storage.csv_tables import (
+    EVALUATIONS,
+    REFERENCES,
+    TRAINING,
+    CsvTable,
+    Mark,
+    Row,
+    csv_bytes,
+    mark_of,
+)
 
-EVALUATION_COLUMNS = ("seed", "step", "train_task", "eval_task", "metric", "value")
-TRAINING_COLUMNS = ("seed", "step", "train_task", "metric", "value")
-REFERENCE_COLUMNS = ("seed", "policy", "eval_task", "metric", "value")
 EMPTY_LOGS = {"evaluations": (0, 0), "training": (0, 0)}
 
 
@@ -30,42 +34,43 @@ def write_references(
     first_row: int,
 ) -> None:
     rows = [
-        (seed, policy, eval_task, metric, f"{values[row]:.9g}")
+        REFERENCES.row(seed, policy, eval_task, metric, value=values[row])
         for row, seed in enumerate(seeds, first_row)
         for eval_task, policies in enumerate(results)
         for policy, metrics in policies.items()
         for metric, values in metrics.items()
     ]
-    replace_file(run.references, _csv_text([REFERENCE_COLUMNS, *rows]))
-
-
-def _csv_text(rows: Iterable[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()
+    replace_file(run.references, csv_bytes([REFERENCES.columns, *rows]).decode())
 
 
 class _CsvLog:
-    """Opening it changes nothing. It checks that the file still starts with what the checkpoint saw."""
+    """Opening it changes nothing. It checks that the file still has the rows that the checkpoint saw."""
 
-    def __init__(self, path: Path, columns: Sequence[str], mark: tuple[int, int]) -> None:
-        self.path, self.columns = path, columns
+    def __init__(self, path: Path, table: CsvTable, step: int, mark: Mark) -> None:
+        self.path, self._table = path, table
         self.length, self.crc = mark
-        kept = path.read_bytes()[: self.length] if path.exists() else b""
-        if (len(kept), zlib.crc32(kept)) != mark:
-            raise CrlError(
-                f"{path} was changed or removed after the last checkpoint, so the run cannot be continued. "
-                "Restore the file, or train again in a new folder with --out."
-            )
+        self._rebuilt = None
+        if mark_of(path.read_bytes()[: self.length] if path.exists() else b"") != mark:
+            self._rebuilt = table.rebuild(table.read(path), step, mark)
+            if self._rebuilt is None:
+                raise CrlError(
+                    f"{path} was changed or removed after the last checkpoint, so the run cannot be "
+                    "continued. Restore the file, or train again in a new folder with --out."
+                )
 
     def rewind(self) -> None:
+        if self._rebuilt:
+            replace_file(self.path, self._rebuilt.decode())
         with self.path.open("ab") as file:
             file.truncate(self.length)
         if not self.length:
-            self.append([self.columns])
+            self._write(csv_bytes([self._table.columns]))
 
-    def append(self, rows: Iterable[Sequence[Any]]) -> None:
-        data = _csv_text(rows).encode()
+    def append(self, rows: Iterable[Row]) -> None:
+        """Add all of one step's rows. A second call for that step would break the file's order."""
+        self._write(csv_bytes(self._table.in_order(rows)))
+
+    def _write(self, data: bytes) -> None:
         with self.path.open("ab") as file:
             file.write(data)
         self.length, self.crc = self.length + len(data), zlib.crc32(data, self.crc)
@@ -83,8 +88,8 @@ class Logs:
         self, run: RunDirectory, seeds: Sequence[int], step: int, marks: Mapping[str, tuple[int, int]]
     ) -> None:
         self._run, self._seeds, self._step = run, seeds, step
-        self._evaluations = _CsvLog(run.evaluations, EVALUATION_COLUMNS, marks["evaluations"])
-        self._training = _CsvLog(run.training, TRAINING_COLUMNS, marks["training"])
+        self._evaluations = _CsvLog(run.evaluations, EVALUATIONS, step, marks["evaluations"])
+        self._training = _CsvLog(run.training, TRAINING, step, marks["training"])
 
     def __enter__(self) -> "Logs":
         self._evaluations.rewind()
@@ -102,7 +107,7 @@ class Logs:
 
     def evaluation(self, step: int, train_task: int, results: Sequence[Mapping[str, np.ndarray]]) -> None:
         self._evaluations.append(
-            (seed, step, train_task, eval_task, metric, f"{values[row]:.9g}")
+            EVALUATIONS.row(seed, step, train_task, eval_task, metric, value=values[row])
             for row, seed in enumerate(self._seeds)
             for eval_task, metrics in enumerate(results)
             for metric, values in metrics.items()
@@ -111,13 +116,14 @@ class Logs:
             for metric, values in metrics.items():
                 self._plot(f"{metric}/task_{eval_task}", values, step)
 
-    def training(self, step: int, train_task: int, metrics: Mapping[str, np.ndarray]) -> None:
+    def training(self, step: int, train_task: int, *groups: Mapping[str, np.ndarray]) -> None:
+        metrics = [item for group in groups for item in group.items()]
         self._training.append(
-            (seed, step, train_task, metric, f"{values[row]:.6g}")
+            TRAINING.row(seed, step, train_task, metric, value=values[row])
             for row, seed in enumerate(self._seeds)
-            for metric, values in metrics.items()
+            for metric, values in metrics
         )
-        for metric, values in metrics.items():
+        for metric, values in metrics:
             self._plot(f"training/{metric}", values, step)
 
     def marks(self) -> dict[str, tuple[int, int]]:

@@ -1,6 +1,5 @@
 """What run.json says of a run: what it is, and what software and hardware made it."""
 
-import hashlib
 import json
 import platform
 import subprocess
@@ -13,12 +12,10 @@ from typing import Any
 import jax
 import joblib
 
-from crl_lab.arrays import MANIFEST
 from crl_lab.catalogue import METHODS
 from crl_lab.config import Config
 from crl_lab.experiment import Experiment
 from crl_lab.resolve import changes_from_preset
-from crl_lab.run_directory import RunDirectory
 
 _PACKAGES = (
     "crl-jax",
@@ -73,20 +70,10 @@ def describe_run(experiment: Experiment, config: Config) -> dict[str, Any]:
         ],
         "evaluated_only": tasks[sequence.trained :],
         "headline": {"task": sequence.headline, "metrics": list(sequence.options[0].headline_metrics)},
-        "scenario_digests": experiment.scenario_digests,
-        **_describe_start(config),
         "config": config.to_dict(),
         **describe_machine(),
         "resumed": [],
     }
-
-
-def _describe_start(config: Config) -> dict[str, str]:
-    """The export's manifest has the digest of each of its files."""
-    if config.start_from is None:
-        return {}
-    manifest = RunDirectory(Path(config.start_from).expanduser()).policy / MANIFEST
-    return {"start_digest": hashlib.sha256(manifest.read_bytes()).hexdigest()}
 
 
 def describe_machine() -> dict[str, Any]:

@@ -1,20 +1,18 @@
 """A finished run's evaluations, and the metrics that follow from them."""
 
-import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
-import pandas as pd
 
 from crl_jax.metrics import Averaging, continual_metrics
 from crl_lab.errors import CrlError
-from crl_lab.run_directory import RunDirectory
+from crl_lab.run_directory import RunDirectory, write_json
+from crl_lab.storage import finished_runs
+from crl_lab.storage.csv_tables import EVALUATIONS, REFERENCES, Row
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,7 @@ class Results:
         steps: The step of each evaluation.
         values: Each metric's mean over greedy episodes, by seed, evaluation and task. NaN after divergence.
         references: Each reference policy's metrics on the same episodes, by seed and task.
+        joined: The runs whose seeds these are, if they were trained apart.
     """
 
     paths: tuple[Path, ...]
@@ -34,6 +33,12 @@ class Results:
     steps: np.ndarray
     values: dict[str, np.ndarray]
     references: dict[str, dict[str, np.ndarray]]
+    joined: tuple["Results", ...] = ()
+
+    @property
+    def parts(self) -> tuple["Results", ...]:
+        """The results of each run directory by itself."""
+        return self.joined or (self,)
 
     @property
     def returns(self) -> np.ndarray:
@@ -93,7 +98,10 @@ class Results:
         tables, peaks = returns[:, np.searchsorted(self.steps, self.boundaries)], np.abs(returns).max(axis=1)
         per_seed = [continual_metrics(*seed, averaging) for seed in zip(tables, peaks, strict=True)]
         metrics = self._headline({name: values[:, -1] for name, values in self.values.items()})
-        metrics |= {name: np.array([found[name] for found in per_seed]) for name in per_seed[0]}
+        for name in per_seed[0]:
+            metrics[name] = np.array([found[name] for found in per_seed])
+            if name == "continual_return" and (sampled := self.values.get("sampled_return")) is not None:
+                metrics["sampled_return"] = sampled[:, -1, : len(self.record["tasks"])].mean(axis=1)
         return {name: np.where(self.healthy, values, np.nan) for name, values in metrics.items()}
 
     def reference_metrics(self) -> dict[str, dict[str, np.ndarray]]:
@@ -110,7 +118,7 @@ class Results:
         }
 
     def summary(self) -> dict[str, Any]:
-        """The contents of summary.json."""
+        """The contents of summary.json, except for the digests of the logs."""
         return {
             **{key: self.record[key] for key in ("name", "method", "scale", "changes", "seeds")},
             "steps": self.boundaries[-1],
@@ -125,17 +133,24 @@ class Results:
 
 
 def join_results(runs: Sequence[Results]) -> Results:
-    """The seeds of runs that differ in nothing else, in order."""
-    first, *_ = runs = sorted(runs, key=lambda run: run.seeds)
-    values, references = jax.tree.map(
-        lambda *parts: np.concatenate(parts), *((run.values, run.references) for run in runs)
-    )
+    """Put the seeds of runs that differ in nothing else in order. It keeps what all of them measured."""
+    first, *_ = runs = sorted((part for run in runs for part in run.parts), key=lambda run: run.seeds)
+
+    def shared(each: Sequence[dict[str, Any]]) -> list[str]:
+        return [name for name in each[0] if all(name in own for own in each)]
+
+    def concatenate(each: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        return {name: np.concatenate([own[name] for own in each]) for name in shared(each)}
+
+    devices = " + ".join(dict.fromkeys(run.record["device"] for run in runs))
+    policies = shared([run.references for run in runs])
     return Results(
-        tuple(path for run in runs for path in run.paths),
-        first.record | {"seeds": [seed for run in runs for seed in run.seeds]},
+        tuple(run.path for run in runs),
+        first.record | {"seeds": [seed for run in runs for seed in run.seeds], "device": devices},
         first.steps,
-        {metric: values[metric] for metric in first.values},
-        {policy: references[policy] for policy in first.references},
+        concatenate([run.values for run in runs]),
+        {policy: concatenate([run.references[policy] for run in runs]) for policy in policies},
+        tuple(runs),
     )
 
 
@@ -145,64 +160,63 @@ def json_numbers(values: np.ndarray) -> Any:
 
 
 def load_results(path: str | PathLike[str]) -> Results:
-    """Read a finished run. Its checkpoints are not needed."""
+    """Read a finished run, and check that its logs are as it wrote them. Its checkpoints are not needed."""
     run = RunDirectory(Path(path))
-    run.read_record()
+    record = run.read_record()
+    refuse_export(run)
+    try:
+        summary = finished_runs.read_summary(run)
+        evaluations, references = EVALUATIONS.read(run.evaluations), REFERENCES.read(run.references)
+    except OSError as error:
+        raise CrlError(f"cannot read {error.filename}: {error.strerror}. Check its permissions.") from error
+    results = _from_evaluations(run, record, evaluations)
+    finished_runs.check_evaluations(run, evaluations, results.metrics(), summary)
+    results = _with_references(run, results, references)
+    finished_runs.check_references(run, references, results.reference_metrics(), summary)
+    # The summary has the policies in the order that they were played in, which a sorted file has lost.
+    policies = summary.get("references", {})
+    return replace(results, references={policy: results.references[policy] for policy in policies})
+
+
+def refuse_export(run: RunDirectory) -> None:
+    """Raise a `CrlError` if `run` is an export, and so has no results."""
     if run.policy.exists():
         raise CrlError(f"{run.path} is an export, which has no logs to report. Score it with crl eval.")
-    if not run.summary.exists():
-        raise CrlError(f"{run.path} has not finished. Resume it with: {run.resume_command}")
-    results = read_evaluations(run)
+
+
+def is_finished(run: RunDirectory) -> bool:
+    """Whether `crl train` has nothing left to make in `run`. A log that was changed raises a `CrlError`."""
     try:
-        saved, found = json.loads(run.summary.read_bytes())["metrics"], results.metrics()
-        agrees = all(
-            np.allclose(np.array(saved[name], float), found[name], equal_nan=True)
-            for name in ("continual_return", *results.headline_metrics)
-        )
-    except (OSError, ValueError, LookupError, TypeError):
-        agrees = False
-    if not agrees:
-        raise CrlError(
-            f"{run.evaluations} and {run.summary.name} disagree. Restore the changed one from a copy."
-        )
-    return results
+        return run.summary.exists() and bool(load_results(run.path))
+    except finished_runs.UnfinishedError:
+        return False
 
 
-def read_evaluations(run: RunDirectory) -> Results:
-    record = run.read_record()
-    seeds, tasks = record["seeds"], range(len(all_tasks(record)))
-    with _reading(run.evaluations) as table:
-        steps = np.unique(table["step"])
-        values = _by_metric(table, seed=seeds, step=steps, eval_task=tasks)
-        results = Results((run.path,), record, steps, values, {})
-        if (
-            not np.isin(results.boundaries, steps).all()
-            or {"return", *results.headline_metrics} - values.keys()
-        ):
-            raise ValueError("a task boundary has no evaluation")
-    if run.references.exists():
-        with _reading(run.references) as table:
-            for policy, rows in table.groupby("policy", sort=False):
-                results.references[policy] = _by_metric(rows, seed=seeds, eval_task=tasks)
-            results.reference_metrics()
-    return results
+def write_summary(run: RunDirectory) -> None:
+    """Write summary.json for a run whose last checkpoint is saved, which marks it as finished."""
+    evaluations, references = EVALUATIONS.read(run.evaluations), REFERENCES.read(run.references)
+    finished_runs.check_against_checkpoint(run, evaluations)
+    results = _with_references(run, _from_evaluations(run, run.read_record(), evaluations), references)
+    digests = finished_runs.log_digests(evaluations, references)
+    write_json(run.summary, results.summary() | {"log_digests": digests})
 
 
 def all_tasks(record: dict[str, Any]) -> list[dict[str, Any]]:
     return record["tasks"] + record.get("evaluated_only", [])
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[pd.DataFrame]:
-    try:
-        yield pd.read_csv(path, dtype={"seed": int, "step": int, "eval_task": int, "value": float})
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        raise CrlError(f"{path} has missing, repeated or unreadable rows. Restore it from a copy.") from error
+def _from_evaluations(run: RunDirectory, record: dict[str, Any], rows: Sequence[Row]) -> Results:
+    empty = Results((run.path,), record, np.zeros(0), {}, {})
+    steps, values = finished_runs.evaluation_arrays(
+        run, rows, empty.seeds, len(empty.tasks), empty.boundaries
+    )
+    if {"return", *empty.headline_metrics} - values.keys():
+        raise finished_runs.incomplete(run.evaluations)
+    return replace(empty, steps=steps, values=values)
 
 
-def _by_metric(table: pd.DataFrame, **axes: Any) -> dict[str, np.ndarray]:
-    index, shape = pd.MultiIndex.from_product(axes.values()), [len(axis) for axis in axes.values()]
-    return {
-        metric: rows.set_index(list(axes))["value"].loc[index].to_numpy().reshape(shape)
-        for metric, rows in table.groupby("metric", sort=False)
-    }
+def _with_references(run: RunDirectory, results: Results, rows: Sequence[Row]) -> Results:
+    references = finished_runs.reference_arrays(run, rows, results.seeds, len(results.tasks))
+    if any({"return", *results.headline_metrics} - values.keys() for values in references.values()):
+        raise finished_runs.incomplete(run.references)
+    return replace(results, references=references)

@@ -11,18 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
 import yaml
 
 from crl_lab.config import Config
 from crl_lab.errors import CrlError, writing_to
 from crl_lab.resolve import load_config
+from crl_lab.storage import locks
 from crl_lab.storage.migrations import FORMAT_VERSION, check_format, upgrade
+from crl_lab.storage.paths import local_path, names_in
 from crl_lab.storage.stored_config import stored_config, with_earlier_defaults
 
-_LOCK = ".lock"
-# Long enough that a look at `in_use` turns nobody away.
-_LOCK_SECONDS = 0.5
 _PARTIAL = ".partial"
 _RECORD_KEYS = {"format_version", "name", "method", "scale", "changes", "seeds", "tasks", "device", "config"}
 
@@ -34,6 +32,9 @@ class OtherConfigurationError(CrlError):
 @dataclass(frozen=True)
 class RunDirectory:
     path: Path
+
+    def __post_init__(self) -> None:
+        local_path(self.path)
 
     @property
     def config(self) -> Path:
@@ -78,14 +79,8 @@ class RunDirectory:
 
     @property
     def in_use(self) -> bool:
-        """Whether a process is training here. One that has died holds no lock."""
-        if not (self.path / _LOCK).exists():
-            return False
-        try:
-            with filelock.FileLock(self.path / _LOCK, blocking=False):
-                return False
-        except OSError as error:  # A read-only folder cannot tell.
-            return isinstance(error, filelock.Timeout)
+        """Whether a process is training here. One that died on another machine may count for a minute."""
+        return locks.is_held(self.path)
 
     def read_record(self) -> dict[str, Any]:
         """The contents of run.json, if this release can read the run."""
@@ -99,7 +94,10 @@ class RunDirectory:
                 raise KeyError(min(missing))
             return upgrade("record", record, record["format_version"], self.record)
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-            raise CrlError(f"{self.record} is damaged ({error!r:.100}). Restore it from a copy.") from error
+            raise CrlError(
+                f"{self.record} is damaged, or another program wrote it ({error!r:.100}). "
+                "If it is a run's, restore it from a copy."
+            ) from error
 
     def read_config(self) -> Config:
         """The configuration in run.json. config.yaml is a copy for people, and must still agree with it."""
@@ -124,29 +122,27 @@ class RunDirectory:
         text = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
         replace_file(self.config, text)
 
+    def write_record(self, record: dict[str, Any]) -> None:
+        """Write run.json in the present format, and config.yaml too if it is missing or of an earlier one."""
+        if self.record.exists() and json.loads(self.record.read_bytes())["format_version"] < FORMAT_VERSION:
+            # It goes first, so that a kill in between leaves the upgrade still to do.
+            self.write_config(stored_config(record))
+        write_json(self.record, record)
+        if not self.config.exists():
+            self.write_config(stored_config(record))
+
     @contextmanager
-    def claim(self, config: Config) -> Iterator[None]:
+    def claim(self, config: Config) -> Iterator[locks.Lease]:
         """Hold the folder for training `config`, if it is empty or has a run of the same."""
-        lock = filelock.FileLock(self.path / _LOCK, timeout=_LOCK_SECONDS)
         with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             self.refuse_other_contents(config)
-            try:
-                lock.acquire()
-            except filelock.Timeout:
-                raise CrlError(
-                    f"another process is training in {self.path}. Wait for it, or choose another --out."
-                ) from None
-            try:
+            with locks.hold(self.path) as lease:
                 self.refuse_other_contents(config)  # Another run may have come and gone since.
-                yield
-            finally:
-                lock.release()
+                yield lease
 
     def refuse_other_contents(self, config: Config) -> None:
-        names = {
-            entry.name for entry in self.path.glob("*") if entry.name != _LOCK and entry.suffix != _PARTIAL
-        }
+        names = names_in(self.path) - {self.record.name + _PARTIAL}
         if not names:
             return
         if self.record.name not in names:

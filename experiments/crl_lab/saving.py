@@ -1,7 +1,7 @@
 """When to save, and saving beside the training."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -19,11 +19,12 @@ _MOST_COPIED = 256 << 20
 
 
 class Part(NamedTuple):
-    """One run's share of a state."""
+    """One run's share of a state. `confirm` raises if this process may no longer write to that run."""
 
     checkpoints: Checkpoints
     rows: slice
     logs: Marks
+    confirm: Callable[[], None] = lambda: None
 
 
 class Saver:
@@ -71,11 +72,13 @@ class Saver:
 
     def _write(self, step: int, arrays: Any, parts: Sequence[Part], copying: float) -> None:
         began = time.monotonic()
-        for checkpoints, rows, logs in parts:
+        for checkpoints, rows, logs, confirm in parts:
+            confirm()
             with writing_to(checkpoints.path):
                 checkpoints.draft(step, jax.tree.map(lambda x, rows=rows: x[rows], arrays), logs)
         # All at once, so that runs which trained together also resume together.
         for part in parts:
+            part.confirm()
             part.checkpoints.commit(step)
         for part in parts:
             part.checkpoints.prune(self._keep)

@@ -29,6 +29,7 @@ from crl_lab.experiment import evaluation_key
 from crl_lab.hosting import hosting
 from crl_lab.render import railway, room, screen
 from crl_lab.restore import load_run, refuse_diverged
+from crl_lab.storage.paths import local_path
 
 MOST_FRAMES = 400
 _LAST_FRAME_MILLISECONDS = 1500
@@ -57,7 +58,8 @@ def render_gif(
 
     The defaults: the run's last listed task, its first seed, and a file named after it in the working folder.
     """
-    file = Path(f"{Path(path).resolve().name}.gif" if out is None else out)
+    file = Path(f"{Path(path).resolve().name}.gif") if out is None else local_path(out)
+    scenario = scenario and local_path(scenario)
     if file.suffix.lower() != ".gif" or file.is_dir():
         raise CrlError(f"cannot write a GIF to {file}; give --out a file name that ends in .gif")
     if task is not None and scenario is not None:

@@ -1,4 +1,4 @@
-"""Finding runs, and grouping those that can stand side by side."""
+"""Grouping the runs that can stand side by side in one table."""
 
 import json
 from collections import Counter, defaultdict
@@ -11,17 +11,26 @@ from typing import Any
 
 from crl_lab.config import short_key
 from crl_lab.errors import CrlError
-from crl_lab.results import Results, all_tasks, join_results, load_results
+from crl_lab.progress import notify
+from crl_lab.report.discovery import LeaveOut, find_runs
+from crl_lab.report.pooling import pool_seeds
+from crl_lab.report.references import Reference, choose_references
+from crl_lab.results import Results, all_tasks, load_results, refuse_export
 from crl_lab.run_directory import RunDirectory
+from crl_lab.storage.changes import FLAG, in_words, problem_changes
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Runs of one task sequence at one scale: the finished ones, if any, and the others' run.json."""
+    """Runs of one task sequence at one scale: the finished ones, if any, and the others' run.json.
+
+    `notes` say which of its runs were left out, and how its environment differs from a namesake's.
+    """
 
     runs: Sequence[Results]
     has_namesake: bool = False
     unfinished: dict[Path, dict[str, Any]] = field(default_factory=dict)
+    notes: Sequence[str] = ()
 
     @property
     def record(self) -> dict[str, Any]:
@@ -61,15 +70,15 @@ class Comparison:
             for first, found in positions.items()
         }
 
-    @property
-    def reference_run(self) -> Results:
-        """The run whose reference policies stand for all: the one that played the most episodes."""
-        return max(
-            self.runs,
-            key=lambda run: (
-                bool(run.references) and len(run.seeds) * run.record["config"]["evaluation"]["episodes"]
-            ),
-        )
+    @cached_property
+    def references(self) -> list[Reference]:
+        """The rows of the reference policies."""
+        return choose_references(self.runs)
+
+    def metric_names(self) -> list[str]:
+        """Return the metrics that any of the runs has, in the order of the table's columns."""
+        each = sorted((list(run.metrics()) for run in self.runs), key=len, reverse=True)
+        return list(dict.fromkeys(name for names in each for name in names))
 
     @property
     def stage_labels(self) -> list[str]:
@@ -86,54 +95,99 @@ def method_label(record: dict[str, Any]) -> str:
     return record["method"] + (f" ({', '.join(changes)})" if changes else "")
 
 
-def compare(paths: Iterable[str | PathLike[str]]) -> list[Comparison]:
-    """Load run directories, or folders with run directories anywhere below them."""
-    folders: dict[Path, Path] = {}
-    for path in map(Path, paths):
-        below = (
-            [] if (path / "run.json").exists() else sorted(found.parent for found in path.rglob("run.json"))
-        )
-        folders |= {folder.resolve(): folder for folder in below or [path]}
-    if not folders:
+@dataclass
+class _Group:
+    """The runs found so far for one table. `record` stands for the environment that they ran on."""
+
+    record: dict[str, Any]
+    finished: list[Results] = field(default_factory=list)
+    unfinished: dict[Path, dict[str, Any]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)
+
+
+def warn_left_out(reason: str) -> None:
+    """Say on standard error what a report leaves out."""
+    notify(f"warning: left out of the report: {reason}")
+
+
+def compare(
+    paths: Iterable[str | PathLike[str]], allow_changes: bool = False, leave_out: LeaveOut = warn_left_out
+) -> list[Comparison]:
+    """Load run directories, or folders with run directories anywhere below them.
+
+    What cannot be reported is passed to `leave_out`. It is an error only if no finished run remains.
+    """
+    runs = find_runs(paths, leave_out)
+    if not runs:
         raise CrlError("there is nothing to report on; give at least one run directory")
-    runs = [RunDirectory(folder) for folder in folders.values()]
-    if all(map(_is_unfinished, runs)):
-        load_results(runs[0].path)  # It says how to resume.
-    groups: dict[tuple[str, ...], tuple[list[Results], dict[Path, Any]]] = defaultdict(lambda: ([], {}))
+    tables: dict[tuple[str, ...], list[_Group]] = defaultdict(list)
+    problems = []
     for run in runs:
-        record = run.read_record()
-        # The last step is left out, because it depends on the learner's batch.
-        tasks = json.dumps([task | {"last_step": None} for task in all_tasks(record)], sort_keys=True)
-        finished, unfinished = groups[record["name"], record["scale"], tasks, str(record.get("headline"))]
-        if _is_unfinished(run):
-            unfinished[run.path] = record
-        else:
-            finished.append(load_results(run.path))
-    titles = Counter(key[:2] for key in groups)
+        group = None
+        try:
+            record = run.read_record()
+            refuse_export(run)
+            group = _group_for(record, tables[_table_key(run, record)], allow_changes)
+            if run.summary.exists():
+                group.finished.append(load_results(run.path))
+            else:
+                group.unfinished[run.path] = record
+        except (CrlError, OSError) as error:
+            problems.append(str(error))
+            if group:
+                group.notes.append(f"Left out: {error}")
+    shown = {key: [one for one in groups if one.finished or one.unfinished] for key, groups in tables.items()}
+    if not any(group.finished for groups in shown.values() for group in groups):
+        _refuse_empty_report(problems, runs)
+    for problem in problems:
+        leave_out(problem)
+    titles = Counter(key[:2] for key, groups in shown.items() for _ in groups)
     return [
-        Comparison(_join_seeds(finished), titles[key[:2]] > 1, unfinished)
-        for key, (finished, unfinished) in groups.items()
+        Comparison(
+            pool_seeds(group.finished, allow_changes),
+            titles[key[:2]] > 1,
+            group.unfinished,
+            [*_environment_notes(group, groups), *group.notes],
+        )
+        for key, groups in shown.items()
+        for group in groups
     ]
 
 
-def _is_unfinished(run: RunDirectory) -> bool:
-    return not (run.summary.exists() or run.policy.exists())
+def _table_key(run: RunDirectory, record: dict[str, Any]) -> tuple[str, ...]:
+    try:
+        # The last step is left out, because it depends on the learner's batch.
+        tasks = json.dumps([task | {"last_step": None} for task in all_tasks(record)], sort_keys=True)
+    except TypeError as error:
+        raise CrlError(f"{run.record} is damaged. Restore it from a copy.") from error
+    return record["name"], record["scale"], tasks, str(record.get("headline"))
 
 
-def _join_seeds(runs: Sequence[Results]) -> list[Results]:
-    """Join runs that differ only in their seeds, on the same software and device. No seed counts twice."""
+def _group_for(record: dict[str, Any], groups: list[_Group], allow_changes: bool) -> _Group:
+    """Return the one of `groups` with the same environment, which is added if there is none."""
+    for group in groups:
+        changes = problem_changes(group.record, record)
+        if allow_changes or not changes:
+            group.changes += changes
+            group.record = record | group.record  # A run of format 1 has recorded less than later ones.
+            return group
+    groups.append(_Group(record))
+    return groups[-1]
 
-    def setting(run: Results) -> str:
-        config = run.record["config"] | {"seeds": None, "first_seed": None}
-        machine = [run.record.get(key) for key in ("device", "versions", "commit")]
-        return json.dumps([config, machine, run.steps.tolist()], sort_keys=True)
 
-    groups: dict[str, list[tuple[set[int], list[Results]]]] = defaultdict(list)
-    for run in runs:
-        alike = groups[setting(run)]
-        if all(not seeds.isdisjoint(run.seeds) for seeds, _ in alike):
-            alike.append((set(), []))
-        seeds, members = next(group for group in alike if group[0].isdisjoint(run.seeds))
-        seeds.update(run.seeds)
-        members.append(run)
-    return [join_results(members) for alike in groups.values() for _, members in alike]
+def _environment_notes(group: _Group, namesakes: Sequence[_Group]) -> list[str]:
+    if group.changes:
+        return [f"These runs share a table with {FLAG}, and differ in {in_words(group.changes)}."]
+    if changes := [name for other in namesakes for name in problem_changes(other.record, group.record)]:
+        return [f"Other runs of these tasks have a table of their own: they differ in {in_words(changes)}."]
+    return []
+
+
+def _refuse_empty_report(problems: Sequence[str], runs: Sequence[RunDirectory]) -> None:
+    if not problems:
+        load_results(runs[0].path)  # It says how to resume.
+    elif len(runs) == 1:
+        raise CrlError(problems[0])
+    else:
+        raise CrlError("\n  ".join(["there is no finished run that can be reported:", *problems]))

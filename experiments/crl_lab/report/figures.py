@@ -14,7 +14,6 @@ from matplotlib.ticker import EngFormatter
 from crl_lab.report.comparison import Comparison
 from crl_lab.report.statistics import estimate
 from crl_lab.report.styles import lines_of
-from crl_lab.report.tables import reference_label
 
 # Without parse_math, a dollar sign in a task's name is only a dollar sign.
 STYLE: dict[Any, Any] = {
@@ -25,7 +24,7 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,
 }
 _TRAINING_SHADE = "0.9"
-_REFERENCE_DASHES = (":", "--", "-.")
+_REFERENCE_DASHES = (":", "--", "-.", (0, (8, 3)), (0, (5, 2, 1, 2, 1, 2)), (0, (1, 4)))
 
 
 @mpl.rc_context(STYLE)
@@ -35,7 +34,7 @@ def curves(comparison: Comparison) -> Figure:
     The bands are standard errors: with a few seeds, confidence intervals would cover the panels.
     """
     tasks, first = comparison.distinct_tasks, comparison.runs[0]
-    measure, references = first.measure, comparison.reference_run.references
+    measure, references = first.measure, {one.label: one.values for one in comparison.references}
     columns = min(3, len(tasks))
     rows = -(-len(tasks) // columns)
     labels = [
@@ -74,7 +73,7 @@ def curves(comparison: Comparison) -> Figure:
     panels[0].set_ylim(seen.min() - margin, seen.max() + margin)
 
     handles = [*panels[0].lines, Patch(color=_TRAINING_SHADE)]
-    labels += [*map(reference_label, references), "training on this task"]
+    labels += [*(textwrap.fill(label, 45) for label in references), "training on this task"]
     if any(run.healthy.sum() > 1 for run in comparison.runs):
         handles.append(Patch(color=lines[0]["color"], alpha=0.18, linewidth=0))
         labels.append("± 1 standard error over seeds")

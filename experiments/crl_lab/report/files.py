@@ -13,7 +13,8 @@ import jinja2
 from crl_jax.metrics import Averaging
 from crl_lab.errors import CrlError, writing_to
 from crl_lab.report import figures, formats, rankings, records, tables
-from crl_lab.report.comparison import Comparison, compare
+from crl_lab.report.comparison import Comparison, compare, warn_left_out
+from crl_lab.storage.paths import local_path
 
 PAGE = "report.html"
 # The digests of the last report's files: the only ones that the next may replace.
@@ -29,13 +30,25 @@ def write_report(
     out: str | PathLike[str] = "report",
     *,
     averaging: Averaging = "pairs",
+    allow_changes: bool = False,
 ) -> list[Comparison]:
-    """Write tables, figures and report.html for run directories, or folders of them, and return the runs."""
-    comparisons = compare([runs] if isinstance(runs, str | PathLike) else runs)
-    folder = Path(out)
+    """Write tables, figures and report.html for run directories, or folders of them, and return the runs.
+
+    Whatever cannot be reported is named on standard error and in the report.
+
+    Args:
+        allow_changes: Whether to pool seeds that ran on different code, data, software or devices.
+    """
+    folder, left_out = local_path(out), list[str]()
+
+    def leave_out(reason: str) -> None:
+        warn_left_out(reason)
+        left_out.append(reason)
+
+    comparisons = compare([runs] if isinstance(runs, str | PathLike) else runs, allow_changes, leave_out)
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        _replace_report(folder, _contents(comparisons, averaging))
+        _replace_report(folder, _contents(comparisons, averaging, left_out))
     return comparisons
 
 
@@ -58,7 +71,9 @@ def _replace_report(folder: Path, files: dict[str, bytes]) -> None:
         (folder / name).write_bytes(content)
 
 
-def _contents(comparisons: Sequence[Comparison], averaging: Averaging) -> dict[str, bytes]:
+def _contents(
+    comparisons: Sequence[Comparison], averaging: Averaging, left_out: Sequence[str]
+) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
     sections: list[dict[str, Any]] = []
     for number, comparison in enumerate(comparisons, start=1):
@@ -82,13 +97,17 @@ def _contents(comparisons: Sequence[Comparison], averaging: Averaging) -> dict[s
     all_tables = [table for section in sections for table in [section["metrics"], *section["details"]]]
     templates = jinja2.Environment(loader=jinja2.PackageLoader("crl_lab", "report"), autoescape=True)
     texts = {
-        PAGE: templates.get_template("page.html").render(sections=sections),
-        "tables.md": "\n".join(map(formats.to_markdown, all_tables)),
-        "tables.tex": "\n".join(map(formats.to_latex, all_tables)),
+        PAGE: templates.get_template("page.html").render(sections=sections, left_out=left_out),
+        "tables.md": "\n".join(
+            [*map(formats.to_markdown, all_tables), *formats.markdown_list("Left out", left_out)]
+        ),
+        "tables.tex": "\n".join(
+            [*formats.latex_comments("Left out", left_out), *map(formats.to_latex, all_tables)]
+        ),
     }
     rows_of: dict[str, Callable[[Comparison], list[records.Record]]] = {
         "metrics.csv": partial(records.metric_records, averaging=averaging),
-        "seeds.csv": partial(records.seed_records, averaging=averaging),
+        "seeds.csv": partial(records.seed_records, averaging=averaging, located=True),
         "matrix.csv": records.matrix_records,
         "pairs.csv": rankings.pair_records,
     }

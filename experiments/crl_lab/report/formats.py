@@ -43,15 +43,22 @@ def print_table(table: Table) -> None:
 
 
 def to_markdown(table: Table) -> str:
-    def escape(text: str) -> str:
-        # An underscore inside a word is not emphasis, and option names read better without a backslash.
-        return re.sub(r"[\\`*\[\]<>|&#$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
-
     alignment = "|:--|" + "--:|" * (len(table.header) - 1)
-    header, *rows = (f"| {' | '.join(map(escape, row))} |" for row in [table.header, *table.rows])
+    header, *rows = (f"| {' | '.join(map(_markdown, row))} |" for row in [table.header, *table.rows])
     return "\n".join(
-        [f"## {escape(table.title)}", "", header, alignment, *rows, "", *map(escape, table.notes), ""]
+        [f"## {_markdown(table.title)}", "", header, alignment, *rows, "", *map(_markdown, table.notes), ""]
     )
+
+
+def markdown_list(title: str, items: Sequence[str]) -> list[str]:
+    """Return the lines of a section that lists `items`, or none if there are none."""
+    return [f"## {title}", "", *(f"- {_markdown(item)}" for item in items), ""] if items else []
+
+
+def latex_comments(title: str, items: Sequence[str]) -> list[str]:
+    """Return a comment line for each of `items`."""
+    # TeX reads ^^M as the end of a line, so comments are escaped too.
+    return [f"% {title}: {_one_line(item).translate(_LATEX)}" for item in items]
 
 
 def to_latex(table: Table) -> str:
@@ -88,6 +95,11 @@ def to_csv(records: Sequence[dict[str, Any]]) -> str:
     return (
         pd.DataFrame(records).map(not_a_formula).to_csv(index=False, float_format="%.6f", lineterminator="\n")
     )
+
+
+def _markdown(text: str) -> str:
+    # An underscore inside a word is not emphasis, and option names read better without a backslash.
+    return re.sub(r"[\\`*\[\]<>|&#$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
 
 
 def _one_line(text: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from crl_jax.metrics import Averaging
 from crl_lab.report import bootstrap
 from crl_lab.report.comparison import Comparison
+from crl_lab.report.notes import run_notes
 from crl_lab.report.tables import Table, heading, seed_count
 
 # A sweep can have thousands of rows, and its pairs would be millions.
@@ -29,7 +30,7 @@ def bootstrap_tables(comparison: Comparison, averaging: Averaging) -> list[Table
     """Those, and the other metrics' means."""
     if not (main := main_tables(comparison)):
         return []
-    others = [metric for metric in comparison.runs[0].metrics() if metric != _main_metric(comparison)]
+    others = [metric for metric in comparison.metric_names() if metric != _main_metric(comparison)]
     return main + [_means_table(comparison, metric, averaging) for metric in others]
 
 
@@ -44,8 +45,9 @@ def _means_table(comparison: Comparison, metric: str, averaging: Averaging = "pa
                 *map(str, bootstrap.centres(run.metrics(averaging)[metric][run.healthy])),
             ]
             for label, run in zip(comparison.labels, comparison.runs, strict=True)
+            if metric in run.metrics()
         ],
-        [_METHOD, "With fewer than four seeds, the interquartile mean is the mean."],
+        [_METHOD, "With fewer than four seeds, the interquartile mean is the mean.", *_run_notes(comparison)],
     )
 
 
@@ -55,7 +57,7 @@ def _pairs_table(comparison: Comparison) -> Table:
     notes = [
         f"It is the chance that the row's seed has the higher {heading(_main_metric(comparison)).lower()}."
     ]
-    notes += ["A tie counts half.", _METHOD]
+    notes += ["A tie counts half.", _METHOD, *_run_notes(comparison)]
     if len(rivals) < len(comparison.runs):
         notes.append(f"The columns are the {len(rivals)} with the highest means.")
     return Table(
@@ -67,6 +69,11 @@ def _pairs_table(comparison: Comparison) -> Table:
         ],
         notes,
     )
+
+
+def _run_notes(comparison: Comparison) -> list[str]:
+    notes = map(run_notes, comparison.labels, comparison.runs)
+    return [note for own in notes for note in own] + list(comparison.notes)
 
 
 def pair_records(comparison: Comparison) -> list[dict[str, Any]]:

@@ -7,8 +7,8 @@ import numpy as np
 from crl_jax.metrics import Averaging
 from crl_lab.report.bootstrap import centres
 from crl_lab.report.comparison import Comparison, method_label
+from crl_lab.report.notes import run_notes
 from crl_lab.report.statistics import estimate
-from crl_lab.report.tables import reference_label
 from crl_lab.results import Results
 
 Record = dict[str, Any]
@@ -18,16 +18,19 @@ def metric_records(comparison: Comparison, averaging: Averaging) -> list[Record]
     return [
         _record(comparison, run, {"metric": name, "averaging": averaging}, values, policy)
         | _bootstrap_columns(values[run.healthy | bool(policy)])
+        | {"notes": "" if policy else " ".join(run_notes(method_label(run.record), run))}
         for run, policy, metrics in _players(comparison, averaging)
         for name, values in metrics.items()
     ]
 
 
-def seed_records(comparison: Comparison, averaging: Averaging) -> list[Record]:
+def seed_records(comparison: Comparison, averaging: Averaging, located: bool = False) -> list[Record]:
+    """Return each seed's metrics. With `located`, a column tells apart the rows that were not pooled."""
     return [
         _identity(run, policy)
         | {"seed": seed, "metric": name, "averaging": averaging, "value": values[row]}
         | {"diverged": not (policy or run.healthy[row]), "device": run.record["device"]}
+        | ({"run": run.location} if located else {})
         for run, policy, metrics in _players(comparison, averaging)
         for row, seed in enumerate(run.seeds)
         for name, values in metrics.items()
@@ -60,14 +63,13 @@ def matrix_records(comparison: Comparison) -> list[Record]:
 def _players(
     comparison: Comparison, averaging: Averaging
 ) -> list[tuple[Results, str, dict[str, np.ndarray]]]:
-    """The runs, and then the reference policies, which have a name."""
-    host = comparison.reference_run
-    references = [(host, policy, metrics) for policy, metrics in host.reference_metrics().items()]
+    """The runs, and then the reference policies, which come with their labels."""
+    references = [(one.run, one.label, one.metrics) for one in comparison.references]
     return [(run, "", run.metrics(averaging)) for run in comparison.runs] + references
 
 
 def _identity(run: Results, policy: str) -> Record:
-    method = reference_label(policy) if policy else method_label(run.record)
+    method = policy or method_label(run.record)
     return {"name": run.record["name"], "scale": run.record["scale"], "method": method}
 
 

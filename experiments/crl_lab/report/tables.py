@@ -1,14 +1,20 @@
 """What the report's tables say, as plain text."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from crl_jax.metrics import Averaging
 from crl_lab.report.comparison import Comparison
+from crl_lab.report.notes import comparison_notes, run_notes
+from crl_lab.report.references import reference_label
 from crl_lab.report.statistics import INTERVAL, format_estimate
 from crl_lab.results import Results
+from crl_lab.storage.changes import in_words
 
-_MOST_NAMED = 5
+SAMPLED_NOTE = (
+    "The sampled return is the continual return with actions drawn from the policy, and not greedy."
+)
 _AVERAGING = {
     "pairs": "means over all pairs of tasks",
     "tasks": "means of per-task means (AACL's Eq. 8 and 9)",
@@ -30,15 +36,12 @@ def metrics_table(comparison: Comparison, averaging: Averaging = "pairs") -> Tab
         if comparison.runs
         else Table(comparison.title, ["Method", "Seeds", "State"], [])
     )
+    table = table._replace(notes=[*table.notes, *comparison.notes])
     if not comparison.unfinished:
         return table
     marks = ["unfinished"] * (len(table.header) - 2)
     rows = [[label, str(seeds), *marks] for label, seeds in comparison.unfinished_seeds.items()]
-    paths = [str(path) for path in comparison.unfinished]
-    named = ", ".join(paths[:_MOST_NAMED]) + f" and {len(paths) - _MOST_NAMED:,} more" * (
-        len(paths) > _MOST_NAMED
-    )
-    note = f"Unfinished, and in no value or figure: {named}."
+    note = f"Unfinished, and in no value or figure: {in_words(map(str, comparison.unfinished))}."
     return table._replace(rows=[*table.rows, *rows], notes=[*table.notes, note])
 
 
@@ -48,23 +51,30 @@ def _finished_metrics(comparison: Comparison, averaging: Averaging) -> Table:
     notes.append(
         f"Forgetting and forward transfer are {_AVERAGING[averaging]}, relative to each task's peak return."
     )
+    names = comparison.metric_names()
     for label, run in zip(comparison.labels, comparison.runs, strict=True):
         metrics = run.metrics(averaging)
-        cells = [format_estimate(values[run.healthy]) for values in metrics.values()]
+        cells = [format_estimate(metrics[name][run.healthy]) if name in metrics else "" for name in names]
         rows.append([label, seed_count(run), *cells])
-        notes += divergence_note(label, run)
-    reference_run = comparison.reference_run
-    for policy, found in reference_run.reference_metrics().items():
-        cells = [format_estimate(found[name]) if name in found else "n/a" for name in metrics]
-        rows.append([reference_label(policy), str(len(reference_run.seeds)), *cells])
+        notes += [*divergence_note(label, run), *run_notes(label, run)]
+    hosts = defaultdict(list)
+    for reference in comparison.references:
+        found = reference.metrics
+        cells = [format_estimate(found[name]) if name in found else "n/a" for name in names]
+        rows.append([reference.label, str(len(reference.run.seeds)), *cells])
+        hosts[reference.run.location].append(reference.label)
     if run.headline_metrics:
-        names = heading(", ".join(run.headline_metrics))
+        headlines = heading(", ".join(run.headline_metrics))
         task = run.tasks[run.record["headline"]["task"]]["name"]
-        notes.append(f"{names}: on {task}, at the end of training. Higher is better.")
-    if reference_run.references:
-        notes.append(f"The references played the evaluation episodes of {reference_run.location}.")
+        notes.append(f"{headlines}: on {task}, at the end of training. Higher is better.")
+    if "sampled_return" in names:
+        notes.append(SAMPLED_NOTE)
+    for location, labels in hosts.items():
+        who = ", ".join(labels) if len(hosts) > 1 else "The references"
+        notes.append(f"{who} played the evaluation episodes of {location}.")
+    notes += comparison_notes(comparison.labels, comparison.runs)
     notes += dict.fromkeys(run.record["caveat"] for run in comparison.runs if run.record.get("caveat"))
-    return Table(comparison.title, ["Method", "Seeds", *map(heading, metrics)], rows, notes)
+    return Table(comparison.title, ["Method", "Seeds", *map(heading, names)], rows, notes)
 
 
 def heading(metric: str) -> str:
@@ -93,14 +103,10 @@ def matrix_tables(comparison: Comparison) -> list[Table]:
                 ]
                 for policy, values in run.references.items()
             ],
-            [interval_note([run]), *divergence_note(label, run)],
+            [interval_note([run]), *divergence_note(label, run), *run_notes(label, run)],
         )
         for label, run in zip(comparison.labels, comparison.runs, strict=True)
     ]
-
-
-def reference_label(policy: str) -> str:
-    return f"{policy} (reference)"
 
 
 def interval_note(runs: Sequence[Results]) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import json
 import sys
 from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
@@ -24,10 +25,13 @@ from crl_lab.process import set_up_process
 from crl_lab.progress import notify
 from crl_lab.report import figures, formats
 from crl_lab.report.comparison import Comparison
+from crl_lab.report.pooling import code_and_data_changes
 from crl_lab.report.records import Record, curve_records, seed_records
 from crl_lab.report.tables import Table
 from crl_lab.results import Results, join_results, load_results
 from crl_lab.scales import SCALES
+from crl_lab.storage.changes import FLAG, in_words, problem_changes
+from crl_lab.storage.paths import local_path
 from crl_lab.studies.tables import caveats, grid_table
 from crl_lab.sweeps.execution import sweep
 from crl_lab.sweeps.plan import Sweep, applicable, has_option, load_sweep, safe_folder
@@ -46,6 +50,7 @@ class Study:
     Attributes:
         presets, methods: If there are any, others are left out.
         options: For every run whose method has them, by dotted key.
+        allow_changes: Whether to resume, pool and compare runs across a change of their code or data.
     """
 
     name: str
@@ -56,6 +61,10 @@ class Study:
     presets: tuple[str, ...] = ()
     methods: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
+    allow_changes: bool = False
+
+    def __post_init__(self) -> None:
+        local_path(self.out)
 
     @classmethod
     def run(cls, main: Callable[["Study"], None]) -> None:
@@ -69,6 +78,7 @@ class Study:
         add("--methods", metavar="M", nargs="+", default=[], help="only these")
         add("--set", metavar="KEY=VALUE", nargs="+", default=[], help="for every method that has the option")
         add("--out", metavar="DIR", type=Path, help="default: runs/papers-SCALE")
+        add(FLAG, action="store_true", help="resume and pool runs although their code or data has changed")
         given = parser.parse_args()
         limit_threads()
         with as_command(RESUME_HINT):
@@ -85,7 +95,7 @@ class Study:
             check_device()
             out = given.out or Path("runs", f"papers-{scale}")
             name = Path(inspect.getfile(main)).stem
-            main(cls(name, title, scale, given.seeds, out, presets, methods, options))
+            main(cls(name, title, scale, given.seeds, out, presets, methods, options, given.allow_changes))
 
     def wants(self, preset: str, method: str) -> bool:
         return preset in (self.presets or [preset]) and method in (self.methods or [method])
@@ -112,18 +122,21 @@ class Study:
         failures = []
         for plan in plans:
             try:
-                sweep(plan)
+                sweep(plan, allow_changes=self.allow_changes)
             except CrlError as error:
                 failures.append(error)
             jax.clear_caches()  # Or dozens of compiled programs would pile up.
         if failures:
             raise failures[0]
-        return [_joined([load_results(run.path) for run in plan.runs]) for plan in plans]
+        results = [_joined([load_results(run.path) for run in plan.runs]) for plan in plans]
+        if not self.allow_changes:
+            _refuse_changes(results)
+        return results
 
     def table(self, runs: Sequence[Results], metrics: Sequence[str] | None = None) -> None:
         """A row per variant, and each preset's `metrics` side by side. The CSV file has every seed's."""
         records = [row for one in self._by_preset(runs) for row in seed_records(one, "pairs")]
-        shown = metrics or runs[0].headline_metrics or list(runs[0].metrics())
+        shown = metrics or runs[0].headline_metrics or Comparison(runs).metric_names()
         table = grid_table(f"{self.title}, {self.scale} scale", pd.DataFrame(records), shown)
         self.save_table(table._replace(notes=[*table.notes, *caveats(runs, shown)]), records)
 
@@ -200,10 +213,23 @@ def _refuse_too_large(plan: Sweep) -> None:
             raise CrlError(f"{method} on {first.point.name}: {error} {fix}") from None
 
 
+def _refuse_changes(runs: Sequence[Results]) -> None:
+    """Refuse to pool seeds, or to set a preset's methods side by side, across a change of code or data."""
+    firsts: dict[str, Results] = {}
+    for run in runs:
+        first = firsts.setdefault(json.dumps([task["env"] for task in run.tasks]), run)
+        if changes := code_and_data_changes([run]):
+            which = f"the seeds in {run.path.parent}"
+        elif changes := problem_changes(first.record, run.record):
+            which = f"{first.path.parent} and {run.path.parent}"
+        else:
+            continue
+        raise CrlError(f"{which} differ in {in_words(changes)}. Choose another --out, or add {FLAG}.")
+
+
 def _joined(seeds: Sequence[Results]) -> Results:
     joined = join_results(seeds)
     mixed = len({str([run.record[key] for key in ("device", "versions", "commit")]) for run in seeds}) > 1
     if mixed:
         notify(f"warning: the seeds in {joined.path.parent} ran on different software or devices.")
-    devices = " + ".join(dict.fromkeys(run.record["device"] for run in seeds))
-    return replace(joined, record=joined.record | {"device": devices, "mixed": mixed})
+    return replace(joined, record=joined.record | {"mixed": mixed})

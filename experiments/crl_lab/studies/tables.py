@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import pandas as pd
 
 from crl_lab.report.comparison import method_label
+from crl_lab.report.notes import run_notes
+from crl_lab.report.references import reference_label
 from crl_lab.report.statistics import INTERVAL, format_estimate
-from crl_lab.report.tables import Table, heading, reference_label
+from crl_lab.report.tables import SAMPLED_NOTE, Table, heading
 from crl_lab.results import Results
 
-SHORT_NAMES = {"continual_return": "return", "forward_transfer": "transfer"}
+SHORT_NAMES = {"continual_return": "return", "sampled_return": "sampled", "forward_transfer": "transfer"}
 
 _LEARNER_NOTES = {
     "mask_in_loss": "Unlike in CORA, unavailable actions are masked in the loss, unless a row says not.",
@@ -26,6 +28,11 @@ def caveats(runs: Sequence[Results], metrics: Sequence[str]) -> list[str]:
         for key, note in _LEARNER_NOTES.items()
         if run.record["config"]["learner"].get(key)
     ]
+    notes += [
+        note for run in runs for note in run_notes(f"{method_label(run.record)} on {run.record['name']}", run)
+    ]
+    if "sampled_return" in metrics:
+        notes.append(SAMPLED_NOTE)
     if "score" in metrics:
         notes.append("The paper's score has the other sign and another reward, so compare completion.")
     if mixed := dict.fromkeys(method_label(run.record) for run in runs if run.record.get("mixed")):
@@ -41,10 +48,10 @@ def cell(rows: pd.DataFrame) -> str:
 
 def grid_table(title: str, seeds: pd.DataFrame, metrics: Sequence[str]) -> Table:
     """Presets stand side by side if each has every method. Otherwise rows name any but the first."""
-    presets, pairs = list(seeds.name.unique()), seeds[["name", "method"]].drop_duplicates()
     is_reference = seeds.method.str.endswith(reference_label(""))
+    presets, pairs = list(seeds.name.unique()), seeds[~is_reference][["name", "method"]].drop_duplicates()
     seeds = pd.concat([seeds[~is_reference], seeds[is_reference]])
-    if len(pairs) < len(presets) * seeds.method.nunique():
+    if len(pairs) < len(presets) * pairs.method.nunique():
         seeds = seeds[(seeds.name == presets[0]) | ~seeds.method.str.endswith(reference_label(""))]
         labels = seeds.method.where(seeds.name == presets[0], seeds.method + " on " + seeds.name)
         seeds, presets = seeds.assign(method=labels, name=presets[0]), presets[:1]

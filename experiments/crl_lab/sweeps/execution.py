@@ -8,7 +8,9 @@ from os import PathLike
 from crl_lab.driver import check_interval
 from crl_lab.errors import CrlError
 from crl_lab.progress import notify, silent
+from crl_lab.storage.paths import local_path
 from crl_lab.sweeps import slurm
+from crl_lab.sweeps.changes import check_changes
 from crl_lab.sweeps.plan import Run, Sweep, SweepSource, load_sweep
 from crl_lab.sweeps.status import RunStatus, sweep_status
 from crl_lab.sweeps.waves import train_in_waves
@@ -27,6 +29,7 @@ def sweep(
     wait: bool = False,
     checkpoint_seconds: float = 30.0,
     progress: bool = True,
+    allow_changes: bool = False,
 ) -> list[RunStatus]:
     """Train the runs that are neither finished nor in another job's hands, and give every run's status.
 
@@ -37,6 +40,7 @@ def sweep(
         out: The sweep's folder. By default, runs/NAME-SCALE.
         executor: "local" trains in this process. "slurm" submits jobs.
         wait: Whether to stay until Slurm's jobs have ended.
+        allow_changes: Whether to resume runs and add seeds although code or data that they depend on changed.
     """
     if isinstance(source, Sweep) and out is not None:
         raise CrlError("a loaded sweep already has its folder. Give out to load_sweep.")
@@ -45,11 +49,15 @@ def sweep(
         check_device()
     else:
         check_platforms()
+    if isinstance(source, str | PathLike):
+        local_path(source)
     plan = source if isinstance(source, Sweep) else load_sweep(source, out)
     check_interval(checkpoint_seconds)
     if executor == "slurm":
         slurm.check_can_submit(plan)
-    programs = by_program(status.run for status in sweep_status(plan) if status.needs_a_job)
+    statuses = sweep_status(plan)
+    check_changes(statuses, allow_changes, local=executor == "local")
+    programs = by_program(status.run for status in statuses if status.needs_a_job)
     most = plan.options.runs_per_job
     if executor == "local":
         for number, runs in enumerate(programs, start=1):

@@ -1,11 +1,14 @@
 """How far each of a sweep's runs is."""
 
-import json
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from crl_lab.checkpoints import Checkpoints
 from crl_lab.errors import CrlError
+from crl_lab.results import load_results
 from crl_lab.run_directory import OtherConfigurationError
+from crl_lab.storage.finished_runs import UnfinishedError
+from crl_lab.storage.paths import local_path
 from crl_lab.sweeps import slurm
 from crl_lab.sweeps.plan import Run, Sweep
 
@@ -35,7 +38,7 @@ class RunStatus(NamedTuple):
 
 def sweep_status(sweep: Sweep) -> list[RunStatus]:
     """One for each run of what `load_sweep` gave. A run with another configuration is an error."""
-    if (sweep.out / "run.json").exists() or sweep.out.is_file():
+    if (local_path(sweep.out) / "run.json").exists() or sweep.out.is_file():
         raise CrlError(f"{sweep.out} is a file or a single run. Choose another folder with --out.")
     jobs = slurm.last_jobs(sweep)
     # The queue comes first, or a job that ends in between would seem to have stopped.
@@ -55,13 +58,13 @@ def _status(run: Run, job: str, queued: bool) -> RunStatus:
 
 def _progress(run: Run, job: str, queued: bool) -> RunStatus:
     directory = run.directory
-    in_use = not directory.summary.exists() and directory.in_use
+    in_use = directory.in_use  # First, or a run that finishes in between would seem to have stopped.
     if directory.summary.exists():
-        try:
-            diverged = json.loads(directory.summary.read_bytes())["diverged_seeds"]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise CrlError(f"{directory.summary} is damaged. Delete it, and it is written again.") from error
-        return RunStatus(run, "diverged" if diverged else "finished", 1.0, job)
+        with suppress(UnfinishedError):
+            diverged = load_results(directory.path).diverged_seeds
+            if directory.training.exists() and not directory.training.stat().st_size:
+                raise CrlError(f"{directory.training} is empty. Restore it from a copy, or delete it.")
+            return RunStatus(run, "diverged" if diverged else "finished", 1.0, job)
     step = max(Checkpoints(directory.checkpoints).steps(), default=0)
     share = step and step / directory.read_record()["tasks"][-1]["last_step"]
     if in_use or queued:

@@ -12,6 +12,7 @@ from crl_lab.experiment import Experiment
 from crl_lab.hosting import hosting
 from crl_lab.memory import check_memory, wave_rows
 from crl_lab.progress import notify, silent
+from crl_lab.results import is_finished
 from crl_lab.resuming import open_run
 from crl_lab.sweeps.plan import Run
 from crl_lab.warm_start import starting_policy
@@ -21,8 +22,9 @@ def train_in_waves(runs: Sequence[Run], most_rows: int, checkpoint_seconds: floa
     """A run or a wave that fails is reported and passed over, so look at the runs afterwards."""
     by_step = defaultdict(list)
     for run in runs:
-        if not run.directory.summary.exists():
-            by_step[max(Checkpoints(run.directory.checkpoints).steps(), default=0)].append(run)
+        with _passing_over_failure():
+            if not is_finished(run.directory):
+                by_step[max(Checkpoints(run.directory.checkpoints).steps(), default=0)].append(run)
     if not by_step:
         return
     with _passing_over_failure():

@@ -1,0 +1,60 @@
+"""What a reader must be told beside a table: how its runs were pooled, resumed and evaluated."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from crl_lab.report.pooling import all_changes, code_and_data_changes, setting_of
+from crl_lab.results import Results
+from crl_lab.storage.changes import FLAG, find_changes, history_notes, in_words, software_changes
+
+
+def run_notes(label: str, run: Results) -> list[str]:
+    """Return the notes that belong under every table with this run's figures."""
+    notes = _cut_note(label, run)
+    for part in run.parts:
+        subject = label if len(run.parts) == 1 else f"{label} in {part.path}"
+        notes += history_notes(part.record, subject)
+        later = [
+            name for one in part.record.get("resumed", []) for name in software_changes(part.record, one)
+        ]
+        notes += [f"{subject} was resumed after a change in {in_words(later)}."] * bool(later)
+    # A study pools seeds across software without being told, and has a note of its own for that.
+    if changes := (code_and_data_changes if "mixed" in run.record else all_changes)([run]):
+        notes.append(f"The seeds of {label} were pooled with {FLAG}, and differ in {in_words(changes)}.")
+    return notes
+
+
+def comparison_notes(labels: Sequence[str], runs: Sequence[Results]) -> list[str]:
+    """Return the notes on rows that were not pooled, and on rows of one method whose code differs."""
+    by_setting, by_method = defaultdict(list), defaultdict(list)
+    for label, run in zip(labels, runs, strict=True):
+        by_setting[setting_of(run)].append((label, run))
+        by_method[run.record["method"]].append(run.record)
+    notes = []
+    for rows in by_setting.values():
+        if len(rows) > 1 and (changes := all_changes([run for _, run in rows])):
+            notes.append(
+                f"These rows are not pooled, because they differ in {in_words(changes)}: "
+                f"{in_words(label for label, _ in rows)}."
+            )
+    for method, (first, *others) in by_method.items() if not notes else ():
+        code = {"dependencies": first["dependencies"]} if "dependencies" in first else {}
+        if changes := [name for other in others for name in find_changes(code, other)]:
+            notes.append(f"The rows of {method} differ in {in_words(changes)}.")
+    return notes
+
+
+def _cut_note(label: str, run: Results) -> list[str]:
+    shares = [
+        np.nan_to_num(part.values["cut"][:, np.searchsorted(part.steps, part.boundaries)]).max()
+        for part in run.parts
+        if "cut" in part.values
+    ]
+    if not any(shares):
+        return []
+    return [
+        f"Episodes of {label} were cut at an imposed time limit, up to {100 * max(shares):.3g}% of them in "
+        "one evaluation. Their returns count only the steps until then."
+    ]

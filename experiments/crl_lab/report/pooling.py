@@ -1,0 +1,50 @@
+"""Which runs' seeds may be pooled into one row, and what a reader must be told about it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+
+from crl_lab.results import Results, join_results
+from crl_lab.storage.changes import find_changes, history_changes, software_changes
+
+
+def pool_seeds(runs: Sequence[Results], allow_changes: bool) -> list[Results]:
+    """Join runs that differ only in their seeds. No seed counts twice.
+
+    Unless `allow_changes`, they must also have run on the same code, data, software and kind of device.
+    """
+    groups: dict[str, list[tuple[set[int], list[Results]]]] = defaultdict(list)
+    for run in runs:
+        alike = groups[setting_of(run)]
+        for seeds, members in alike:
+            if seeds.isdisjoint(run.seeds) and (allow_changes or not all_changes([members[0], run])):
+                break
+        else:
+            alike.append((seeds := set(), members := []))
+        seeds.update(run.seeds)
+        members.append(run)
+    return [join_results(members) for alike in groups.values() for _, members in alike]
+
+
+def setting_of(run: Results) -> str:
+    """Return a text that is the same for runs whose configurations differ only in their seeds."""
+    config = run.record["config"] | {"seeds": None, "first_seed": None}
+    return json.dumps([config, run.steps.tolist()], sort_keys=True)
+
+
+def code_and_data_changes(runs: Sequence[Results]) -> list[str]:
+    """Name the code and data in which the runs differ, or which only some were resumed across."""
+    records = [part.record for run in runs for part in run.parts]
+    # A run of format 1 differs from no other, so the rest must not be compared only with such a one.
+    first = next((record for record in records if "dependencies" in record), records[0])
+    found = [name for one in records for name in (*find_changes(first, one), *history_changes(first, one))]
+    return list(dict.fromkeys(found))
+
+
+def all_changes(runs: Sequence[Results]) -> list[str]:
+    """Name those changes, and also the software and the devices in which the runs differ."""
+    first, *others = (part.record for run in runs for part in run.parts)
+    found = [name for record in others for name in software_changes(first, record)]
+    if len({"dependencies" in record for record in (first, *others)}) > 1:
+        found.append("whether their code was recorded")
+    return list(dict.fromkeys([*code_and_data_changes(runs), *found]))
