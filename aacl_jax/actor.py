@@ -1,5 +1,6 @@
 """Collecting unrolls from a batch of environments."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,9 +9,10 @@ import numpy as np
 from jax import Array
 
 from aacl_jax.networks import Inputs
-from aacl_jax.policy import ImpalaPolicy, clip_reward
+from aacl_jax.policy import ImpalaPolicy
 from crl_jax import masked
 from crl_jax.environment import TimeStep, is_screen
+from crl_jax.observation_scale import scaled
 from crl_jax.task import ActiveTask
 
 
@@ -49,13 +51,18 @@ class Unroll(NamedTuple):
     time: Array
     replayed: Array
 
+    def map_rewards(self, change: Callable[[Array], Array]) -> "Unroll":
+        """Return the batch with `change` applied to the rewards that are learned from."""
+        return self._replace(next_inputs=self.next_inputs._replace(reward=change(self.next_inputs.reward)))
+
 
 class EpisodeTotals(NamedTuple):
-    """Sums over the episodes that ended."""
+    """Sums over the episodes that ended, and counts of what the environment gave that was not finite."""
 
     episodes: Array
     returns: Array
     lengths: Array
+    non_finite: dict[str, Array]
 
 
 def start_actors(key: Array, task: ActiveTask, policy: ImpalaPolicy, count: int) -> Actors:
@@ -72,13 +79,15 @@ def collect(
         decision = policy.decide(actors.memory, actors.timestep, keys[0])
         env_state, timestep = task.step(keys[1:], actors.env_state, decision.action)
         mask = decision.legal if loss_mask is None else loss_mask | decision.legal
+        reward, terminal = task.for_learning(timestep)
+        reached = scaled(policy.observation_scale, timestep.final_observation)
         row = Unroll(
             inputs=decision.inputs,
-            next_inputs=Inputs(timestep.final_observation, clip_reward(timestep.reward), decision.memory),
+            next_inputs=Inputs(reached, reward, decision.memory),
             loss_mask=mask,
             action=decision.action,
             log_prob=masked.log_prob(decision.outputs.logits, mask, decision.action),
-            terminated=timestep.terminated | (False if timestep.life_lost is None else timestep.life_lost),
+            terminated=terminal,
             truncated=timestep.truncated,
             logits=decision.outputs.logits,
             value=decision.outputs.value,
@@ -86,7 +95,8 @@ def collect(
             replayed=jnp.zeros_like(timestep.terminated),
         )
         running = (actors.episode_return + timestep.reward, actors.episode_length + 1)
-        finished = EpisodeTotals(*(jnp.where(timestep.ended, total, 0.0) for total in (1.0, *running)))
+        episodes, returns, lengths = (jnp.where(timestep.ended, total, 0.0) for total in (1.0, *running))
+        finished = EpisodeTotals(episodes, returns, lengths, task.count_non_finite(timestep))
         unfinished = (jnp.where(timestep.ended, 0.0, total) for total in running)
         return Actors(env_state, timestep, decision.memory, *unfinished), (row, finished)
 

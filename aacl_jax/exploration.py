@@ -8,6 +8,7 @@ from jax import Array
 
 from crl_jax import masked
 from crl_jax.learner import Policy
+from crl_jax.observation_scale import ObservationScale, scaled
 from crl_jax.task import ActiveTask
 
 # Few enough that each environment plays whole episodes, so that start states do not dominate.
@@ -23,7 +24,12 @@ class Transitions(NamedTuple):
 
 
 def explore(
-    key: Array, task: ActiveTask, count: int, guide: Policy | None = None, frames: int = 1
+    key: Array,
+    task: ActiveTask,
+    count: int,
+    guide: Policy | None = None,
+    frames: int = 1,
+    scale: ObservationScale | None = None,
 ) -> Transitions:
     """`count` transitions with uniformly random actions, or after the first task with the `guide`'s."""
     spec = task.env.spec
@@ -37,10 +43,10 @@ def explore(
             memory, guided = guide.with_actions(task.action_mask).act(memory, before, keys[0])
             action = jnp.where(task.position > 0, guided, action)
         env_state, after = task.step(keys[1:], env_state, action)
-        moved = Transitions(
-            before.observation[..., -frame_size:], action, after.final_observation[..., -frame_size:]
+        seen, reached = (
+            scaled(scale, x)[..., -frame_size:] for x in (before.observation, after.final_observation)
         )
-        return (env_state, after, memory), moved
+        return (env_state, after, memory), Transitions(seen, action, reached)
 
     reset_key, step_key = jax.random.split(key)
     memory = None if guide is None else guide.initial_memory((ENVIRONMENTS,))

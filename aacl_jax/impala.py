@@ -1,7 +1,7 @@
 """The IMPALA learner."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from typing import Any
 
@@ -23,8 +23,10 @@ from aacl_jax.trunks import choose_trunk
 from aacl_jax.tuning import Tuning, for_this_machine
 from crl_jax import masked
 from crl_jax.batching import largest_in_batch, repeat_and_sum, sum_over_slices
-from crl_jax.environment import EnvSpec
+from crl_jax.environment import EnvSpec, is_screen
 from crl_jax.method import Context, Method, Model, merge_named, resolve_hyper
+from crl_jax.reward_scale import reward_moments
+from crl_jax.scales import Scales
 from crl_jax.task import ActiveTask
 
 
@@ -68,9 +70,11 @@ class Impala:
     def init(self, key: Array, task: ActiveTask, hyper: Mapping[str, ArrayLike] | None = None) -> ImpalaState:
         key, model_key, method_key, env_key = jax.random.split(key, 4)
         model = self._fresh_model(model_key)
-        policy = ImpalaPolicy(
-            self.network, self.tuning, jax.eval_shape(self._fresh_weights, key), task.action_mask
-        )
+        measures = self.options.scale_observations and not self._trunk_scales(task)
+        dense = self.network.trunk.kind == "dense"
+        scales = Scales.start(key, task, measures, self.options.scale_rewards, dense=dense)
+        weights = jax.eval_shape(self._fresh_weights, key)
+        policy = ImpalaPolicy(self.network, self.tuning, weights, task.action_mask, scales.observation)
         actors = start_actors(env_key, task, policy, self.options.batch_size)
         batch, _ = jax.eval_shape(self.act, Brief(key, policy, None), actors, task)[1]
         row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batch)
@@ -83,7 +87,20 @@ class Impala:
             method=method,
             actors=actors,
             updates=jnp.int32(0),
+            scales=scales,
         )
+
+    def why_idle(self, name: str, task: ActiveTask) -> str | None:
+        """Say why the option `name` can have no effect on `task`, if that is so."""
+        if name == "channels" and self.network.trunk.kind == "dense" and len(self.spec.observation_shape) < 3:
+            return "the observations are vectors, so the network has no convolutions"
+        if name == "channels" and self.options.network == "dense":
+            return "the dense network has no convolutions"
+        if name == "sample_spacing" and not self._draws_samples(task):
+            return "this method draws no samples for a Fisher information"
+        if name == "scale_observations" and self._trunk_scales(task):
+            return "IMPALA divides these observations by 255 or by learner.observation_divisor"
+        return self.options.why_idle(name, self.spec)
 
     @property
     def can_start_warm(self) -> bool:
@@ -91,11 +108,13 @@ class Impala:
         return self.adaptation.weights is Adaptation.weights and self.adaptation.network is None
 
     def with_policy(self, state: ImpalaState, policy: ImpalaPolicy) -> ImpalaState:
-        return state.replace(model=state.model._replace(params=policy.params))
+        scales = state.scales.replace(observation=policy.observation_scale)
+        return state.replace(model=state.model._replace(params=policy.params), scales=scales)
 
     def begin_task(self, state: ImpalaState, task: ActiveTask) -> ImpalaState:
         """Run the method's hook, then restart the environments and the learning-rate schedule."""
-        state = self._at_boundary(self.method.begin_task, state.replace(updates=jnp.int32(0)), task)
+        state = state.replace(updates=jnp.int32(0), scales=state.scales.for_new_task())
+        state = self._at_boundary(self.method.begin_task, state, task)
         lagged_params = (self._actor(state, task).params,) * self.options.policy_lag
         return self.restart_episodes(state.replace(lagged_params=lagged_params), task)
 
@@ -116,7 +135,7 @@ class Impala:
     def policy(self, state: ImpalaState, task: ActiveTask) -> ImpalaPolicy:
         action_mask = self.method.choose_actions(state.method, task.action_mask)
         weights = self.adaptation.weights(state.method, state.model.params, task)
-        return ImpalaPolicy(self.network, self.tuning, weights, action_mask)
+        return ImpalaPolicy(self.network, self.tuning, weights, action_mask, state.scales.observation)
 
     def train_chunk(
         self, state: ImpalaState, task: ActiveTask, updates: ArrayLike
@@ -148,6 +167,8 @@ class Impala:
         self, state: ImpalaState, experience: Experience, task: ActiveTask
     ) -> tuple[ImpalaState, Measures]:
         keys, params, (batch, totals) = UpdateKeys.of(state.key), state.model.params, experience
+        state = state.replace(scales=state.scales.including(reward_moments(batch.next_inputs.reward)))
+        batch = batch.map_rewards(state.scales.rewards)
         context = partial(self._context, state, task)
         method, batch = self.method.extra_batch(state.method, batch, context(keys.batch))
 
@@ -193,7 +214,7 @@ class Impala:
         log["episodes"] = totals.episodes
         log["episode_return"] = totals.returns / totals.episodes
         log["episode_length"] = totals.lengths / totals.episodes
-        return merge_named(log, self.method.log(state.method))
+        return merge_named(log, totals.non_finite, state.scales.log(), self.method.log(state.method))
 
     def gradient_of_sum(self, loss: Callable[..., Any], params: Any, rows: Any, *constants: Any) -> Any:
         """By the fast path, the gradient and the sums of `loss(params, rows, *constants) -> (loss, sums)`.
@@ -222,9 +243,9 @@ class Impala:
         weights, pull_back = jax.vjp(
             lambda params: self._actors_weights(state.method, params, task), state.model.params
         )
-        gradients, sums = self.gradient_of_sum(
-            loss, weights, (batch, bootstrap_values(actor, batch)), state.hyper
-        )
+        # As an input of the network, a reward must be what the actors saw.
+        bootstrap = bootstrap_values(actor, batch.map_rewards(state.scales.unscaled))
+        gradients, sums = self.gradient_of_sum(loss, weights, (batch, bootstrap), state.hyper)
         return pull_back(gradients)[0], sums
 
     def _actor(self, state: ImpalaState, task: ActiveTask) -> ImpalaPolicy:
@@ -236,6 +257,32 @@ class Impala:
 
     def _actors_weights(self, method: Any, params: Any, task: ActiveTask) -> Any:
         return params if self.adaptation.network else self.adaptation.weights(method, params, task)
+
+    def _trunk_scales(self, task: ActiveTask) -> bool:
+        """Whether the trunk scales the observations by itself, as it does a screen's bytes."""
+        if self.options.observation_divisor != 1:
+            return True
+        if not is_screen(self.spec.observation_shape):
+            return False
+        return jax.eval_shape(task.reset, jax.random.PRNGKey(0)[None])[1].observation.dtype == jnp.uint8
+
+    def _draws_samples(self, task: ActiveTask) -> bool:
+        """Whether any hook of the method calls `Context.draw_samples`, which only tracing them can tell."""
+        calls = []
+
+        class Watched(Impala):
+            def _draw_samples(self, *arguments: Any) -> Unroll:
+                calls.append(arguments)
+                return super()._draw_samples(*arguments)
+
+        learner = Watched(**{field.name: getattr(self, field.name) for field in fields(self)})
+
+        def whole_task(key: Array) -> ImpalaState:
+            state = learner.begin_task(learner.init(key, task), task)
+            return learner.end_task(learner.train_chunk(state, task, 1)[0], task)
+
+        jax.eval_shape(whole_task, jax.random.PRNGKey(0))
+        return bool(calls)
 
     def _steps_used(self, state: ImpalaState) -> Array:
         return state.updates * jnp.float32(self.steps_per_update)
@@ -269,26 +316,28 @@ class Impala:
         method, model = hook(state.method, state.model, self._context(state, task, hook_key))
         return state.replace(key=key, method=method, model=model)
 
+    def _draw_samples(
+        self, state: ImpalaState, task: ActiveTask, policy: ImpalaPolicy, key: Array, count: int
+    ) -> Unroll:
+        """Fresh on-policy steps, so that their log-likelihoods give the true Fisher information."""
+        env_key, actor_key = jax.random.split(key)
+        # Long rollouts, or the samples would be mostly start states.
+        environments = min(self.options.batch_size, max(1, count // 200))
+        actors = start_actors(env_key, task, policy, environments)
+        spacing = self.options.sample_spacing
+        length = spacing * -(-count // (environments * spacing))
+
+        def stretch(actors: Actors, key: Array) -> tuple[Actors, Unroll]:
+            actors, steps, _ = collect(key, task, policy, actors, length, self._loss_mask(state))
+            return actors, jax.tree.map(lambda x: x[:, ::spacing], steps)
+
+        keys = jax.random.split(actor_key, spacing) if spacing > 1 else actor_key[None]
+        actors, steps = jax.lax.scan(stretch, actors, keys)
+        task.close(actors.env_state)
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[3:])[:count], steps)
+
     def _context(self, state: ImpalaState, task: ActiveTask, key: Array) -> Context:
         policy = self.policy(state, task)
-
-        def draw_samples(key: Array, count: int) -> Unroll:
-            """Fresh on-policy steps, so that their log-likelihoods give the true Fisher information."""
-            env_key, actor_key = jax.random.split(key)
-            # Long rollouts, or the samples would be mostly start states.
-            environments = min(self.options.batch_size, max(1, count // 200))
-            actors = start_actors(env_key, task, policy, environments)
-            spacing = self.options.sample_spacing
-            length = spacing * -(-count // (environments * spacing))
-
-            def stretch(actors: Actors, key: Array) -> tuple[Actors, Unroll]:
-                actors, steps, _ = collect(key, task, policy, actors, length, self._loss_mask(state))
-                return actors, jax.tree.map(lambda x: x[:, ::spacing], steps)
-
-            keys = jax.random.split(actor_key, spacing) if spacing > 1 else actor_key[None]
-            actors, steps = jax.lax.scan(stretch, actors, keys)
-            task.close(actors.env_state)
-            return jax.tree.map(lambda x: x.reshape(-1, *x.shape[3:])[:count], steps)
 
         def outputs(params: Any, step: Unroll) -> Array:
             found = forward(self.network, self.adaptation.weights(state.method, params, task), step.inputs)
@@ -303,7 +352,7 @@ class Impala:
             state.hyper,
             policy,
             self._fresh_model,
-            draw_samples,
+            partial(self._draw_samples, state, task, policy),
             log_likelihood,
             self._steps_used(state),
             outputs,

@@ -11,8 +11,13 @@ from aacl_jax.layers import Linear
 from aacl_jax.trunks import Trunk
 
 
+def clip_reward(reward: Array) -> Array:
+    """Bound the last reward as an input of the network. The reward that is learned from is not clipped."""
+    return jnp.clip(reward, -1.0, 1.0)
+
+
 class Inputs(NamedTuple):
-    """An observation, with the clipped reward and the memory of the step before it."""
+    """A scaled observation, with the reward and the memory of the step before it."""
 
     observation: Array
     reward: Array
@@ -53,9 +58,8 @@ class ActorCritic(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: Inputs) -> Outputs:
-        features = jnp.concatenate(
-            [self.trunk(inputs.observation), inputs.reward[:, None], inputs.memory], axis=-1
-        )
+        reward = clip_reward(inputs.reward)[:, None]
+        features = jnp.concatenate([self.trunk(inputs.observation), reward, inputs.memory], axis=-1)
         value = Linear(1, name="value")(features)[:, 0]
         head = Linear(self.memory_size, name="policy")(features)
         if self.embedding_size is None:

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from crl_jax.options import AnySpelling, Count, Options, Share
+from crl_jax.options import AnySpelling, Count, Share
+from crl_jax.scales import ScalingOptions
 
 Width = Annotated[Count, Field(ge=1, le=4096)]
 Cost = Annotated[float, Field(ge=0, le=1e12)]
@@ -14,7 +15,7 @@ Network = Literal["dense", "grid", "strided", "residual"]
 Precision = Literal["float32", "bfloat16"]
 
 
-class ImpalaOptions(Options):
+class ImpalaOptions(ScalingOptions):
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 4e-4
     discount: Share = 0.99
     entropy_cost: Annotated[float, Field(ge=0, le=1e6)] = 0.01
@@ -31,7 +32,6 @@ class ImpalaOptions(Options):
     network: Annotated[Literal["auto", Network], AnySpelling] = "auto"
     precision: Annotated[Precision, AnySpelling] = "float32"
     normalise: bool = False
-    blue_screen: bool = False
     channels: Annotated[tuple[Width, ...], Field(max_length=6)] = (32, 64, 128)
     hidden_size: Width = 64
     observation_divisor: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0

@@ -8,17 +8,14 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from aacl_jax.networks import Inputs, Outputs, PolicyNetwork
+from aacl_jax.networks import Inputs, Outputs, PolicyNetwork, clip_reward
 from aacl_jax.tuning import Tuning
 from crl_jax import masked
 from crl_jax.environment import TimeStep, is_screen
+from crl_jax.observation_scale import ObservationScale, scaled
 
 # The residual network needs a megabyte for each.
 _SCREENS_AT_ONCE = 256
-
-
-def clip_reward(reward: Array) -> Array:
-    return jnp.clip(reward, -1.0, 1.0)
 
 
 def forward(network: PolicyNetwork, params: Any, inputs: Inputs) -> Outputs:
@@ -44,6 +41,7 @@ class ImpalaPolicy(struct.PyTreeNode):
     tuning: Tuning = struct.field(pytree_node=False)
     params: Any
     action_mask: Array
+    observation_scale: ObservationScale | None = None
 
     def initial_memory(self, batch_shape: tuple[int, ...] = ()) -> Array:
         return jnp.zeros((*batch_shape, self.network.memory_size))
@@ -70,7 +68,7 @@ class ImpalaPolicy(struct.PyTreeNode):
     def decide(self, memory: Array, timestep: TimeStep, key: Array | None = None) -> Decision:
         """`act`, with the logits, the value and all else that went into the choice."""
         inputs = Inputs(
-            timestep.observation,
+            scaled(self.observation_scale, timestep.observation),
             jnp.where(timestep.ended, 0.0, clip_reward(timestep.reward)),
             jnp.where(timestep.ended[..., None], 0.0, memory),
         )

@@ -9,6 +9,8 @@ from jax import Array
 from aacl_jax.actor import Actors, EpisodeTotals, Unroll
 from aacl_jax.policy import ImpalaPolicy
 from crl_jax.method import Model
+from crl_jax.scales import Scales
+from crl_jax.wrapper_statistics import StatisticsTables
 
 
 class ImpalaState(struct.PyTreeNode):
@@ -26,6 +28,8 @@ class ImpalaState(struct.PyTreeNode):
     method: Any
     actors: Actors
     updates: Array
+    scales: Scales = Scales()
+    wrapper_statistics: StatisticsTables | None = None
 
 
 class Brief(NamedTuple):

@@ -1,9 +1,7 @@
 """The backbones of the paper's Tables 3 and 4, and which one suits an observation."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from aacl_jax.convolution import max_pool
@@ -11,22 +9,11 @@ from aacl_jax.layers import Conv, ImageLinear, Linear
 from aacl_jax.options import ImpalaOptions, Network, Precision
 from aacl_jax.tuning import Layout, Tuning
 from crl_jax.environment import is_screen
+from crl_jax.screens import check_colour_screen, colour_excesses
 
 SIZES_AND_STRIDES = (8, 4), (4, 2), (3, 1)
 # With `normalise`, these bring a centred screen's spread near 1, and soften the heads' first steps.
 CONTRAST, FEATURE_SCALE = 4.0, 0.5
-# These bring each of Bigfish's fish to a similar brightness.
-EXCESS_SCALES = 2.0, 6.0, 2.0
-
-
-def colour_excesses(screens: Array) -> Array:
-    """How far red exceeds green, green both others, and red blue. As shifts, since an axis of 3 is slow."""
-    flat = screens.reshape(len(screens), -1)
-    padded, channel = jnp.pad(flat, ((0, 0), (2, 1))), np.arange(flat.shape[1]) % 3
-    rival = jnp.maximum(padded[:, 3:], jnp.where(channel == 1, padded[:, 1:-2], 0))
-    more, less = jnp.where(channel == 2, padded[:, :-3], flat), jnp.where(channel == 2, flat, rival)
-    excess = jax.lax.optimization_barrier(more - jnp.minimum(more, less))
-    return (excess * np.array(EXCESS_SCALES, np.float32)[channel]).reshape(screens.shape)
 
 
 class Trunk(nn.Module):
@@ -93,8 +80,8 @@ class Trunk(nn.Module):
 
     @nn.nowrap
     def check_fits(self, shape: tuple[int, ...]) -> None:
-        if self.blue_screen and not (is_screen(shape) and shape[-1] == 3):
-            raise ValueError(f"blue_screen is for single colour frames, not observations of shape {shape}")
+        if self.blue_screen:
+            check_colour_screen(shape)
         if self.kind == "dense" or not self.channels:
             return
         if self.kind == "strided" and len(self.channels) > len(SIZES_AND_STRIDES):

@@ -13,19 +13,18 @@ from cde_jax.actors import Actors, Choice
 from cde_jax.network import QNetwork
 from cde_jax.policy import epsilon_greedy, for_deciding
 from cde_jax.roster import Roster
-from crl_jax.environment import Packing
 
 
 def members_choice(
-    network: QNetwork, params: Any, packing: Packing, epsilon: Array, in_turn: bool
+    network: QNetwork, params: Any, inputs: Callable[[Any], Array], epsilon: Array, in_turn: bool
 ) -> Callable[[Array, Actors, Roster], Choice]:
-    """A `Collector`'s `choose`, for stacked `params`."""
+    """A `Collector`'s `choose`, for stacked `params`. `inputs` unpacks and scales observations."""
     actions = network.action_count
     # Sliced here, because inside the collector's loop that would copy the weights at every step.
     members = [jax.tree.map(itemgetter(slot), params) for slot in range(len(jax.tree.leaves(params)[0]))]
 
     def of_member(own: Any, observations: Any) -> Array:
-        return network.values(own, packing.unpack(observations))
+        return network.values(own, inputs(observations))
 
     def one_by_one(observations: Any, drivers: Array, deciding: Array) -> Array:
         values = jnp.zeros((*deciding.shape, actions))
@@ -36,7 +35,7 @@ def members_choice(
         return values
 
     def of_drivers(rows: tuple[Any, Array]) -> Array:
-        values = jax.vmap(network.values, (0, None))(params, packing.unpack(rows[0]))
+        values = jax.vmap(network.values, (0, None))(params, inputs(rows[0]))
         return jnp.take_along_axis(values, rows[1][None, :, None], 0)[0]
 
     def together(observations: Any, drivers: Array, deciding: Array) -> Array:

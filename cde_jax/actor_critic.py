@@ -10,6 +10,7 @@ from jax import Array
 from cde_jax.policy import for_deciding
 from crl_jax import masked
 from crl_jax.environment import TimeStep
+from crl_jax.observation_scale import ObservationScale, scaled
 
 
 class Perceptron(nn.Module):
@@ -40,6 +41,7 @@ class ActorPolicy(struct.PyTreeNode):
     network: Perceptron = struct.field(pytree_node=False)
     params: Any
     action_mask: Array
+    observation_scale: ObservationScale | None = None
 
     def initial_memory(self, batch_shape: tuple[int, ...] = ()) -> tuple[()]:
         return ()
@@ -48,7 +50,7 @@ class ActorPolicy(struct.PyTreeNode):
         return self.replace(action_mask=action_mask)
 
     def logits(self, observations: Array) -> Array:
-        return self.network.outputs(self.params, observations)
+        return self.network.outputs(self.params, scaled(self.observation_scale, observations))
 
     def act(self, memory: tuple[()], timestep: TimeStep, key: Array | None = None) -> tuple[tuple[()], Array]:
         logits = for_deciding(self.logits, timestep.observation, timestep.deciding, self.network.output_size)

@@ -64,6 +64,7 @@ class Outcome(NamedTuple):
 
     Attributes:
         episodes: Return, length and the environment's info, for the environments that have `finished`.
+        non_finite: Counts of what the environment gave that was NaN or infinite.
     """
 
     transitions: Transition
@@ -71,6 +72,7 @@ class Outcome(NamedTuple):
     ended: Array
     episodes: dict[str, Array]
     finished: Array
+    non_finite: dict[str, Array]
 
 
 def start_actors(
@@ -112,16 +114,18 @@ def step_actors(
     env_state, timestep = task.step_some(
         jax.random.split(key, count), actors.env_state, choice.action, jnp.full(count, active)
     )
+    reward, terminal = task.for_learning(timestep)
+    terminal |= timestep.truncated & (not bootstrap_timeouts)
     pending = pending._replace(
-        reward=pending.reward + pending.discount * timestep.reward, discount=pending.discount * discount
+        reward=pending.reward + pending.discount * reward,
+        discount=jnp.where(terminal, 0.0, pending.discount * discount),
     )
     complete = pending.open & (timestep.deciding | timestep.ended)
-    terminal = timestep.terminated if bootstrap_timeouts else timestep.ended
     transitions = Transition(
         pending.observation,
         pending.choice.action,
         pending.reward,
-        jnp.where(terminal, 0.0, pending.discount),
+        pending.discount,
         packing.pack(timestep.final_observation),
         masked.narrow(_final_mask(timestep), allowed),
         pending.choice.note,
@@ -148,6 +152,7 @@ def step_actors(
         timestep.ended.ravel() & active,
         totals | timestep.info,
         finished & active,
+        {name: count * active for name, count in task.count_non_finite(timestep).items()},
     )
     return select(active, moved, actors), outcome
 

@@ -11,9 +11,13 @@ from jax import Array
 
 from cde_jax.actors import Actors, Choice, Outcome, Unpacked, start_actors, step_actors
 from cde_jax.options import PerceptronOptions
-from cde_jax.replay import NO_ROW, Replay, Transition
+from cde_jax.replay import NO_ROW, Future, Replay, Transition
 from crl_jax.batching import largest_in_batch
 from crl_jax.environment import EnvSpec, Packing
+from crl_jax.observation_scale import scaled
+from crl_jax.reward_scale import reward_moments
+from crl_jax.scales import Scales
+from crl_jax.screens import check_colour_screen
 from crl_jax.task import ActiveTask
 
 
@@ -32,10 +36,11 @@ class Gathering(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """`sums` has each measure's total over the episodes that finished."""
+    """`sums` has each measure's total over finished episodes, and `rewards` the transitions' moments."""
 
     counts: dict[str, Array]
     sums: dict[str, Array]
+    rewards: Array
 
     @classmethod
     def of(cls, outcome: Outcome, active: Array) -> "Tally":
@@ -44,9 +49,9 @@ class Tally(NamedTuple):
             "transitions": outcome.complete.sum(),
             "environment_steps": jnp.int32(active) * len(outcome.finished),
         }
-        return cls(
-            counts, {name: jnp.where(outcome.finished, x, 0.0).sum() for name, x in outcome.episodes.items()}
-        )
+        sums = {name: jnp.where(outcome.finished, x, 0.0).sum() for name, x in outcome.episodes.items()}
+        rewards = reward_moments(jnp.where(outcome.complete, outcome.transitions.reward, 0.0))
+        return cls(counts | outcome.non_finite, sums, rewards)
 
     def log(self) -> dict[str, Array]:
         """The episode means are NaN if none ended."""
@@ -60,6 +65,12 @@ class Collector:
     spec: EnvSpec
     options: PerceptronOptions
     note: Any = ()
+
+    def __post_init__(self) -> None:
+        if self.options.blue_screen:
+            check_colour_screen(self.spec.observation_shape)
+            if not self.options.scale_observations:
+                raise ValueError("blue_screen is a part of scale_observations; turn both on, or both off")
 
     @property
     def packing(self) -> Packing:
@@ -113,10 +124,30 @@ class Collector:
         )
         return end[:2]
 
-    def unpack(self, rows: Transition) -> Transition:
-        unpack = self.packing.unpack
+    def start_scales(self, key: Array, task: ActiveTask) -> Scales:
+        """Measure the scales of the observations and rewards, as far as the options ask for them."""
+        options = self.options
+        return Scales.start(
+            key,
+            task,
+            options.scale_observations,
+            options.scale_rewards,
+            dense=True,
+            blue_screen=options.blue_screen,
+        )
+
+    def inputs(self, scales: Scales, packed: Any) -> Array:
+        """Return stored observations as the networks take them."""
+        return scaled(scales.observation, self.packing.unpack(packed))
+
+    def unpack(self, scales: Scales, rows: Transition) -> Transition:
+        """Return stored transitions as learners take them: unpacked, and with everything scaled."""
+        inputs, note = partial(self.inputs, scales), rows.note
         return rows._replace(
-            observation=unpack(rows.observation), next_observation=unpack(rows.next_observation)
+            observation=inputs(rows.observation),
+            reward=scales.rewards(rows.reward),
+            next_observation=inputs(rows.next_observation),
+            note=note._replace(observation=inputs(note.observation)) if isinstance(note, Future) else note,
         )
 
     def actor_shapes(self, task: ActiveTask) -> Actors:

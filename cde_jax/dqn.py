@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -27,6 +27,7 @@ from crl_jax.batching import repeat_and_sum, select
 from crl_jax.environment import EnvSpec
 from crl_jax.evaluation import all_finite
 from crl_jax.method import Context, Method, Model, merge_named, resolve_hyper
+from crl_jax.scales import Scales
 from crl_jax.task import ActiveTask
 
 
@@ -37,6 +38,7 @@ class _Setting(NamedTuple):
     hyper: Mapping[str, Array]
     epsilon: Array
     steps: Array
+    scales: Scales
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,11 +97,12 @@ class Dqn:
         )
 
     def init(self, key: Array, task: ActiveTask, hyper: Mapping[str, ArrayLike] | None = None) -> DqnState:
-        """No environment is started before `begin_task`."""
+        """The environments that it learns from are not started before `begin_task`."""
         key, member_key = jax.random.split(key)
         slots, window = (self.expansion.slots, self.expansion.score_episodes) if self.expansion else (1, 1)
         roster = Roster.of_one(slots, window, self.options.environments)
-        first = self._fresh_member(member_key, task)
+        scales = self._collector.start_scales(key, task)
+        first = self._fresh_member(member_key, task, scales)
         members = jax.tree.map(lambda x: jnp.zeros((slots, *x.shape), x.dtype).at[0].set(x), first)
         return DqnState(
             key=key,
@@ -112,7 +115,14 @@ class Dqn:
             rounds=jnp.int32(0),
             task_rounds=jnp.int32(0),
             credit=jnp.int32(0),
+            scales=scales,
         )
+
+    def why_idle(self, name: str, task: ActiveTask) -> str | None:
+        """Say why the option `name` can have no effect on `task`, if that is so."""
+        if name in ("activation", "layer_norm") and not self.options.hidden_sizes:
+            return "the network has no hidden layer"
+        return self.options.why_idle(name, self.spec)
 
     @property
     def can_start_warm(self) -> bool:
@@ -123,11 +133,12 @@ class Dqn:
         members = state.members
         params = jax.tree.map(lambda slots, x: slots.at[0].set(x), members.model.params, policy.params)
         return state.replace(
-            members=members._replace(model=members.model._replace(params=params), target=params)
+            members=members._replace(model=members.model._replace(params=params), target=params),
+            scales=state.scales.replace(observation=policy.observation_scale),
         )
 
     def begin_task(self, state: DqnState, task: ActiveTask) -> DqnState:
-        state = self._grow(state.replace(task_rounds=jnp.int32(0)), task)
+        state = self._grow(state.replace(task_rounds=jnp.int32(0), scales=state.scales.for_new_task()), task)
         return self._new_stage(self._at_boundary(self.method.begin_task, state, task), task)
 
     def begin_stage(self, state: DqnState, task: ActiveTask) -> DqnState:
@@ -156,12 +167,12 @@ class Dqn:
         finite = all_finite(params)
         ranked = jax.tree.map(lambda x: jnp.where(finite, x[ranking], jnp.nan), params)
         allowed, epsilon = self._allowed(state, task), self._epsilon(state)
+        scales = state.scales.observation, state.scales.reward
         if self.expansion and self.expansion.vote:
-            return VotingPolicy(self.network, ranked, allowed, epsilon, state.roster.count)
+            return VotingPolicy(self.network, ranked, allowed, epsilon, *scales, state.roster.count)
         best = jax.tree.map(lambda x: x[0], ranked)
-        return QPolicy(
-            self.network, self.adaptation.weights(self._leader(state).method, best, task), allowed, epsilon
-        )
+        weights = self.adaptation.weights(self._leader(state).method, best, task)
+        return QPolicy(self.network, weights, allowed, epsilon, *scales)
 
     def train_chunk(
         self, state: DqnState, task: ActiveTask, updates: ArrayLike
@@ -172,14 +183,16 @@ class Dqn:
         log["epsilon"] = self._epsilon(state)
         if self.expansion:
             log |= {"anchors": state.roster.count, "best_anchor": state.roster.ranking[0]}
-        return state, merge_named(log, self.method.log(self._leader(state).method))
+        return state, merge_named(log, state.scales.log(), self.method.log(self._leader(state).method))
 
     def _grow(self, state: DqnState, task: ActiveTask) -> DqnState:
         if not self.expansion:
             return state
         key, member_key = jax.random.split(state.key)
         before = state.roster, state.members
-        grown = self.expansion.grow(*before, self._fresh_member(member_key, task), task.position)
+        grown = self.expansion.grow(
+            *before, self._fresh_member(member_key, task, state.scales), task.position
+        )
         roster, members = select(state.rounds > 0, grown, before)
         return state.replace(key=key, roster=roster, members=members)
 
@@ -201,18 +214,18 @@ class Dqn:
 
     def _round(self, state: DqnState, task: ActiveTask) -> tuple[DqnState, Any]:
         key, collect_key, sample_key, hook_key = jax.random.split(state.key, 4)
-        params, packing = state.members.model.params, self._collector.packing
+        params, network_inputs = state.members.model.params, partial(self._collector.inputs, state.scales)
         gathered, tally = self._collector.collect(
             collect_key,
             task,
             Gathering(state.actors, state.roster, state.replay, state.credit),
             self.steps_per_update,
-            members_choice(self.network, params, packing, self._epsilon(state), self.in_turn),
+            members_choice(self.network, params, network_inputs, self._epsilon(state), self.in_turn),
             allowed=self._allowed(state, task),
             discount=state.hyper["discount"],
             record=self._record,
         )
-        state = state.replace(**gathered._asdict())
+        state = state.replace(**gathered._asdict(), scales=state.scales.including(tally.rewards))
         slots, present = len(state.roster.born), state.roster.present
         updates = self.options.updates_per_round * self.adaptation.repeats
         batches = self._batches(
@@ -241,7 +254,7 @@ class Dqn:
         """Each member makes a round's updates, on minibatches of its own."""
         plastic = self.plastic or self.expansion is not None
         update = Update(self.network, self.options, self.method, self.adaptation, plastic)
-        unpack = self._collector.unpack
+        unpack = partial(self._collector.unpack, setting.scales)
 
         def of_member(member: Member, given: tuple[Transition, Array]) -> tuple[Member, dict[str, Array]]:
             batches, key = given
@@ -282,9 +295,8 @@ class Dqn:
         return state.replace(key=key, members=members)
 
     def _setting(self, state: DqnState, task: ActiveTask) -> _Setting:
-        return _Setting(
-            task, state.hyper, self._epsilon(state), state.task_rounds * jnp.float32(self.steps_per_update)
-        )
+        steps = state.task_rounds * jnp.float32(self.steps_per_update)
+        return _Setting(task, state.hyper, self._epsilon(state), steps, state.scales)
 
     def _context(
         self, key: Array, member: Member, setting: _Setting, draw: Callable[[Array, int], Transition]
@@ -296,15 +308,15 @@ class Dqn:
             """The squared loss models a return as N(Q, 1), whose Fisher information is always (∇Q)²."""
             return value_of(sample.action, outputs(params, sample))
 
-        task, hyper, epsilon, steps = setting
+        task, hyper, epsilon, steps, scales = setting
         allowed = self.method.choose_actions(member.method, task.action_mask)
         return Context(
             key,
             task,
             hyper,
-            QPolicy(self.network, member.model.params, allowed, epsilon),
+            QPolicy(self.network, member.model.params, allowed, epsilon, scales.observation, scales.reward),
             self._fresh_model,
-            lambda *given: self._collector.unpack(draw(*given)),
+            lambda *given: self._collector.unpack(scales, draw(*given)),
             log_likelihood,
             steps,
             outputs,
@@ -326,11 +338,11 @@ class Dqn:
         params |= self.adaptation.extra_params(jax.random.fold_in(key, 1))
         return Model(params, (self.method.optimiser or ADAM).init(params))
 
-    def _fresh_member(self, key: Array, task: ActiveTask) -> Member:
+    def _fresh_member(self, key: Array, task: ActiveTask, scales: Scales) -> Member:
         model_key, method_key = jax.random.split(key)
         model, row = (
             self._fresh_model(model_key),
-            jax.eval_shape(self._collector.unpack, self._collector.row_shapes(task)),
+            jax.eval_shape(self._collector.unpack, scales, self._collector.row_shapes(task)),
         )
         return Member(
             model, model.params, self.method.init(method_key, model.params, row), jnp.bool(self.plastic)

@@ -23,7 +23,9 @@ from crl_jax import masked
 from crl_jax.batching import repeat_and_sum
 from crl_jax.environment import EnvSpec
 from crl_jax.method import Model, resolve_hyper
+from crl_jax.scales import Scales
 from crl_jax.task import ActiveTask
+from crl_jax.wrapper_statistics import StatisticsTables
 
 _ADAM = optax.scale_by_adam(eps=1e-5)
 
@@ -44,6 +46,8 @@ class OnPolicyState(struct.PyTreeNode):
     buffer: Replay
     actors: Actors
     credit: Array
+    scales: Scales = Scales()
+    wrapper_statistics: StatisticsTables | None = None
 
 
 def policy_loss(log_ratio: Array, log_prob: Array, advantage: Array, clip: Array | None) -> Array:
@@ -116,13 +120,19 @@ class OnPolicy:
             buffer=Replay.empty(collector.row_shapes(task), self.steps_per_update + collector.rows_per_step),
             actors=jax.tree.map(jnp.zeros_like, collector.actor_shapes(task)),
             credit=jnp.int32(0),
+            scales=collector.start_scales(key, task),
         )
+
+    def why_idle(self, name: str, task: ActiveTask) -> str | None:
+        """Say why the option `name` can have no effect on `task`, if that is so."""
+        return self.options.why_idle(name, self.spec)
 
     can_start_warm = True
 
     def with_policy(self, state: OnPolicyState, policy: ActorPolicy) -> OnPolicyState:
         """The critic stays untrained."""
-        return state.replace(model=state.model._replace(params=state.model.params | {"actor": policy.params}))
+        model = state.model._replace(params=state.model.params | {"actor": policy.params})
+        return state.replace(model=model, scales=state.scales.replace(observation=policy.observation_scale))
 
     def restart_episodes(self, state: OnPolicyState, task: ActiveTask) -> OnPolicyState:
         key, env_key = jax.random.split(state.key)
@@ -130,7 +140,10 @@ class OnPolicy:
         actors = self._collector.start(env_key, task, task.action_mask)
         return state.replace(key=key, actors=actors, buffer=state.buffer.cleared(), credit=jnp.int32(0))
 
-    begin_task = begin_stage = restart_episodes
+    begin_stage = restart_episodes
+
+    def begin_task(self, state: OnPolicyState, task: ActiveTask) -> OnPolicyState:
+        return self.restart_episodes(state.replace(scales=state.scales.for_new_task()), task)
 
     def end_task(self, state: OnPolicyState, task: ActiveTask) -> OnPolicyState:
         return state
@@ -139,13 +152,17 @@ class OnPolicy:
         return {}
 
     def policy(self, state: OnPolicyState, task: ActiveTask) -> ActorPolicy:
-        return ActorPolicy(self.actor, state.model.params["actor"], task.action_mask)
+        return ActorPolicy(
+            self.actor, state.model.params["actor"], task.action_mask, state.scales.observation
+        )
 
     def train_chunk(
         self, state: OnPolicyState, task: ActiveTask, updates: ArrayLike
     ) -> tuple[OnPolicyState, dict[str, Array]]:
         state, (losses, tally) = repeat_and_sum(lambda state: self._update(state, task), state, updates)
-        return state, {name: total / updates for name, total in losses.items()} | tally.log()
+        return state, {
+            name: total / updates for name, total in losses.items()
+        } | tally.log() | state.scales.log()
 
     def _update(self, state: OnPolicyState, task: ActiveTask) -> tuple[OnPolicyState, Any]:
         key, collect_key, order_key = jax.random.split(state.key, 3)
@@ -172,18 +189,15 @@ class OnPolicy:
             discount=state.hyper["discount"],
         )
         places = (buffer.added - credit + jnp.arange(wanted)) % len(buffer.onward)
-        model, log = self._learn(
-            order_key, state.model, buffer.at(places), buffer.onward[places], state.hyper
-        )
-        return state.replace(key=key, model=model, buffer=buffer, actors=actors, credit=credit - wanted), (
-            log,
-            tally,
-        )
+        scales = state.scales.including(tally.rewards)
+        rows = collector.unpack(scales, buffer.at(places))
+        model, log = self._learn(order_key, state.model, rows, buffer.onward[places], state.hyper)
+        state = state.replace(key=key, model=model, buffer=buffer, actors=actors, credit=credit - wanted)
+        return state.replace(scales=scales), (log, tally)
 
     def _learn(
-        self, key: Array, model: Model, packed: Transition, onward: Array, hyper: dict[str, Array]
+        self, key: Array, model: Model, rows: Transition, onward: Array, hyper: dict[str, Array]
     ) -> tuple[Model, dict[str, Array]]:
-        rows = self._collector.unpack(packed)
         v_tm1, v_t = (
             self.critic.outputs(model.params["critic"], x)[:, 0]
             for x in (rows.observation, rows.next_observation)

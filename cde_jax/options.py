@@ -4,13 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from crl_jax.options import AnySpelling, Count, Options, Share
+from crl_jax.options import AnySpelling, Count, Share
+from crl_jax.scales import ScalingOptions
 
 Activation = Literal["rational", "rational-eq3", "relu"]
 Cost = Annotated[float, Field(ge=0, le=1e6)]
 
 
-class PerceptronOptions(Options):
+class PerceptronOptions(ScalingOptions):
     """What both learners have. They run on the same environments, at the same scales."""
 
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 5e-5

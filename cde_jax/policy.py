@@ -12,6 +12,8 @@ from cde_jax.network import QNetwork
 from crl_jax import masked
 from crl_jax.batching import largest_in_batch
 from crl_jax.environment import TimeStep
+from crl_jax.observation_scale import ObservationScale, scaled
+from crl_jax.reward_scale import RewardScale
 
 _TILE = 32
 
@@ -51,6 +53,8 @@ class QPolicy(struct.PyTreeNode):
     params: Any
     action_mask: Array
     epsilon: Array
+    observation_scale: ObservationScale | None = None
+    reward_scale: RewardScale | None = None
 
     def initial_memory(self, batch_shape: tuple[int, ...] = ()) -> tuple[()]:
         return ()
@@ -59,8 +63,12 @@ class QPolicy(struct.PyTreeNode):
         return self.replace(action_mask=action_mask)
 
     def values(self, observations: Array) -> Array:
-        """Q-values for a batch of observations."""
-        return self.network.values(self.params, observations)
+        """Return the Q-values of a batch of raw observations, in the units of the last task's rewards."""
+        return self._values(self.params, observations)
+
+    def _values(self, params: Any, observations: Array) -> Array:
+        values = self.network.values(params, scaled(self.observation_scale, observations))
+        return values if self.reward_scale is None else values * self.reward_scale.divisor
 
     def act(self, memory: tuple[()], timestep: TimeStep, key: Array | None = None) -> tuple[tuple[()], Array]:
         values = for_deciding(self.values, timestep.observation, timestep.deciding, self.network.action_count)
@@ -76,13 +84,13 @@ class QPolicy(struct.PyTreeNode):
 class VotingPolicy(QPolicy):
     """The action that most of the first `voters` networks would take. A tie goes to the earliest's choice."""
 
-    voters: Array
+    voters: Array | int = 1
 
     def act(self, memory: tuple[()], timestep: TimeStep, key: Array | None = None) -> tuple[tuple[()], Array]:
         legal = masked.narrow(timestep.action_mask, self.action_mask)
 
         def count(rows: tuple[Array, Array]) -> Array:
-            values = jax.vmap(self.network.values, (0, None))(self.params, rows[0])
+            values = jax.vmap(self._values, (0, None))(self.params, rows[0])
             ranks = jnp.arange(len(values))[:, None, None]
             votes = jax.nn.one_hot(masked.greedy(values, rows[1]), values.shape[-1]) * (ranks < self.voters)
             return votes.sum(0) + (votes / (2 + ranks)).max(0)
@@ -94,4 +102,4 @@ class VotingPolicy(QPolicy):
 
     def values(self, observations: Array) -> Array:
         """Those of the first network."""
-        return self.network.values(jax.tree.map(lambda x: x[0], self.params), observations)
+        return self._values(jax.tree.map(lambda x: x[0], self.params), observations)

@@ -8,6 +8,8 @@ from cde_jax.expansion import Decision
 from cde_jax.member import Member
 from cde_jax.replay import Replay
 from cde_jax.roster import Roster
+from crl_jax.scales import Scales
+from crl_jax.wrapper_statistics import StatisticsTables
 
 
 class DqnState(struct.PyTreeNode):
@@ -30,3 +32,5 @@ class DqnState(struct.PyTreeNode):
     rounds: Array
     task_rounds: Array
     credit: Array
+    scales: Scales = Scales()
+    wrapper_statistics: StatisticsTables | None = None

@@ -30,7 +30,7 @@ class TimeStep(struct.PyTreeNode):
         info: Named scalars. Evaluation reports their values at an episode's last step. One named "return"
             replaces the sum of all rewards.
         final_action_mask: The legal actions at `final_observation`, if they can differ from `action_mask`.
-        life_lost: If a game has lives: one ended. Learning treats that as terminal, but the episode goes on.
+        life_lost: If a game has lives: one ended, and the episode goes on. See `Task.episodic_life`.
     """
 
     observation: Array
@@ -47,6 +47,15 @@ class TimeStep(struct.PyTreeNode):
     @property
     def ended(self) -> Array:
         return self.terminated | self.truncated
+
+    def non_finite(self) -> dict[str, Array]:
+        """Say, for each agent, whether its observation and its reward hold NaN or infinity."""
+        axes = tuple(range(self.deciding.ndim, self.observation.ndim))
+        bad, bad_final = (~jnp.isfinite(x).all(axes) for x in (self.observation, self.final_observation))
+        return {
+            "non_finite_observation": (bad & self.deciding) | (bad_final & self.truncated),
+            "non_finite_reward": ~jnp.isfinite(self.reward),
+        }
 
     @classmethod
     def first(cls, observation: ArrayLike, action_mask: ArrayLike) -> "TimeStep":
@@ -74,7 +83,10 @@ class EnvSpec:
         frames: How many frames lie along the observation's last axis, oldest first.
         agents: The length of the agent axis, if there is one.
         packing: How a replay buffer may store observations.
-        scaled: Observations are already of a size that networks can take, so learners leave them as they are.
+        scaled: Observations and rewards are finite and of a size that suits the learners' defaults, so
+            learners neither scale nor check them.
+        byte_spans: Where each part that consists of bytes, such as an image, starts and stops within one
+            frame of a vector that joins several parts.
     """
 
     observation_shape: tuple[int, ...]
@@ -83,6 +95,7 @@ class EnvSpec:
     agents: int | None = None
     packing: Packing | None = None
     scaled: bool = False
+    byte_spans: tuple[tuple[int, int], ...] = ()
 
     @property
     def action_count(self) -> int:
@@ -90,7 +103,7 @@ class EnvSpec:
 
 
 class Environment(Protocol):
-    """One environment, unbatched, whose episodes all end.
+    """One environment, unbatched.
 
     The object is static under `jit`, so it must be hashable; `params` is traced.
     """

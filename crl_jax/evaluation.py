@@ -1,4 +1,4 @@
-"""Greedy evaluation."""
+"""Playing whole episodes with a policy, and the fixed policies that serve as references."""
 
 from typing import Any
 
@@ -12,15 +12,20 @@ from crl_jax.batching import largest_in_batch
 from crl_jax.environment import TimeStep
 from crl_jax.learner import Policy
 from crl_jax.task import ActiveTask
+from crl_jax.wrapper_statistics import as_played_by
 
 # The most that run at once. A hosted environment takes megabytes, and a compiled railway a fraction of one.
 MOST_HOSTED_EPISODES, MOST_MULTI_AGENT_EPISODES = 32, 128
 
 
 class RandomPolicy(struct.PyTreeNode):
-    """Uniform over the legal ones of `action_mask`. It has no greedy action."""
+    """Uniform over the legal ones of `action_mask`. It has no greedy action.
+
+    With a `constant`, it takes that action wherever it is legal.
+    """
 
     action_mask: Array
+    constant: Array | int = -1
 
     def initial_memory(self, batch_shape: tuple[int, ...] = ()) -> tuple[()]:
         return ()
@@ -29,26 +34,36 @@ class RandomPolicy(struct.PyTreeNode):
         if key is None:
             raise ValueError("a random policy needs a key; evaluate it with greedy=False")
         legal = masked.narrow(timestep.action_mask, self.action_mask)
+        legal = masked.narrow(legal, jnp.arange(legal.shape[-1]) == self.constant)
         return memory, masked.sample(key, jnp.zeros(legal.shape), legal)
 
     def with_actions(self, action_mask: Array) -> "RandomPolicy":
-        return RandomPolicy(action_mask)
+        return self.replace(action_mask=action_mask)
 
 
 def evaluate(
-    policy: Policy, task: ActiveTask, key: Array, episodes: int, greedy: bool = True
+    policy: Policy,
+    task: ActiveTask,
+    key: Array,
+    episodes: int,
+    greedy: bool = True,
+    time_limit: Array | int | None = None,
 ) -> dict[str, Array]:
     """Each episode's raw `return`, its `length` and the environment's `info` at its end.
 
     Every episode has an environment of its own, so short ones are not favoured, and greedy episode i is
-    the same however many are played. A policy with non-finite weights gets NaN: its arg-max means nothing.
+    the same however many are played. A policy with non-finite weights gets NaN for everything, since its
+    arg-max means nothing. An episode in which the environment gave NaN or infinity gets NaN for its return.
+
+    With a `time_limit`, episodes end after that many steps at the latest, and `cut` says which did.
     """
+    task = as_played_by(policy, task)
     compiled = MOST_MULTI_AGENT_EPISODES if task.env.spec.agents else episodes
     waves = -(-episodes // (MOST_HOSTED_EPISODES if task.hosted else compiled))
     numbers = jnp.arange(waves * -(-episodes // waves)).reshape(waves, -1)
     finite = all_finite(policy)
     results = jax.lax.map(
-        lambda wave: _play(policy, task, key, wave, finite & (wave < episodes), greedy), numbers
+        lambda wave: _play(policy, task, key, wave, finite & (wave < episodes), greedy, time_limit), numbers
     )
     return {name: jnp.where(finite, values.ravel()[:episodes], jnp.nan) for name, values in results.items()}
 
@@ -63,9 +78,20 @@ def episode_keys(key: Array, numbers: Array, time: Array | int) -> Array:
 
 
 def _play(
-    policy: Policy, task: ActiveTask, key: Array, numbers: Array, wanted: Array, greedy: bool
+    policy: Policy,
+    task: ActiveTask,
+    key: Array,
+    numbers: Array,
+    wanted: Array,
+    greedy: bool,
+    time_limit: Array | int | None,
 ) -> dict[str, Array]:
     count = len(numbers)
+
+    def is_sound(timestep: TimeStep) -> Array | None:
+        if task.env.spec.scaled:
+            return None
+        return ~timestep.non_finite()["non_finite_observation"].reshape(count, -1).any(1)
 
     def play_one_step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         running, time, env_state, timestep, memory, results = carry
@@ -73,18 +99,26 @@ def _play(
         memory, action = policy.act(
             memory, timestep, None if greedy else jax.random.fold_in(keys[0], -2 % 2**32)
         )
+        sound = is_sound(timestep)
         env_state, timestep = task.step_some(keys, env_state, action, running, restart=False)
         latest = {
             "return": results["return"] + timestep.reward.reshape(count, -1).sum(1),
             "length": results["length"] + 1,
             **timestep.info,
         }
+        ended = timestep.ended.reshape(count, -1).all(1)
+        if sound is not None:
+            latest["return"] = jnp.where(sound & jnp.isfinite(latest["return"]), latest["return"], jnp.nan)
+        if time_limit is not None:
+            latest["cut"] = (time >= time_limit) & ~timestep.terminated.reshape(count, -1).all(1)
+            ended |= time >= time_limit
         results = {name: jnp.where(running, latest[name], kept) for name, kept in results.items()}
-        running &= ~timestep.ended.reshape(count, -1).all(1)
+        running &= ~ended
         return running, time + 1, env_state, timestep, memory, results
 
     env_state, timestep = task.reset(episode_keys(key, numbers, 0))
     zeros = {name: jnp.zeros(count) for name in ("return", "length", *timestep.info)}
+    zeros |= {} if time_limit is None else {"cut": jnp.zeros(count)}
     start = (wanted, 1, env_state, timestep, policy.initial_memory((count,)), zeros)
     _, _, env_state, _, _, results = jax.lax.while_loop(
         lambda carry: largest_in_batch(carry[0].any()), play_one_step, start

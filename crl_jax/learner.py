@@ -73,6 +73,14 @@ class WarmStartingLearner(Protocol):
 
 
 @runtime_checkable
+class ExplainsOptions(Protocol):
+    """A learner that knows which of its options can have no effect, so that a configuration refuses them."""
+
+    def why_idle(self, name: str, task: ActiveTask) -> str | None:
+        """Give the reason as a clause, or None if the option `name` may have an effect on `task`."""
+
+
+@runtime_checkable
 class TwoStageLearner(Protocol):
     """A learner whose update is `act`, then `learn`. Only `act` touches `state.actors`, the environments.
 

@@ -32,7 +32,8 @@ class Context:
         hyper: The traced hyperparameters of the learner and the method.
         policy: The policy as it was before the hook.
         fresh_model: `(key) -> Model`, untrained.
-        draw_samples: `(key, count) -> samples` of the current task, along a leading axis.
+        draw_samples: `(key, count) -> samples` of the current task, along a leading axis. Their
+            observations are scaled, as those of a training batch are, while `policy` takes raw ones.
         log_likelihood: `(params, sample) -> scalar`, whose gradients give the Fisher information.
         steps: How much of the task's budget is used.
         outputs: `(params, sample) -> vector`: the Q-values, or the logits and the value.

@@ -1,5 +1,6 @@
 """The base of every group of user-facing options."""
 
+from collections.abc import Collection
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any
 
@@ -19,6 +20,18 @@ def _read_count(value: Any) -> Any:
     # The exponent is bounded first, because int() of 1e999999999 would take minutes.
     is_count = number.is_finite() and number.adjusted() < 18 and number == number.to_integral_value()
     return int(number) if is_count else value
+
+
+def canonical_key(key: str) -> str:
+    """Return the spelling of an option's name: lower case, with underscores."""
+    return key.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def spelled(key: Any, names: Collection[str]) -> str | None:
+    """Return the one of `names` that `key` is, or else the one that it spells in another way, if any."""
+    if key in names:
+        return str(key)
+    return next((name for name in names if canonical_key(name) == canonical_key(str(key))), None)
 
 
 Count = Annotated[int, BeforeValidator(_read_count)]

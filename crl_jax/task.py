@@ -26,6 +26,10 @@ class Task:
 
     With `stages`, training goes through those in turn, whose steps add up to the budget, and `params` is
     what evaluation uses. A method sees no boundary between stages.
+
+    Attributes:
+        clip_rewards: Learners clip rewards to ±1. Reported returns stay raw.
+        episodic_life: Learners treat a lost life as terminal. Reported episodes stay whole games.
     """
 
     name: str
@@ -34,6 +38,8 @@ class Task:
     actions: tuple[str, ...]
     steps: int
     stages: tuple[Stage, ...] = ()
+    clip_rewards: bool = False
+    episodic_life: bool = False
 
     def __post_init__(self) -> None:
         if self.stages and sum(stage.steps for stage in self.stages) != self.steps:
@@ -55,14 +61,14 @@ class Task:
     def action_mask(self) -> np.ndarray:
         return np.isin(self.env.spec.action_names, self.actions)
 
-    def poses_same_problem(self, other: "Task") -> bool:
-        return (
-            self.env == other.env
-            and set(self.actions) == set(other.actions)
-            and jax.tree.all(
-                jax.tree.map(lambda a, b: a is b or np.array_equal(a, b), self.params, other.params)
-            )
+    def shares_world(self, other: "Task") -> bool:
+        """Whether both tasks have the same environment and parameters, whatever their actions."""
+        return self.env == other.env and jax.tree.all(
+            jax.tree.map(lambda a, b: a is b or np.array_equal(a, b), self.params, other.params)
         )
+
+    def poses_same_problem(self, other: "Task") -> bool:
+        return set(self.actions) == set(other.actions) and self.shares_world(other)
 
 
 class ActiveTask(struct.PyTreeNode):
@@ -79,6 +85,8 @@ class ActiveTask(struct.PyTreeNode):
     steps: Array
     position: Array
     identity: Array
+    clip_rewards: bool = struct.field(pytree_node=False, default=False)
+    episodic_life: bool = struct.field(pytree_node=False, default=False)
 
     @property
     def hosted(self) -> bool:
@@ -87,6 +95,17 @@ class ActiveTask(struct.PyTreeNode):
     def with_params(self, params: Any) -> "ActiveTask":
         """The same task at another of its stages."""
         return self.replace(params=jax.tree.map(jnp.asarray, params))
+
+    def for_learning(self, timestep: TimeStep) -> tuple[Array, Array]:
+        """Return a step's reward as learners must take it, and whether the next state has no value."""
+        reward = jnp.clip(timestep.reward, -1.0, 1.0) if self.clip_rewards else timestep.reward
+        if self.episodic_life and timestep.life_lost is not None:
+            return reward, timestep.terminated | timestep.life_lost
+        return reward, timestep.terminated
+
+    def count_non_finite(self, timestep: TimeStep) -> dict[str, Array]:
+        """Count the observations and rewards that hold NaN or infinity, unless the environment has none."""
+        return {} if self.env.spec.scaled else jax.tree.map(jnp.sum, timestep.non_finite())
 
     def reset(self, keys: Array) -> tuple[Any, TimeStep]:
         """Start one environment per key."""
@@ -128,6 +147,8 @@ def activate(tasks: Sequence[Task]) -> list[ActiveTask]:
             steps=jnp.int32(task.steps),
             position=jnp.int32(position),
             identity=jnp.int32(identity),
+            clip_rewards=task.clip_rewards,
+            episodic_life=task.episodic_life,
         )
         for position, (task, identity) in enumerate(zip(tasks, _identities(tasks), strict=True))
     ]

@@ -6,7 +6,7 @@ import jax
 import pytest
 from hypothesis import settings
 
-from crl_lab import train
+from crl_lab import catalogue, plugins, train
 from crl_lab.cli import main
 
 # Tests are mostly compilation. A process that a test starts does not inherit this.
@@ -68,3 +68,17 @@ def crl(capsys, tmp_path, monkeypatch):
         return status, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture
+def no_plugins_left():
+    methods, environments = dict(catalogue.METHODS), dict(catalogue.ENVIRONMENTS)
+
+    def forget():
+        for now, before in ((catalogue.METHODS, methods), (catalogue.ENVIRONMENTS, environments)):
+            for name in now.keys() - before:
+                del now[name]
+        plugins._LOADED.clear()
+
+    yield forget
+    forget()

@@ -1,9 +1,13 @@
+from typing import Any
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import Field
 
 import aacl_jax
-from crl_lab import METHODS, CrlError, load_config
+from crl_envs import MiniGridOptions
+from crl_lab import ENVIRONMENTS, METHODS, CrlError, load_config, load_sweep
 from crl_lab.presets import PRESETS
 from crl_lab.resolve import changes_from_preset
 from crl_lab.run_directory import RunDirectory
@@ -56,7 +60,7 @@ def test_the_paper_scale_has_the_papers_settings():
     assert (
         config.method.items() >= {"ewc_lambda": 2e4, "exploration_steps": 1e4, "embedding_size": 256}.items()
     )
-    assert config.env == {"name": "minigrid", "size": 6, "random_start": True, "frames": 3}
+    assert config.env.items() >= {"name": "minigrid", "size": 6, "random_start": True, "frames": 3}.items()
 
 
 @pytest.mark.parametrize("scale", SCALES)
@@ -88,6 +92,13 @@ def test_a_file_describes_its_own_tasks(load):
         CLEAN.replace('"no"', "no").replace("false", "No"),
         CLEAN.upper().replace('"NO"', "no"),
         CLEAN.replace("turn-left", "Turn_Left").replace("learning_rate", "learning-rate"),
+        CLEAN.replace("learner:\n  learning_rate", "Learner.learning-rate"),
+        CLEAN.replace("env: {size: 10}", "env.size: 10"),
+        CLEAN.replace("    env: {size: 10}", "tasks.1.env.size: 10"),
+        CLEAN.replace("{name: minigrid, random_start: false}", "minigrid\nenv.random_start: false"),
+        CLEAN.replace(
+            "{name: aacl, ssl_softmax: current}", "\nmethod.ssl_softmax: current\nmethod.name: aacl"
+        ),
         CLEAN.replace("{size: 10}", "{<<: {size: 10}}") + "evaluation:\n",
     ],
 )
@@ -101,6 +112,7 @@ BAD_FILES = {
     "is empty": "# nothing\n",
     "does not hold `key: value`": "- a\n",
     "'seeds' appears again on line 12": CLEAN + "seeds: 1\nSeeds: 2\n",
+    "learner.learning_rate is given twice": CLEAN + "learner.learning_rate: 0.1\n",
     "line 2: not valid YAML.*spaces, not tabs": "learner:\n\tbatch_size: 2\n",
     "non-breaking spaces": "env:\xa0\n  size: 5",
     "not UTF-8": "name: café".encode("latin-1"),
@@ -153,6 +165,34 @@ def test_an_override_of_an_aliased_task_changes_one_task(load):
         "preset: minigrid-expansion\ntasks: [&t {actions: [left]}, *t]", overrides={"tasks.0.steps": 5}
     )
     assert [task.steps for task in config.tasks] == [5, None]
+
+
+def test_a_sweep_file_takes_dotted_keys(tmp_path):
+    start = "presets: minigrid-expansion\nmethods: ft\n"
+    nested = (
+        "set: {env: {size: 8}, learner.discount: 0.9}\ngrid: {learner: {batch_size: [2]}}\nslurm: {cpus: 3}"
+    )
+    dotted = "env.size: 8\nSet.Learner.discount: 0.9\ngrid.learner.batch-size: [2]\nslurm.CPUs: 3"
+    plans = []
+    for text in (nested, dotted):
+        (tmp_path / "sweep.yaml").write_text(start + text)
+        plans.append(load_sweep(tmp_path / "sweep.yaml"))
+    assert plans[0] == plans[1]
+    assert (plans[1].runs[0].config.env["size"], plans[1].options.slurm.cpus) == (8, 3)
+
+
+def test_a_plugins_options_keep_their_spelling_and_their_free_form_values(load, monkeypatch):
+    class Own(MiniGridOptions):
+        wallColour: str = "grey"
+        extra: dict[str, Any] = Field(default_factory=dict)
+        names: dict[str, str] = Field(default_factory=dict)
+
+    monkeypatch.setitem(ENVIRONMENTS, "own", Own)
+    env = 'env: {name: own, wallColour: 7, Extra: {aB: {C-d: 7, e: "7"}}, names: {Red: no}}'
+    config = load(f"{env}\nmethod: ft\ntasks: [{{}}]")
+    expected = {"wallColour": "7", "extra": {"aB": {"C-d": 7, "e": "7"}}, "names": {"Red": "no"}}
+    assert config.env.items() >= expected.items()
+    assert load_config(config) == config
 
 
 JUNK = st.recursive(

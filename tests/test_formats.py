@@ -1,6 +1,7 @@
-"""Runs that are stored in the repository, one for each learner, must open for good. Never remake them.
+"""Runs that are stored in the repository must open for good, with the meaning that they had. Never remake them.
 
-Each was trained on four devices, by `crl train` on its own config.yaml.
+Those named after a learner were trained on four devices. The others have what format 1 treated differently:
+large observations and rewards in tests/lottery.py, and an action mask in Gymnasium's Taxi.
 """
 
 import shutil
@@ -8,28 +9,146 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
-from crl_lab import load_results, load_run, train
+from crl_jax.formats import FormatError, migrate
+from crl_lab import (
+    CrlError,
+    load_config,
+    load_plugin,
+    load_results,
+    load_run,
+    load_sweep,
+    sweep_status,
+    train,
+)
+from crl_lab.storage import format_1
+from crl_lab.storage.migrations import _CHAINS, FORMAT_VERSION
+from helpers import files_of
 
-STORED = Path(__file__).parent / "stored" / "format-1"
-LEARNERS = ["impala", "dqn", "on-policy"]
+STORED = Path(__file__).parent / "stored"
+FIRST = STORED / "format-1"
+RUNS = sorted(path.parent.relative_to(STORED).as_posix() for path in STORED.glob("*/*/summary.json"))
+LOTTERY = {
+    "env": "lottery",
+    "scale": "smoke",
+    "evaluation": {"episodes": 16},
+    "tasks": [{"actions": ["low", "high"]}, {}],
+}
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
-def test_a_stored_run_opens_and_scores_what_it_logged(learner):
-    logged = load_results(STORED / learner).returns[:, -1]
-    found = np.transpose([metrics["return"] for metrics in load_run(STORED / learner).evaluate()])
-    assert np.ptp(logged) > 0
-    np.testing.assert_allclose(found, logged, atol=1e-4)
+@pytest.fixture(autouse=True)
+def lottery(no_plugins_left):
+    load_plugin(Path(__file__).with_name("lottery.py"))
+
+
+def unfinished_copy(stored, folder):
+    run = shutil.copytree(stored, folder)
+    (run / "summary.json").unlink()
+    shutil.rmtree(run / "checkpoints" / str(load_results(stored).boundaries[-1]))
+    return run
+
+
+def test_every_version_has_fixtures_and_a_step_in_every_chain():
+    assert {name.split("/")[0] for name in RUNS} == {f"format-{n + 1}" for n in range(FORMAT_VERSION)}
+    assert {len(steps) for steps in _CHAINS.values()} == {FORMAT_VERSION - 1}
+
+
+def test_a_chain_applies_the_steps_after_a_version_and_refuses_unknown_ones():
+    steps = [lambda text: text + "a", lambda text: text + "b"]
+    assert [migrate("", version, steps) for version in (1, 2, 3)] == ["ab", "b", ""]
+    for version, message in ((4, "Upgrade crl-jax"), (0, "no release"), ("1", "no release")):
+        with pytest.raises(FormatError, match=message):
+            migrate("", version, steps)
+    with pytest.raises(CrlError, match="format version 99.*Upgrade"):
+        load_config({"format_version": 99, "preset": "minigrid-expansion"})
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stored_run_opens_and_scores_what_it_logged(name):
+    before, logged = files_of(STORED / name), load_results(STORED / name).values
+    found = load_run(STORED / name).evaluate()
+    assert found[0].keys() == logged.keys()
+    for metric, values in logged.items():
+        np.testing.assert_allclose(np.transpose([x[metric] for x in found]), values[:, -1], atol=1e-4)
+    assert files_of(STORED / name) == before
+
+
+def test_a_stored_export_scores_what_its_run_logged():
+    found = [metrics["return"][0] for metrics in load_run(FIRST / "lottery-export").evaluate()]
+    np.testing.assert_allclose(found, load_results(FIRST / "lottery-dqn").returns[0, -1], atol=1e-4)
 
 
 @pytest.mark.parametrize(
-    "learner", [LEARNERS[0], *(pytest.param(x, marks=pytest.mark.slow) for x in LEARNERS[1:])]
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * name.endswith(("/dqn", "/on-policy")))
+        for name in RUNS
+        if "taxi" not in name  # Its episodes in progress ended with their process.
+    ],
 )
-def test_a_stored_run_resumes_on_one_device(learner, tmp_path):
-    stored, run = load_results(STORED / learner), shutil.copytree(STORED / learner, tmp_path / "run")
-    (run / "summary.json").unlink()
-    shutil.rmtree(run / "checkpoints" / str(stored.boundaries[-1]))
+def test_a_stored_run_resumes_on_one_device(name, tmp_path):
+    stored, run = load_results(STORED / name), unfinished_copy(STORED / name, tmp_path / "run")
     resumed = train(run / "config.yaml", run, progress=False)
     assert resumed.record["resumed"][-1]["step"] == stored.boundaries[-2]
     np.testing.assert_allclose(resumed.returns, stored.returns, atol=1e-4)
+    found, expected = (np.loadtxt(x / "training.csv", str, delimiter=",") for x in (run, STORED / name))
+    found = found[(found[:, 3] != "reward_divisor") | ("reward_divisor" in expected)]
+    np.testing.assert_allclose(
+        found[1:, 4].astype(float), expected[1:, 4].astype(float), rtol=0.02, atol=1e-4
+    )
+
+
+def test_old_defaults_are_written_out_and_shown():
+    ft, dqn, taxi = (load_run(FIRST / name).config for name in ("lottery-ft", "lottery-dqn", "taxi"))
+    assert (ft.env["clip_rewards"], ft.learner["scale_observations"]) == (True, False)
+    assert (dqn.env["clip_rewards"], dqn.learner["scale_rewards"], dqn.steps_per_task) == (False, False, 400)
+    assert (taxi.env["action_masks"], taxi.evaluation.sampled) == (False, False)
+    shown = load_results(FIRST / "lottery-dqn").record["changes"]
+    assert shown.items() >= {"steps_per_task": 400, "learner.scale_rewards": False}.items()
+    assert load_results(FIRST / "taxi").record["changes"]["env.action_masks"] is False
+    assert (
+        not {"env.clip_rewards", "learner.scale_rewards"}
+        & load_results(FIRST / "impala").record["changes"].keys()
+    )
+
+
+@pytest.mark.parametrize(("method", "clipped"), [("ft", True), ("dqn", False), ("ppo", False)])
+def test_an_old_configuration_of_a_game_keeps_its_rewards(method, clipped):
+    old = load_config("atlantis-expansion", method=method).to_dict()
+    new_keys = ["clip_rewards", "episodic_life", "scale_observations", "scale_rewards", "sampled"]
+    for key in new_keys + ["blue_screen"] * (method != "ft"):
+        for section in ("env", "learner", "evaluation"):
+            old[section].pop(key, None)
+    assert format_1.wrote(old)
+    assert [load_config(old).env[key] for key in ("clip_rewards", "episodic_life")] == [clipped, clipped]
+
+
+def test_the_command_that_began_an_old_run_resumes_it_with_the_old_defaults(tmp_path, capsys):
+    run = unfinished_copy(FIRST / "lottery-dqn", tmp_path / "run")
+    with pytest.raises(CrlError, match="another configuration"):
+        train(LOTTERY, run, method="dqn", overrides={"steps_per_task": 800})
+    resumed = train(LOTTERY, run, method="dqn", progress=False)
+    assert "steps_per_task=400" in capsys.readouterr().err
+    np.testing.assert_allclose(resumed.returns, load_results(FIRST / "lottery-dqn").returns, atol=1e-4)
+    written = yaml.safe_load((run / "config.yaml").read_text())
+    assert (written["format_version"], written["learner"]["scale_rewards"]) == (FORMAT_VERSION, False)
+    assert load_run(run).config == load_run(FIRST / "lottery-dqn").config
+
+
+def test_a_sweep_keeps_its_old_runs_and_gives_new_seeds_the_new_defaults(tmp_path):
+    (tmp_path / "own.yaml").write_text(yaml.safe_dump(LOTTERY))
+    unfinished_copy(FIRST / "lottery-dqn", tmp_path / "out/own/dqn/seed-0")
+    plan = load_sweep({"presets": str(tmp_path / "own.yaml"), "methods": "dqn", "seeds": 2}, tmp_path / "out")
+    assert [(x.state, x.run.config.steps_per_task, x.run.program) for x in sweep_status(plan)] == [
+        ("stopped", 400, 1),
+        ("new", 1600, 0),
+    ]
+
+
+def test_an_old_export_can_be_trained_further(tmp_path):
+    settings = LOTTERY | {"start_from": str(FIRST / "lottery-export"), "steps_per_task": 200}
+    further = train(settings, tmp_path / "run", method="dqn", progress=False)
+    np.testing.assert_allclose(
+        further.returns[:, 0], load_results(FIRST / "lottery-dqn").returns[:, -1], atol=1e-4
+    )

@@ -215,7 +215,7 @@ def test_overlapping_gives_what_taking_turns_gives(method, lag):
         crl_lab.load_config("bigfish-contraction", method=method, scale="smoke", seeds=2, overrides=overrides)
     )
     task, results = experiment.stages[0][0], []
-    assert experiment.train_chunk is not experiment.train_in_turn
+    assert experiment.overlapped
     for train in (experiment.train_chunk, experiment.train_in_turn):
         state, _ = train(experiment.init(), task, 4)
         state, log = train(state, task, 2)

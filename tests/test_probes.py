@@ -27,8 +27,8 @@ def compiled(**options):
     return train
 
 
-def learn(params, actions=ACTIONS, **options):
-    (task,) = activate([Task("probe", Probe(), params, actions, UPDATES * 160)])
+def learn(params, actions=ACTIONS, clip_rewards=False, **options):
+    (task,) = activate([Task("probe", Probe(), params, actions, UPDATES * 160, clip_rewards=clip_rewards)])
     return compiled(**options)(task), task
 
 
@@ -48,8 +48,8 @@ def test_a_later_reward_is_discounted():
     assert decide(policy, 0)[0] == pytest.approx(0.64, abs=0.02)
 
 
-def test_rewards_are_clipped_for_learning_and_raw_in_evaluation():
-    policy, task = learn(tables([(5, 0, "terminated")] * 2))
+def test_clipped_rewards_are_so_for_learning_and_raw_in_evaluation():
+    policy, task = learn(tables([(5, 0, "terminated")] * 2), clip_rewards=True, scale_rewards=False)
     assert decide(policy, 0)[0] == pytest.approx(1.0, abs=0.02)
     assert evaluate(policy, task, jax.random.PRNGKey(0), 3)["return"].tolist() == [5, 5, 5]
 

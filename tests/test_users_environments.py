@@ -16,7 +16,7 @@ from minigrid.wrappers import ImgObsWrapper
 import crl_lab
 from crl_envs import EnvpoolOptions, GymnasiumOptions, GymnaxOptions, host_session
 from crl_envs.host.bridge import seed_of
-from crl_lab import CrlError, catalogue, load_config, plugins
+from crl_lab import CrlError, load_config
 
 KEY = jax.random.PRNGKey(0)
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -46,10 +46,9 @@ def played(env, params, actions):
 def test_gymnasium_plays_as_it_does_alone(name, arguments):
     real = gymnasium.make(name, **arguments)
     real = ImgObsWrapper(real) if "MiniGrid" in name else gymnasium.wrappers.FlattenObservation(real)
-    as_typed = {key: str(value).upper() for key, value in arguments.items()}
     actions, endings = np.random.default_rng(0).integers(real.action_space.n, size=70).tolist(), 0
     with host_session():
-        ours = played(*GymnasiumOptions(id=name.lower(), arguments=as_typed).build(), actions)
+        ours = played(*GymnasiumOptions(id=name.lower(), arguments=arguments).build(), actions)
         np.testing.assert_array_equal(next(ours).observation, real.reset(seed=2 * int(seed_of(KEY)[0]))[0])
         for action, timestep in zip(actions, ours, strict=True):
             reached, *status, _ = real.step(action)
@@ -160,10 +159,6 @@ def test_arguments_are_read_as_typed_and_a_tasks_are_added_to_the_runs(tmp_path)
         (task.params.max_steps_in_episode, task.params.gravity) for task in load_config(file).build_tasks()
     ]
     assert found == [(100, 5), (100, 20)]
-    assert GymnasiumOptions(arguments={"a": "No", "b": ["4x4", "-.5"]}).arguments == {
-        "a": False,
-        "b": ["4x4", -0.5],
-    }
     assert (
         GymnasiumOptions(id="MiniGrid-Fetch-8x8-N3-v0", arguments={"numobjs": 2}).build()[0].spec.action_count
         == 7
@@ -188,20 +183,6 @@ def test_the_example_files_train(crl, file, game):
     assert status == 0
     assert game in "".join(output.split())
     assert "random (reference)" in output
-
-
-@pytest.fixture
-def no_plugins_left(monkeypatch):
-    methods, environments = dict(catalogue.METHODS), dict(catalogue.ENVIRONMENTS)
-
-    def forget():
-        for now, before in ((catalogue.METHODS, methods), (catalogue.ENVIRONMENTS, environments)):
-            for name in now.keys() - before:
-                del now[name]
-        plugins._LOADED.clear()
-
-    yield forget
-    forget()
 
 
 def test_the_example_method_and_environment_run_from_the_command_line(crl, no_plugins_left):

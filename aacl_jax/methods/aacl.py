@@ -5,10 +5,10 @@ IMPALA through the frozen decoder. The decoder has a column for each of the envi
 that shapes stay static, but a column is masked, and so untouched, until a task brings its action.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -20,9 +20,12 @@ from aacl_jax.exploration import Transitions, explore
 from aacl_jax.impala import Impala
 from aacl_jax.layers import draw_params
 from aacl_jax.options import ImpalaOptions, Width
+from aacl_jax.policy import ImpalaPolicy
 from crl_jax import masked
+from crl_jax.environment import EnvSpec
 from crl_jax.importance import fisher_diagonal
 from crl_jax.method import Context, Method, Model
+from crl_jax.observation_scale import ObservationScale
 from crl_jax.options import AnySpelling, Count, Options
 from crl_jax.penalties import Anchors
 from crl_jax.recipe import Recipe
@@ -77,11 +80,20 @@ def _encoder(learner: Impala, options: AaclOptions) -> tuple[representation.Enco
 
 
 def action_representations(
-    learner: Impala, options: AaclOptions, state: AaclState, key: Array, task: ActiveTask, count: int
+    learner: Impala,
+    options: AaclOptions,
+    state: AaclState,
+    key: Array,
+    task: ActiveTask,
+    count: int,
+    scale: ObservationScale | None = None,
 ) -> tuple[Array, Array]:
-    """The representations of `count` new random transitions of `task`, and the action behind each."""
+    """The representations of `count` new random transitions of `task`, and the action behind each.
+
+    `scale` is the policy's `observation_scale`, which the rooms and byte screens do not have.
+    """
     encoder, frames = _encoder(learner, options)
-    data = explore(key, task, count, frames=frames)
+    data = explore(key, task, count, frames=frames, scale=scale)
     return jnp.asarray(encoder.apply({"params": state.encoder}, data.before, data.after)), data.action
 
 
@@ -127,15 +139,15 @@ def aacl(
 
     def begin_task(state: AaclState, model: Model, context: Context) -> tuple[AaclState, Model]:
         data_key, held_out_key, fit_key = jax.random.split(context.key, 3)
-        task = context.task
+        task, scale = context.task, cast(ImpalaPolicy, context.policy).observation_scale
         seen = state.seen | task.action_mask
         mask = seen if options.ssl_softmax == "seen" else task.action_mask
-        data = explore(data_key, task, count, context.policy if explore_with_policy else None, frames)
+        data = explore(data_key, task, count, context.policy if explore_with_policy else None, frames, scale)
         params = {"encoder": state.encoder, "decoder": model.params["decoder"]}
         params, anchors = learner.tuning.per_seed(learn_representation)(
             fit_key, params, state.anchors, data, mask, dict(context.hyper)
         )
-        held_out = explore(held_out_key, task, count // 10, frames=frames)
+        held_out = explore(held_out_key, task, count // 10, frames=frames, scale=scale)
         accuracy = representation.accuracy(encoder, params, held_out, mask)
         state = AaclState(params["encoder"], seen, anchors, state.exploration_steps + count, accuracy)
         return state, model._replace(params={**model.params, "decoder": params["decoder"]})
@@ -158,7 +170,11 @@ def _recipe(help: str, **variant: Any) -> Recipe:
     def build(options: AaclOptions, learner_options: ImpalaOptions, tasks: Sequence[Task]) -> Impala:
         return aacl(Impala(tasks[0].env.spec, learner_options), options, **variant)
 
-    return Recipe(help, AaclOptions, ImpalaOptions, build)
+    def idle_options(options: AaclOptions, spec: EnvSpec, measures: Collection[str]) -> dict[str, str]:
+        idle = {"encoder_input": "an observation has only one frame"} if spec.frames == 1 else {}
+        return idle | ({"ewc_lambda": "this variant has no EWC"} if variant.get("regularised") == () else {})
+
+    return Recipe(help, AaclOptions, ImpalaOptions, build, idle_options=idle_options)
 
 
 RECIPES = {

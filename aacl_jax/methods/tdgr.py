@@ -64,6 +64,7 @@ class TdgrState(NamedTuple):
 
 def label(policy: Any, windows: Windows, masks: Array, key: Array) -> tuple[Array, Array]:
     """The memory that `policy` has at each step as it plays along, and its logits. Rewards count as 0."""
+    policy = policy.replace(observation_scale=None)  # The windows are made from scaled observations.
 
     def step(memory: Array, moment: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         observation, starts, key = moment

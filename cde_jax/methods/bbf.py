@@ -11,7 +11,6 @@ from jax import Array
 from pydantic import Field
 
 from cde_jax import prediction
-from cde_jax.actors import Unpacked
 from cde_jax.adaptation import Adaptation
 from cde_jax.dqn import Dqn
 from cde_jax.member import Member
@@ -78,7 +77,7 @@ def _adamw() -> optax.GradientTransformationExtraArgs:
 
 
 def bbf(learner: Dqn, options: BbfOptions) -> Dqn:
-    spr, packing = prediction.SelfPrediction(learner.network), learner.spec.packing or Unpacked()
+    spr = prediction.SelfPrediction(learner.network)
     steps_per_interval = (
         options.reset_interval * learner.options.transitions_per_update / options.update_factor
     )
@@ -94,8 +93,7 @@ def bbf(learner: Dqn, options: BbfOptions) -> Dqn:
         )
 
     def batch_loss(params: Any, target: Any, batch: Transition) -> Array:
-        future = batch.note._replace(observation=packing.unpack(batch.note.observation))
-        return options.prediction_cost * spr.loss(params, target, batch.observation, future)
+        return options.prediction_cost * spr.loss(params, target, batch.observation, batch.note)
 
     def after_update(member: Member, batch: Transition, context: Context) -> Member:
         def reset(member: Member) -> Member:

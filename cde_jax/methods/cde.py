@@ -1,7 +1,7 @@
 """CDE: an ensemble of Q-networks that gains a plastic anchor per task, and keeps it if it does better."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -11,6 +11,7 @@ from cde_jax.dqn import Dqn
 from cde_jax.expansion import OUTCOMES, Expansion
 from cde_jax.methods import dqn
 from cde_jax.options import DqnOptions
+from crl_jax.environment import EnvSpec
 from crl_jax.options import AnySpelling, Count
 from crl_jax.recipe import Recipe
 from crl_jax.task import Task
@@ -61,8 +62,15 @@ def _narrate(log: Mapping[str, float]) -> str:
     return text if log["anchor0_episodes"] else text + stale
 
 
+def _idle_options(options: CdeOptions, spec: EnvSpec, measures: Collection[str]) -> dict[str, str]:
+    needed = "completion" if options.rank_by == "completion" else "score"
+    return {} if needed in measures else {"rank_by": f"this environment reports no {needed}, only a return"}
+
+
 def _recipe(help: str, options: type[CdeOptions], **variant: Any) -> Recipe:
-    return Recipe(help, options, DqnOptions, partial(_build, **variant), narrate=_narrate)
+    return Recipe(
+        help, options, DqnOptions, partial(_build, **variant), narrate=_narrate, idle_options=_idle_options
+    )
 
 
 RECIPES = {

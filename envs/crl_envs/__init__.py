@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from crl_envs.games.envpool_games import AtlantisOptions, BigfishOptions, EnvpoolOptions
     from crl_envs.games.gymnasium_games import GymnasiumOptions
     from crl_envs.games.gymnax_games import GymnaxOptions
+    from crl_envs.games.running_statistics import load_statistics
     from crl_envs.host.bridge import host_session
     from crl_envs.host.simulator import HostError
     from crl_envs.mazes import FourRooms, FourRoomsOptions, LavaCrossing, LavaCrossingOptions
@@ -41,6 +42,7 @@ __all__ = [
     "UnsupportedScenarioError",
     "host_session",
     "load_scenario",
+    "load_statistics",
     "read_scenarios",
     "scenario_of",
     "write_scenarios",
@@ -68,6 +70,7 @@ _MODULES = {
     "UnsupportedScenarioError": "flatland.scenario",
     "host_session": "host.bridge",
     "load_scenario": "flatland.files",
+    "load_statistics": "games.running_statistics",
     "read_scenarios": "flatland.archive",
     "scenario_of": "flatland.rail_env",
     "write_scenarios": "flatland.archive",

@@ -10,8 +10,16 @@ import numpy as np
 from jax import Array
 from pydantic import Field, model_validator
 
-from crl_envs.minigrid import ACTIONS, VIEW, VIEW_AHEAD, VIEW_RIGHT, Pose, attempt, stacked_frames
-from crl_envs.options import EnvOptions
+from crl_envs.minigrid import (
+    ACTIONS,
+    VIEW,
+    VIEW_AHEAD,
+    VIEW_RIGHT,
+    Pose,
+    RoomOptions,
+    attempt,
+    stacked_frames,
+)
 from crl_jax.batching import select
 from crl_jax.environment import EnvSpec, TimeStep
 from crl_jax.options import Count
@@ -39,7 +47,7 @@ class Maze:
 
     @property
     def spec(self) -> EnvSpec:
-        return EnvSpec((VIEW, VIEW, 3 * self.frames), ACTIONS, self.frames)
+        return EnvSpec((VIEW, VIEW, 3 * self.frames), ACTIONS, self.frames, scaled=True)
 
     def draw(self, key: Array) -> tuple[Array, Pose]:
         """A grid and where the agent starts."""
@@ -160,7 +168,7 @@ def _light_table() -> np.ndarray:
     return np.stack([seen, spread(seen)], -1)
 
 
-class FourRoomsOptions(EnvOptions):
+class FourRoomsOptions(RoomOptions):
     """MiniGrid's FourRooms, compiled"""
 
     frames: Frames = 3
@@ -170,7 +178,7 @@ class FourRoomsOptions(EnvOptions):
         return FourRooms(self.frames), self.time_limit
 
 
-class LavaCrossingOptions(EnvOptions):
+class LavaCrossingOptions(RoomOptions):
     """MiniGrid's LavaCrossing, compiled"""
 
     size: Annotated[Count, Field(ge=5, le=49)] = 9

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
-from crl_envs.options import EnvOptions
+from crl_envs.options import TimedOptions
 from crl_jax.batching import select
 from crl_jax.environment import EnvSpec, TimeStep
 from crl_jax.options import Count
@@ -79,7 +79,7 @@ class EmptyRoom:
 
     @property
     def spec(self) -> EnvSpec:
-        return EnvSpec((VIEW, VIEW, 3 * self.frames), ACTIONS, self.frames)
+        return EnvSpec((VIEW, VIEW, 3 * self.frames), ACTIONS, self.frames, scaled=True)
 
     def reset(self, key: Array, params: RoomParams) -> tuple[RoomState, TimeStep]:
         inner = params.size - 2
@@ -148,7 +148,14 @@ def _view(pose: Pose, params: RoomParams) -> Array:
     return jnp.where(_is_wall(x, y, params), _WALL, jnp.where(shows_goal, _GOAL, _EMPTY)).astype(jnp.int32)
 
 
-class MiniGridOptions(EnvOptions):
+class RoomOptions(TimedOptions):
+    """What the options of all of MiniGrid's rooms have in common."""
+
+    def idle_options(self) -> dict[str, str]:
+        return {"clip_rewards": "a room's rewards are all between 0 and 1"}
+
+
+class MiniGridOptions(RoomOptions):
     """MiniGrid's empty room, compiled"""
 
     size: Annotated[Count, Field(ge=4, le=1000)] = 6

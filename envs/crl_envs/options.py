@@ -2,13 +2,25 @@
 
 from typing import Any, ClassVar
 
+from pydantic import Field
+
 from crl_envs.flatland.splits import Split
 from crl_jax.environment import Environment
 from crl_jax.options import Options
 
+# Far more steps than any environment that we know of allows an episode.
+LONGEST_EPISODE = 100_000
+
 
 class EnvOptions(Options):
-    """An environment's options. A subclass's docstring is its line of help."""
+    """An environment's options. A subclass's docstring is its line of help.
+
+    Every environment has the two options below, which the learners honour. They are left out of `model_dump`,
+    so that a subclass can pass that on to its environment.
+    """
+
+    clip_rewards: bool = Field(False, exclude=True)
+    episodic_life: bool = Field(False, exclude=True)
 
     # Entries of a time step's `info` that summaries give for the last task listed. Curves show the first.
     headline_metrics: ClassVar[tuple[str, ...]] = ()
@@ -29,6 +41,19 @@ class EnvOptions(Options):
     def agents(self) -> int:
         return 1
 
+    @property
+    def imposed_time_limit(self) -> int | None:
+        """The steps after which evaluation cuts an episode, or None if the environment ends them all."""
+        return LONGEST_EPISODE
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return every option's value as a configuration stores it."""
+        return self.model_dump(mode="json") | {name: getattr(self, name) for name in EnvOptions.model_fields}
+
+    def idle_options(self) -> dict[str, str]:
+        """Give the reason, as a clause, for each option that can have no effect beside the other options."""
+        return {}
+
     def build(self, agents: int = 1) -> tuple[Environment, Any]:
         """The environment and its parameters, with room for at least `agents` if it has several."""
         raise NotImplementedError
@@ -40,6 +65,14 @@ class EnvOptions(Options):
     def references(self, env: Environment, params: Any) -> dict[str, tuple[Environment, Any]]:
         """By name, the same episodes under fixed policies. Each gets random actions, and may ignore them."""
         return {"random": (env, params)}
+
+
+class TimedOptions(EnvOptions):
+    """The options of an environment that has a time limit of its own."""
+
+    @property
+    def imposed_time_limit(self) -> int | None:
+        return None
 
 
 class SplitOptions(EnvOptions):

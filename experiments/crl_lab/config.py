@@ -45,8 +45,12 @@ class TaskConfig(EvaluatedTaskConfig):
 
 
 class EvaluationConfig(Options):
+    """Without a `time_limit`, an environment that has none of its own gets the usual one. 0 means none."""
+
     interval: Steps
     episodes: Annotated[Count, Field(ge=1, le=MAX_EPISODES)]
+    sampled: bool = False
+    time_limit: Annotated[Count, Field(ge=0, le=2_000_000_000)] | None = None
     tasks: Annotated[tuple[EvaluatedTaskConfig, ...], Field(max_length=100)] = ()
 
 

@@ -1,9 +1,9 @@
 """A configuration as compiled functions of all its seeds at once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -15,16 +15,20 @@ from crl_envs.host.simulator import DrivingError
 from crl_jax.evaluation import RandomPolicy, evaluate
 from crl_jax.learner import Policy, TwoStageLearner, WarmStartingLearner
 from crl_jax.task import ActiveTask, activate
+from crl_jax.wrapper_statistics import KeepingStatistics
 from crl_lab.arenas import Arena, task_arena
 from crl_lab.config import Config
 from crl_lab.devices import Devices
 from crl_lab.overlap import Overlapped
 from crl_lab.pools import with_pools
-from crl_lab.progress import Say, silent
+from crl_lab.progress import Say, notify, silent
 from crl_lab.schedule import Schedule
 from crl_lab.sequence import build_sequence
+from crl_lab.training.environment_checks import check_episodes, check_shapes, without_fault_counts
 
 _TRAINING, _EVALUATION = range(2)
+# Each action takes an evaluation of its own.
+MOST_CONSTANT_ACTIONS = 64
 
 # Each metric's mean over episodes, per seed.
 Means = dict[str, np.ndarray]
@@ -57,8 +61,11 @@ class Experiment:
             [task.params for task in self.tasks], self.sequence.agents, say
         )
         self.active_tasks = activate([replace(t, params=p) for t, p in zip(self.tasks, params, strict=True)])
+        for active in {task.env: task for task in self.active_tasks}.values():
+            if not (active.hosted or active.env.spec.scaled):
+                check_shapes(active, self._name(active))
         self.identities = [int(task.identity) for task in self.active_tasks]
-        self.learner = learner = config.build_learner()
+        self.learner = learner = KeepingStatistics.where_needed(config.build_learner(), self.tasks)
         budgets = [[stage.steps for stage in task.training_stages] for task in self.sequence.curriculum]
         self.schedule = Schedule(
             budgets, learner.steps_per_update, config.evaluation.interval, learner.steps_per_chunk
@@ -67,9 +74,11 @@ class Experiment:
         def init(seed: Array, hyper: dict[str, Array], task: ActiveTask) -> Any:
             return learner.init(_key(seed, _TRAINING), task, hyper)
 
-        def play(state: Any, seed: Array, task: ActiveTask, episodes: int) -> dict[str, Array]:
-            policy = RandomPolicy(task.action_mask) if state is None else self.policy(state, task)
-            return evaluate(policy, task, evaluation_key(seed, task), episodes, greedy=state is not None)
+        def play(
+            state: Any, seed: Array, task: ActiveTask, limit: Any, constant: Any, episodes: int, greedy: bool
+        ) -> dict[str, Array]:
+            policy = RandomPolicy(task.action_mask, constant) if state is None else self.policy(state, task)
+            return evaluate(policy, task, evaluation_key(seed, task), episodes, greedy, limit)
 
         # Made on first use, because evaluating a restored run needs no training pool.
         self._training = cache(lambda: self._make_stages(say))
@@ -77,14 +86,17 @@ class Experiment:
             lambda position: jax.eval_shape(init, np.int32(0), {}, self.active_tasks[position])
         )
         per_row = self.devices.per_row
-        self._init, self._play = per_row(init, 2), per_row(play, 2, static_argnums=3)
+        self._init, self._play = per_row(init, 2), per_row(play, 2, static_argnums=(5, 6))
         self.begin_task, self.begin_stage, self.restart_episodes, self.train_in_turn, self.end_task = (
-            per_row(getattr(learner, name), donate_argnums=0)
+            # Without `keep_unused`, a replay that is only emptied is not donated, and is held twice.
+            per_row(getattr(learner, name), donate_argnums=0, keep_unused=True)
             for name in ("begin_task", "begin_stage", "restart_episodes", "train_chunk", "end_task")
         )
-        self.train_chunk: Any = self.train_in_turn
+        self.overlapped: Overlapped | None = None
         if self.active_tasks[0].hosted and isinstance(learner, TwoStageLearner) and learner.overlaps:
-            self.train_chunk = Overlapped(learner, self.devices)
+            self.overlapped = Overlapped(learner, self.devices)
+        self._imposed_limits = [options.imposed_time_limit for options in self.sequence.options]
+        self._warned_of_cuts: set[str] = set()
         self.task_log = per_row(learner.task_log)
         self._set_rows([config], 0)
 
@@ -131,10 +143,10 @@ class Experiment:
         calls = [
             (self.begin_task, (state, task)),
             (self._init, (self._seeds, self._hyper, task)),
-            (self._play, (state, self._seeds, self.active_tasks[0], episodes)),
+            (self._play, self._play_arguments(state, self.active_tasks[0], episodes, True)),
             (self.end_task, (state, task)),
         ]
-        if self.train_chunk is self.train_in_turn:
+        if not self.overlapped:
             calls.append((self.train_in_turn, (state, task, 1)))
         return [function.lower(*arguments).compile() for function, arguments in calls]
 
@@ -158,6 +170,11 @@ class Experiment:
             return state
         with_policy = cast(WarmStartingLearner, self.learner).with_policy
         return self.devices.per_row(with_policy, donate_argnums=0)(state, jax.device_get(policy))
+
+    def train_chunk(self, state: Any, task: ActiveTask, updates: int) -> tuple[Any, dict[str, Array]]:
+        """Run the learner's `train_chunk` for all seeds, and refuse to go on from NaN or infinity."""
+        state, log = (self.overlapped or self.train_in_turn)(state, task, updates)
+        return state, log if task.env.spec.scaled else without_fault_counts(log, self._name(task))
 
     def state_shapes(self, step: int = 0, rows: int | None = None) -> Any:
         """Those of the state at `step`, which holds the environments of the task that it was last in.
@@ -193,29 +210,87 @@ class Experiment:
         """Likewise for each reference policy, on each seed's own episodes. NaN where one cannot drive."""
         played: dict[int, dict[str, Means]] = {i: {} for i in self.identities}
         for i, results in played.items():
-            for name, task in self.arena(i).references.items():
+            for name, (task, play) in self.reference_players(self.arena(i)).items():
                 try:
                     with host_session():
-                        results[name] = self.play(None, task, episodes)
+                        results[name] = play(episodes)
                 except DrivingError as error:
                     say(f"warning: {name} has no figures on {self.tasks[i].name}: {error}.")
-                    metrics = self._play.eval_shape(None, self._seeds, task, episodes)
+                    metrics = self._play.eval_shape(*self._play_arguments(None, task, episodes, False))
                     results[name] = dict.fromkeys(metrics, np.full(self.rows, np.nan))
         return [played[identity] for identity in self.identities]
 
     def arena(self, position: int) -> Arena:
         return task_arena(self.sequence, self.active_tasks[position])
 
-    def play(self, state: Any, task: ActiveTask, episodes: int) -> Means:
-        """Without a state, for a task that a reference policy drives."""
-        return {
-            name: values.mean(axis=1) for name, values in self.play_episodes(state, task, episodes).items()
-        }
+    def reference_players(self, arena: Arena) -> dict[str, tuple[ActiveTask, Callable[[int], Means]]]:
+        """Return, for each reference policy, its task and a function that plays a number of episodes."""
+        players: dict[str, tuple[ActiveTask, Callable[[int], Means]]] = {}
+        for name, task in arena.references.items():
+            players[name] = task, partial(self.play, None, task)
+            if name == "random" and task.env.spec.action_count <= MOST_CONSTANT_ACTIONS:
+                players["best-constant"] = task, partial(self._play_best_constant, task)
+        return players
 
-    def play_episodes(self, state: Any, task: ActiveTask, episodes: int) -> dict[str, np.ndarray]:
-        """Each metric by seed and episode."""
-        results = jax.device_get(self._play(state, self._seeds, task, episodes))
-        return {name: values.astype(np.float64) for name, values in results.items()}
+    def play(self, state: Any, task: ActiveTask, episodes: int, constant: int = -1) -> Means:
+        """Return each metric's mean per seed. The arguments are those of `play_episodes`."""
+        played = self.play_episodes(state, task, episodes, constant)
+        return {name: values.mean(axis=1) for name, values in played.items()}
+
+    def play_episodes(
+        self, state: Any, task: ActiveTask, episodes: int, constant: int = -1
+    ) -> dict[str, np.ndarray]:
+        """Return each metric by seed and episode.
+
+        Without a state, the actions are random, or the `constant` one. A reference's task may ignore them.
+        """
+
+        def play(greedy: bool) -> dict[str, np.ndarray]:
+            found = jax.device_get(self._play(*self._play_arguments(state, task, episodes, greedy, constant)))
+            check_episodes(found, self._name(task))
+            return {name: values.astype(np.float64) for name, values in found.items()}
+
+        results = play(greedy=state is not None)
+        if state is not None and self.config.evaluation.sampled:
+            results["sampled_return"] = play(greedy=False)["return"]
+        if np.any(results.get("cut", 0) > 0) and (name := self._name(task)) not in self._warned_of_cuts:
+            self._warned_of_cuts.add(name)
+            option = "env" if task.hosted else "evaluation"
+            notify(
+                f"warning: episodes of {name} did not end, and were cut after {self._time_limit(task):,} "
+                f"steps. To choose that limit, set {option}.time_limit."
+            )
+        return results
+
+    def _play_best_constant(self, task: ActiveTask, episodes: int) -> Means:
+        """Play each of the task's actions all the time, and keep each seed's best, with that `action`."""
+        actions = np.flatnonzero(task.action_mask).tolist()
+        played = [
+            self.play(None, task, episodes, action) | {"action": np.full(self.rows, action)}
+            for action in actions
+        ]
+        measure = [*self.sequence.options[0].headline_metrics, "return"][0]
+        best = np.argmax([metrics[measure] for metrics in played], axis=0)
+        return {name: np.array([x[name] for x in played])[best, np.arange(self.rows)] for name in played[0]}
+
+    def _play_arguments(
+        self, state: Any, task: ActiveTask, episodes: int, greedy: bool, constant: int = -1
+    ) -> tuple[Any, ...]:
+        return state, self._seeds, task, self._time_limit(task), constant, episodes, greedy
+
+    def _time_limit(self, task: ActiveTask) -> int | None:
+        """Return the steps after which evaluation cuts an episode, or None if the run cuts none.
+
+        All tasks must log the same metrics, so beside one that is cut, the others get a limit out of reach.
+        """
+        given = self.config.evaluation.time_limit
+        if given == 0 or not any(self._imposed_limits):
+            return None
+        imposed = self._imposed_limits[int(task.position)]
+        return given or imposed if imposed else 2**31 - 1
+
+    def _name(self, task: ActiveTask) -> str:
+        return f"task {int(task.position)} ({self.tasks[int(task.position)].name})"
 
 
 def evaluation_key(seed: Array | int, task: ActiveTask) -> Array:

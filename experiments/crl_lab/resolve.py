@@ -6,14 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from aacl_jax import ImpalaOptions
-from crl_jax.names import unknown_name
+from cde_jax.options import PerceptronOptions
+from crl_jax.names import canonical, unknown_name
 from crl_lab.catalogue import ENVIRONMENTS, METHODS
 from crl_lab.config import Config
 from crl_lab.errors import CrlError
+from crl_lab.idle_options import IdleOptionError, idle_changes
 from crl_lab.presets import PRESETS
-from crl_lab.scales import SCALES, scale_settings
+from crl_lab.scales import SCALES, Family, scale_settings
+from crl_lab.spelling import KeyPath, respell, split_key
+from crl_lab.storage import format_1
+from crl_lab.storage.migrations import FORMAT_VERSION, upgrade
 from crl_lab.validation import choose, validate
-from crl_lab.yaml_input import MAX_DEPTH, canonical_key, read_yaml
+from crl_lab.yaml_input import MAX_DEPTH, read_yaml
 
 Source = str | PathLike[str] | Mapping[str, Any] | Config
 
@@ -33,25 +38,70 @@ def load_config(
         source: A preset's name, a YAML file, or a mapping with the keys of such a file.
         overrides: Values by dotted key, such as `{"learner.batch_size": 64, "tasks.0.steps": 1000}`.
     """
-    settings, file = _read(source)
-    settings.pop("format_version", None)
-    own_scale = settings.get("scale")
-    arguments = {"scale": scale, "seeds": seeds, "first_seed": first_seed}
-    settings |= {key: value for key, value in arguments.items() if value is not None}
+    given, file = _read(source)
+    flags = {"scale": scale, "seeds": seeds, "first_seed": first_seed}
     try:
-        _expand_names(settings)
-        if method is not None:
-            _switch_method(settings, choose("method", method, METHODS))
-        _apply_preset(settings)
-        for key, value in (overrides or {}).items():
-            _override(settings, key, _unshare(value))
-        settings.setdefault("name", file.stem if file else "custom")
-        config = validate(_with_scale(settings))
-        if own_scale is not None and choose("scale", own_scale, SCALES) != config.scale:
-            _refuse_relabelling(config, validate(_with_scale(settings | {"scale": own_scale})))
-        return config
+        return _resolve(given, file, method, flags, overrides or {}, stored=False)
+    except IdleOptionError as error:
+        raise IdleOptionError(error.key, error.reason, f"{file}: " if file else "") from None
     except CrlError as error:
         raise CrlError(f"{file}: {error}" if file else str(error)) from None
+
+
+def load_stored_config(settings: Mapping[str, Any]) -> Config:
+    """Resolve a run's own configuration. An option that can have no effect goes back to its default."""
+    return _resolve(settings, None, None, {}, {}, stored=True)
+
+
+def _resolve(
+    given: Mapping[str, Any],
+    file: Path | None,
+    method: str | None,
+    flags: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    stored: bool,
+) -> Config:
+    dotted: dict[KeyPath, Any] = {}
+    settings = respell(given, (), dotted)
+    if not stored and (version := _format_of(settings)) != FORMAT_VERSION:
+        settings, stored = upgrade("config", settings, version, Path("it")), True
+    own_scale = settings.get("scale")
+    settings |= {key: value for key, value in flags.items() if value is not None}
+    _expand_names(settings)
+    for path in dotted:
+        if _place(settings, path):
+            raise CrlError(f"{'.'.join(path)} is given twice, once with dots and once without; keep one")
+    _apply_preset(settings)
+    for path, value in dotted.items():
+        _override(settings, path, value)
+    own_method = settings["method"].get("name")
+    if method is not None:
+        _switch_method(settings, choose("method", method, METHODS))
+    overridden = {split_key(key): value for key, value in overrides.items()}
+    for path, value in overridden.items():
+        _override(settings, path, value)
+    settings.setdefault("name", file.stem if file else "custom")
+    config = validate(_with_scale(settings))
+    if own_scale is not None and choose("scale", own_scale, SCALES) != config.scale:
+        _refuse_relabelling(config, validate(_with_scale(settings | {"scale": own_scale})))
+
+    switched = own_method is not None and canonical(str(own_method)) != config.method["name"]
+    idle = idle_changes(config, _scale_defaults(settings))
+    for key, reason in idle.items():
+        path = split_key(key)
+        # As with the options that another method lacks, one file serves a whole comparison.
+        inherited = stored or (switched and path[0] in ("method", "learner"))
+        if not inherited or any(path[: len(own)] == own for own in overridden):
+            raise IdleOptionError(key, reason)
+        if place := _place(settings, path):
+            del place[0][place[1]]
+    return validate(_with_scale(settings)) if idle else config
+
+
+def _format_of(settings: dict[str, Any]) -> Any:
+    """Take the format version out of the settings. A file that someone wrote has the present one."""
+    version = settings.pop("format_version", 1 if format_1.wrote(settings) else FORMAT_VERSION)
+    return int(version) if str(version).isdecimal() and len(str(version)) < 9 else version
 
 
 def changes_from_preset(config: Config) -> dict[str, Any]:
@@ -88,13 +138,13 @@ def _refuse_relabelling(config: Config, original: Config) -> None:
         )
 
 
-def _read(source: Source) -> tuple[dict[str, Any], Path | None]:
+def _read(source: Source) -> tuple[Mapping[str, Any], Path | None]:
     if isinstance(source, Config):
         return source.to_dict(), None
     if isinstance(source, Mapping):
-        return _unshare(dict(source)), None
+        return source, None
     if is_file(source):
-        return _unshare(read_yaml(Path(source))), Path(source)
+        return read_yaml(Path(source)), Path(source)
     return {"preset": str(source)}, None
 
 
@@ -102,13 +152,6 @@ def is_file(source: str | PathLike[str]) -> bool:
     """As opposed to a preset's name."""
     path = Path(source)
     return path.suffix.lower() in (".yaml", ".yml") or str(path) != path.name
-
-
-def _unshare(value: Any) -> Any:
-    """A copy in which no list or mapping appears twice, so that an override changes only one place."""
-    if isinstance(value, dict):
-        return {key: _unshare(inner) for key, inner in value.items()}
-    return [_unshare(inner) for inner in value] if isinstance(value, list | tuple) else value
 
 
 def _expand_names(settings: dict[str, Any]) -> None:
@@ -139,21 +182,35 @@ def _apply_preset(settings: dict[str, Any]) -> None:
     name = settings["preset"] = choose("preset", settings["preset"], PRESETS)
     preset = PRESETS[name]
     settings.setdefault("name", name)
-    settings.setdefault("tasks", _unshare(preset.tasks))
+    settings.setdefault("tasks", respell(preset.tasks, ("tasks",), {}))
     settings["env"].setdefault("name", preset.env)
     if preset.env_id:
         settings["env"].setdefault("id", preset.env_id)
     settings["method"].setdefault("name", preset.method)
 
 
-def _override(settings: dict[str, Any], dotted_key: str, value: Any) -> None:
-    parts = [canonical_key(part) for part in dotted_key.split(".")]
+def _place(settings: dict[str, Any], path: KeyPath) -> tuple[dict[str, Any], str] | None:
+    """Return the mapping that holds the value at `path`, and its key there, if there is such a value."""
+    holder: Any = settings
+    for part in path[:-1]:
+        entries = (
+            dict(zip(map(str, range(len(holder))), holder, strict=True))
+            if isinstance(holder, list)
+            else holder
+        )
+        holder = entries.get(part) if isinstance(entries, dict) else None
+    return (holder, path[-1]) if isinstance(holder, dict) and path[-1] in holder else None
+
+
+def _override(settings: dict[str, Any], path: KeyPath, value: Any) -> None:
+    parts, dotted_key, within = list(path), ".".join(path), dict[KeyPath, Any]()
     if parts == ["preset"]:
         raise CrlError("the preset cannot be overridden; give it as the first argument, or in the file")
     if len(parts) > MAX_DEPTH:
         raise CrlError(
             f"the key {dotted_key[:80]!r} has more than {MAX_DEPTH} parts; no option has more than 4"
         )
+    value = respell(value, path, within)
     if parts in (["method"], ["env"]) and isinstance(value, str):
         parts.append("name")
     if parts == ["method", "name"]:
@@ -174,8 +231,11 @@ def _override(settings: dict[str, Any], dotted_key: str, value: Any) -> None:
             )
             holder[place] = holder[place] | value if merges else value
         else:
-            holder = holder[place] if isinstance(holder, list) else holder.setdefault(place, {})
+            inner = holder[place] if isinstance(holder, list) else holder.setdefault(place, {})
+            holder[place] = holder = list(inner) if isinstance(inner, tuple) else inner
     _expand_names(settings)
+    for own, inner in within.items():
+        _override(settings, own, inner)
 
 
 def _with_scale(settings: dict[str, Any]) -> dict[str, Any]:
@@ -185,16 +245,24 @@ def _with_scale(settings: dict[str, Any]) -> dict[str, Any]:
         raise CrlError(unknown_name("key", str(unknown[0]), Config.model_fields))
     env = settings["env"]["name"] = choose("environment", settings["env"].get("name"), ENVIRONMENTS)
     method = settings["method"]["name"] = choose("method", settings["method"].get("name"), METHODS)
-    scale = settings["scale"] = choose("scale", settings.get("scale", "cpu"), SCALES)
+    settings["scale"] = choose("scale", settings.get("scale", "cpu"), SCALES)
     _refuse_other_learner(method, env)
-    recipe = METHODS[method]
-    defaults = _unshare(scale_settings(env, scale, method, recipe.learner_options, settings.get("preset")))
-    for section, options in (("method", recipe.options), ("learner", recipe.learner_options)):
-        defaults[section] = {k: v for k, v in defaults.get(section, {}).items() if k in options.model_fields}
+    defaults = _scale_defaults(settings)
     sections = {
         name: defaults.get(name, {}) | settings[name] for name in ("method", "env", "learner", "evaluation")
     }
     return _budgets(settings, defaults["steps"], defaults.get("task_steps")) | settings | sections
+
+
+def _scale_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the scale's settings, with only those options that the method and its learner have."""
+    env, method = settings["env"]["name"], settings["method"]["name"]
+    recipe = METHODS[method]
+    family: Family = "perceptron" if issubclass(recipe.learner_options, PerceptronOptions) else "impala"
+    defaults = respell(scale_settings(env, settings["scale"], method, family, settings.get("preset")), (), {})
+    for section, options in (("method", recipe.options), ("learner", recipe.learner_options)):
+        defaults[section] = {k: v for k, v in defaults[section].items() if k in options.model_fields}
+    return defaults
 
 
 def _refuse_other_learner(method: str, env: str) -> None:

@@ -40,8 +40,7 @@ class TaskSequence:
 
 def build_sequence(config: Config, backend: str | None = None) -> TaskSequence:
     """Quick, because pools of scenarios are only described. `backend` replaces the configuration's."""
-    entries: dict[str, EvaluatedTaskConfig] = {f"tasks.{i}": task for i, task in enumerate(config.tasks)}
-    entries |= {f"evaluation.tasks.{index}": task for index, task in enumerate(config.evaluation.tasks)}
+    entries = _entries(config)
     stages = {key: list(_stages(config, key, entry, backend)) for key, entry in entries.items()}
     agents = max(options.agents for found in stages.values() for _, options, _ in found)
     first = _plan(*stages["tasks.0"][0][:2], agents, "training")[0]
@@ -71,13 +70,19 @@ def build_sequence(config: Config, backend: str | None = None) -> TaskSequence:
             stage_envs.add(env)
         if len(stage_envs) > 1:
             raise CrlError(f"the stages of {key} have different environments; make them separate tasks")
+        signals = {name: getattr(options, name) for name in ("clip_rewards", "episodic_life")}
+        for name, value in signals.items():
+            if any(getattr(own, name) != value for _, own, _ in stages[key]):
+                raise CrlError(f"the stages of {key} differ in env.{name}; set it once, for the task")
         env, params = options.plan(agents, "evaluation")
         actions = _actions(entry, spec.action_names)
         counted = f"{len(actions)} action{'s' * (len(actions) != 1)}"
         own_id = (entry.env or {}).get("id")
         name = entry.name or options.label or (f"{own_id}, {counted}" if own_id else counted)
         try:
-            task = Task(name, env, params, actions, sum(stage.steps for stage in built), tuple(built))
+            task = Task(
+                name, env, params, actions, sum(stage.steps for stage in built), tuple(built), **signals
+            )
         except ValueError as error:
             raise CrlError(f"{key}.actions: {error}") from error
         if task.steps > 2_000_000_000:
@@ -89,6 +94,17 @@ def build_sequence(config: Config, backend: str | None = None) -> TaskSequence:
             tasks.append(task)
             evaluated_on.append(options)
     return TaskSequence(tasks, evaluated_on, len(config.tasks), headline)
+
+
+def environments_of(config: Config) -> dict[str, EnvOptions]:
+    """Return the options of every task's or stage's environment, by its dotted key."""
+    entries = _entries(config).items()
+    return {own: options for key, entry in entries for own, options, _ in _stages(config, key, entry, None)}
+
+
+def _entries(config: Config) -> dict[str, EvaluatedTaskConfig]:
+    entries: dict[str, EvaluatedTaskConfig] = {f"tasks.{i}": task for i, task in enumerate(config.tasks)}
+    return entries | {f"evaluation.tasks.{i}": task for i, task in enumerate(config.evaluation.tasks)}
 
 
 def _plan(key: str, options: EnvOptions, agents: int, split: Split) -> tuple[Environment, Any]:

@@ -12,6 +12,7 @@ from crl_jax.options import Options
 from crl_lab.catalogue import ENVIRONMENTS, METHODS
 from crl_lab.config import Config, EvaluatedTaskConfig, EvaluationConfig, StageConfig, TaskConfig, options_of
 from crl_lab.errors import CrlError
+from crl_lab.spelling import spell_options
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -55,7 +56,7 @@ def validate(settings: dict[str, Any]) -> Config:
 
     def check(options: type[OptionsT], values: dict[str, Any], *path: str | int) -> OptionsT:
         try:
-            return options.model_validate(values)
+            return options.model_validate(spell_options(values, options) if path else values)
         except ValidationError as error:
             # A misspelt key is also a missing one, and the spelling is the cause.
             first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
@@ -64,20 +65,21 @@ def validate(settings: dict[str, Any]) -> Config:
     config = check(Config, settings)
     if not config.tasks:
         raise CrlError("tasks is empty; list at least one task, or name a preset")
-    resolved = config.to_dict()
+    resolved = config.model_dump(exclude_none=True)
     resolved["learner"] = check(recipe.learner_options, config.learner, "learner").model_dump(mode="json")
-    for section in ("method", "env"):
-        options = check(sections[section], options_of(resolved[section]), section)
-        resolved[section] = {"name": resolved[section]["name"], **options.model_dump(mode="json")}
+    method = check(recipe.options, options_of(config.method), "method")
+    resolved["method"] = {"name": config.method["name"], **method.model_dump(mode="json")}
+    resolved["env"] = {
+        "name": config.env["name"],
+        **check(env_options, options_of(config.env), "env").to_dict(),
+    }
 
     def check_env(holder: dict[str, Any], above: dict[str, Any], *path: str | int) -> list[set[str]]:
         """Respell a task's or a stage's overrides. Gives, for each stage, the keys that are overridden."""
-        own = holder.get("env", {})
+        own = spell_options(holder.get("env", {}), env_options)
         if own:
             options = check(env_options, options_of(resolved["env"]) | above | own, *path, "env")
-            holder["env"] = {
-                key: value for key, value in options.model_dump(mode="json").items() if key in own
-            }
+            holder["env"] = {key: value for key, value in options.to_dict().items() if key in own}
         below = enumerate(holder.get("stages", ()))
         return [keys for i, stage in below for keys in check_env(stage, own, *path, "stages", i)] or [
             {*above, *own}

@@ -5,6 +5,7 @@ from pathlib import Path
 import jax
 
 from crl_jax.learner import Policy, WarmStartingLearner
+from crl_jax.scales import with_scales_like
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Experiment
 from crl_lab.restore import load_run
@@ -25,7 +26,7 @@ def starting_policy(experiment: Experiment) -> Policy | None:
     if not (isinstance(learner, WarmStartingLearner) and learner.can_start_warm):
         raise CrlError(f"{method} cannot begin with trained weights. Leave out start_from.")
     export = load_run(path)
-    policy = export.policy()
+    policy = with_scales_like(export.policy(), experiment.policy_shapes())
     if _outline(policy) != _outline(experiment.policy_shapes()):
         differences = [
             f"{key}={theirs} (here {ours})"

@@ -4,34 +4,47 @@ Scalars stay text until an option's type is known. YAML's own guesses make `1e-4
 and a task named `no` false.
 """
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import yaml
 
+from crl_jax.options import canonical_key  # noqa: F401
 from crl_lab.errors import CrlError
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
 _MERGE = "tag:yaml.org,2002:merge"
+_UNQUOTED = "!unquoted"
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep; no option needs more than 5"
+
+
+class Unquoted(str):
+    """Text that was written without quotes, on that `line`, and so may stand for a number, true or false."""
+
+    line = 0
 
 
 class _TextLoader(yaml.SafeLoader):
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         first: [(tag, pattern) for tag, pattern in resolvers if tag in ("tag:yaml.org,2002:null", _MERGE)]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
+    } | {None: [(_UNQUOTED, re.compile(""))]}
+
+    def construct_unquoted(self, node: yaml.Node) -> Unquoted:
+        text = Unquoted(node.value)
+        text.line = node.start_mark.line + 1
+        return text
 
 
-def canonical_key(key: str) -> str:
-    return key.strip().lower().replace("-", "_").replace(" ", "_")
+_TextLoader.add_constructor(_UNQUOTED, _TextLoader.construct_unquoted)
 
 
 def read_yaml(path: Path, first_key: str = "preset") -> dict[str, Any]:
-    """The mapping in a file, with its keys in canonical spelling."""
+    """Return the mapping in a file, with its keys as they were written."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -52,7 +65,7 @@ def parse_yaml(content: str | bytes, origin: str) -> Any:
         root = loader.get_single_node()
         if root is None:
             return None
-        _check_and_respell(root)
+        _check_nodes(root)
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -71,7 +84,7 @@ def parse_yaml(content: str | bytes, origin: str) -> Any:
         raise CrlError(f"{origin}: {error}") from error
 
 
-def _check_and_respell(root: yaml.Node) -> None:
+def _check_nodes(root: yaml.Node) -> None:
     """Visit the nodes with their aliases expanded, which must end before anything is built from them."""
     waiting = [(root, 0)]
     values = 1
@@ -81,21 +94,19 @@ def _check_and_respell(root: yaml.Node) -> None:
             raise ValueError(_TOO_DEEP)
         if isinstance(node, yaml.ScalarNode):
             continue
-        children = _respell_keys(node) if isinstance(node, yaml.MappingNode) else node.value
+        children = _checked_values(node) if isinstance(node, yaml.MappingNode) else node.value
         values += len(children)
         if values > MAX_VALUES:
             raise ValueError(f"it expands to more than {MAX_VALUES:,} values; use fewer aliases")
         waiting += [(child, depth + 1) for child in children]
 
 
-def _respell_keys(mapping: yaml.MappingNode) -> list[yaml.Node]:
+def _checked_values(mapping: yaml.MappingNode) -> list[yaml.Node]:
     seen = set()
     for key, _ in mapping.value:
         line = key.start_mark.line + 1
         if not isinstance(key, yaml.ScalarNode):
             raise ValueError(f"the key on line {line} is not a name")
-        if key.tag != _MERGE:
-            key.tag, key.value = "tag:yaml.org,2002:str", canonical_key(key.value)
         if key.value in seen:
             raise ValueError(f"key {key.value!r} appears again on line {line}; keep one")
         seen.add(key.value)

@@ -30,7 +30,7 @@ from crl_envs.flatland.sparse import Sparse
 from crl_envs.flatland.splits import ScenarioList, Split
 from crl_envs.flatland.varied import Varied
 from crl_envs.host.bridge import register, registered
-from crl_envs.options import EnvOptions
+from crl_envs.options import TimedOptions
 from crl_jax.environment import Environment
 from crl_jax.names import canonical, unknown_name
 from crl_jax.options import AnySpelling, Count, Options
@@ -144,7 +144,7 @@ class MapOptions(Options):
         return _SOURCES[self.kind](self.trains, self.speeds, malfunctions, **layout)
 
 
-class FlatlandOptions(EnvOptions):
+class FlatlandOptions(TimedOptions):
     """Flatland's train scheduling, compiled or in flatland-rl (the `flatland` extra)"""
 
     headline_metrics = ("completion", "score", "normalised_reward")

@@ -1,16 +1,17 @@
 """envpool's games as batches behind the bridge."""
 
-import json
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from crl_envs.extras import install_hint
+from crl_envs.games.action_masks import illegal_actions, masks_in
+from crl_envs.games.arguments import thawed
 from crl_envs.games.spaces import FrameReader, Status
 from crl_envs.host.simulator import HostError, Outputs
 from crl_envs.host.workers import most_workers
@@ -51,13 +52,15 @@ class EnvpoolSetup:
     evaluation: bool
     presses: tuple[int, ...] = ()
     repeat: int = 1
+    action_masks: bool = False
+    merge_stacks: bool = True
 
     def envpool_seed(self, seed: Sequence[int]) -> int:
         return seed[0] // 2 * 2 + self.evaluation
 
     def make(self, seeds: Sequence[int]) -> Any:
         """One game for each seed. Given a single seed, envpool would give game i that seed + i."""
-        threads, arguments = min(len(seeds), most_workers()), json.loads(self.arguments)
+        threads, arguments = min(len(seeds), most_workers()), thawed(self.arguments)
         with using_envpool() as envpool:
             return envpool.make_gymnasium(
                 self.game, num_envs=len(seeds), num_threads=threads, seed=list(seeds), **arguments
@@ -66,51 +69,76 @@ class EnvpoolSetup:
     def start_batch(self, seeds: Sequence[Sequence[int]]) -> tuple["EnvpoolBatch", list[Outputs]]:
         with using_envpool():
             batch = EnvpoolBatch(self, self.make(list(map(self.envpool_seed, seeds))))
-        return batch, [batch.reader.outputs(first=first) for first in batch.reset(np.arange(len(seeds)))]
+        return batch, [
+            batch.reader.outputs(first=x.frame, first_illegal=x.illegal)
+            for x in batch.reset(np.arange(len(seeds)))
+        ]
+
+
+class Seen(NamedTuple):
+    """One game's frame, and the actions that are illegal there if the game has masks."""
+
+    frame: np.ndarray | None = None
+    illegal: np.ndarray | None = None
 
 
 class EnvpoolBatch:
     """An ended game is reset at once. envpool would spend the next step on that, and drop its action."""
 
     def __init__(self, setup: EnvpoolSetup, pool: Any) -> None:
-        self.reader = FrameReader(pool.observation_space)
+        self.reader = FrameReader(pool.observation_space, setup.merge_stacks)
         self._setup, self._pool, self._actions = setup, pool, np.array(setup.actions)
         self._times, self._lives = np.zeros((2, len(pool)), int)
 
-    def reset(self, rows: np.ndarray) -> list[Any]:
+    def reset(self, rows: np.ndarray) -> list[Seen]:
         observations, info = self._pool.reset(rows.astype(np.int32))
         for press in self._setup.presses:
             observations, *_, info = self._pool.step(np.full(len(rows), press), rows)
         self._times[rows], self._lives[rows] = 0, info.get("lives", 0)
-        return _rows(observations)
+        return self._read(observations, info, np.zeros(len(rows), bool))
+
+    def close(self) -> None:
+        self._pool.close()
 
     def step(
         self, games: Sequence[int], actions: Sequence[Sequence[int]], restarts: Sequence[bool]
     ) -> list[Outputs]:
         rows, chosen = np.array(games), self._actions[np.ravel(actions)]
-        observations: dict[int, Any] = {}
+        reached: dict[int, Seen] = {}
         totals, going = np.zeros((len(rows), len(Status._fields))), np.arange(len(rows))
         for _ in range(self._setup.repeat):
             seen, status = self._play(rows[going], chosen[going])
-            observations.update(zip(rows[going].tolist(), _rows(seen), strict=True))
+            reached.update(zip(rows[going].tolist(), seen, strict=True))
             totals[going] += np.column_stack(status)
             going = going[~(status.terminated | status.truncated)]
             if not len(going):
                 break
         over = np.setdiff1d(rows[np.array(restarts)], rows[going])
         firsts = dict(zip(over.tolist(), self.reset(over), strict=True)) if len(over) else {}
+        pairs = [(reached[game], firsts.get(game, Seen())) for game in games]
         return [
-            self.reader.outputs(observations[game], firsts.get(game), Status(*total))
-            for game, total in zip(games, totals.tolist(), strict=True)
+            self.reader.outputs(last.frame, first.frame, Status(*total), last.illegal, first.illegal)
+            for (last, first), total in zip(pairs, totals.tolist(), strict=True)
         ]
 
-    def _play(self, rows: np.ndarray, actions: np.ndarray) -> tuple[Any, Status]:
+    def _play(self, rows: np.ndarray, actions: np.ndarray) -> tuple[list[Seen], Status]:
         observations, rewards, terminated, truncated, info = self._pool.step(actions, rows)
         self._times[rows] += 1
         truncated = truncated | (self._times[rows] >= self._setup.time_limit)
         life_lost = info.get("lives", 0) < self._lives[rows]
         self._lives[rows] = info.get("lives", 0)
-        return observations, Status(rewards, terminated, truncated, life_lost)
+        status = Status(rewards, terminated, truncated, life_lost)
+        return self._read(observations, info, terminated | truncated), status
+
+    def _read(self, observations: Any, info: Any, ended: np.ndarray) -> list[Seen]:
+        frames = map(self.reader, _rows(observations))
+        if not self._setup.action_masks:
+            return list(map(Seen, frames))
+        masks = zip(*masks_in(observations, info), strict=True)
+        return [
+            Seen(frame, illegal_actions(own, len(self._actions), over))
+            for frame, own, over in zip(frames, masks, ended, strict=True)
+        ]
 
 
 def _rows(observations: Any) -> list[Any]:

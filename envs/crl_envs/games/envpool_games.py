@@ -1,16 +1,18 @@
 """Bigfish and Atlantis as the AACL paper has them, and any other game of envpool's by its id."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from crl_envs.flatland.splits import Split
+from crl_envs.games import action_masks
+from crl_envs.games.arguments import frozen
 from crl_envs.games.envpool_batch import EnvpoolSetup, using_envpool
 from crl_envs.games.hosted import HostedGame
-from crl_envs.games.naming import Frames, NamedOptions, TimeLimit, find, frozen, time_limit_within
+from crl_envs.games.naming import Frames, HostedOptions, TimeLimit, find, time_limit_within
 from crl_envs.games.spaces import FrameReader, action_names
 from crl_envs.host.bridge import register
-from crl_envs.options import SplitOptions
+from crl_envs.options import SplitOptions, TimedOptions
 from crl_jax.options import AnySpelling, Count
 
 # In the paper's order, with Procgen's numbers.
@@ -29,6 +31,7 @@ ATLANTIS_ACTIONS = ("noop", "fire", "right-fire", "left-fire")
 
 # Games must be whole and their rewards raw, and frames stack on the device.
 _FIXED = {"stack_num": 1, "channel_first": False, "episodic_life": False, "reward_clip": False}
+_OUR_NAMES = {"stack_num": "frames", "episodic_life": "episodic_life", "reward_clip": "clip_rewards"}
 _OURS = (
     "seed",
     "env_seed",
@@ -43,9 +46,10 @@ _OURS = (
 )
 
 
-class BigfishOptions(SplitOptions):
+class BigfishOptions(SplitOptions, TimedOptions):
     """Procgen's Bigfish, through envpool"""
 
+    clip_rewards: bool = True
     difficulty: Annotated[Literal["easy", "hard"], AnySpelling] = "easy"
     levels: Annotated[Count, Field(ge=0, le=2_000_000_000)] = 0
     time_limit: Annotated[Count, Field(ge=1, le=6000)] = 6000
@@ -60,9 +64,11 @@ class BigfishOptions(SplitOptions):
         return HostedGame((64, 64, 3), "uint8", tuple(BIGFISH_ACTIONS)), register(setup)
 
 
-class AtlantisOptions(SplitOptions):
+class AtlantisOptions(SplitOptions, TimedOptions):
     """Atari's Atlantis, through envpool"""
 
+    clip_rewards: bool = True
+    episodic_life: bool = True
     frames: Frames = 4
     time_limit: TimeLimit = 10_000
 
@@ -79,22 +85,65 @@ class AtlantisOptions(SplitOptions):
         setup = EnvpoolSetup(
             "Atlantis-v5", frozen(arguments), (0, 1, 2, 3), self.time_limit, split == "evaluation", presses
         )
-        return HostedGame((84, 84, 1), "uint8", ATLANTIS_ACTIONS, self.frames), register(setup)
+        return HostedGame((84, 84, 1), "uint8", ATLANTIS_ACTIONS, self.frames, has_lives=True), register(
+            setup
+        )
 
 
-class EnvpoolOptions(NamedOptions, SplitOptions):
+class EnvpoolOptions(HostedOptions):
     """Any of envpool's games with discrete actions, by its id"""
 
     frames: Frames | None = None
-    time_limit: TimeLimit | None = None
+
+    @property
+    def own_time_limit(self) -> int | None:
+        return self._find()[2].config.max_episode_steps
+
+    def idle_options(self) -> dict[str, str]:
+        spec, idle = self._find()[2], {}
+        if not _has_masks(spec):
+            idle["action_masks"] = "this game has no action masks"
+        with using_envpool():
+            if not FrameReader(spec.observation_space).is_stack:
+                idle["merge_stacks"] = "this game's observations are no stacks of images"
+        return idle
 
     def plan(self, agents: int, split: Split) -> tuple[HostedGame, int]:
+        game, arguments, spec = self._find()
+        with using_envpool() as envpool:
+            names = action_names(spec.action_space)
+            reader = FrameReader(spec.observation_space, self.merge_stacks)
+            frames = self.frames or getattr(envpool.make_spec(game).config, "stack_num", 1)
+        limit = time_limit_within(self.time_limit, spec.config.max_episode_steps)
+        has_masks = self.action_masks and _has_masks(spec)
+        setup = EnvpoolSetup(
+            game,
+            frozen(arguments),
+            tuple(map(int, names)),
+            limit,
+            split == "evaluation",
+            action_masks=has_masks,
+            merge_stacks=self.merge_stacks,
+        )
+        return HostedGame(
+            reader.shape,
+            reader.dtype,
+            names,
+            frames,
+            has_lives="info:lives" in spec.state_array_spec,
+            has_masks=has_masks,
+            byte_spans=reader.byte_spans,
+        ), register(setup)
+
+    def _find(self) -> tuple[str, dict[str, Any], Any]:
+        """Return the id as envpool spells it, all the arguments that it gets, and its description."""
         with using_envpool() as envpool:
             game = self.find_id(envpool.list_all_envs())
             usual = envpool.make_spec(game).config._asdict()
-            arguments = {find("argument", key, usual): value for key, value in self.arguments.items()}
+            arguments = {find("argument", key, usual): x for key, x in self.arguments_for(usual).items()}
             if taken := [key for key in arguments if key in _OURS]:
-                raise ValueError(f"arguments.{taken[0]} is set by crl-jax; leave it out")
+                fix = f"set env.{_OUR_NAMES[taken[0]]} instead" if taken[0] in _OUR_NAMES else "leave it out"
+                raise ValueError(f"arguments.{taken[0]} is set by crl-jax; {fix}")
             arguments |= {key: value for key, value in _FIXED.items() if key in usual}
             try:
                 spec = envpool.make_spec(game, **arguments)
@@ -102,10 +151,10 @@ class EnvpoolOptions(NamedOptions, SplitOptions):
                 raise ValueError(
                     f"envpool refuses the arguments {self.arguments}; check their types"
                 ) from None
-            if spec.config.max_num_players > 1:
-                raise ValueError("it has several players; choose a game with one")
-            names, reader = action_names(spec.action_space), FrameReader(spec.observation_space)
-        limit = time_limit_within(self.time_limit, spec.config.max_episode_steps)
-        setup = EnvpoolSetup(game, frozen(arguments), tuple(map(int, names)), limit, split == "evaluation")
-        frames = self.frames or usual.get("stack_num", 1)
-        return HostedGame(reader.shape, reader.dtype, names, frames), register(setup)
+        if spec.config.max_num_players > 1:
+            raise ValueError("it has several players; choose a game with one")
+        return game, arguments, spec
+
+
+def _has_masks(spec: Any) -> bool:
+    return any(name.partition(":")[2] in action_masks.KEYS for name in spec.state_array_spec)

@@ -1,36 +1,79 @@
 """Any Gymnasium environment with discrete actions."""
 
-import json
 import sys
-from contextlib import closing, redirect_stdout
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, redirect_stdout
 from enum import EnumMeta
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from inspect import signature
-from typing import Any
+from typing import Any, NamedTuple
 
 from crl_envs.flatland.splits import Split
+from crl_envs.games.arguments import frozen, thawed
 from crl_envs.games.gymnasium_simulator import GymnasiumSetup
 from crl_envs.games.hosted import HostedGame
-from crl_envs.games.naming import Frames, NamedOptions, TimeLimit, frozen, time_limit_within
+from crl_envs.games.naming import Frames, HostedOptions, time_limit_within
+from crl_envs.games.running_statistics import statistics_sizes
 from crl_envs.games.spaces import FrameReader, action_names
 from crl_envs.host.bridge import register
-from crl_envs.options import SplitOptions
 from crl_jax.names import canonical
 
 # Importing these registers their environments. Each one's ids start in these ways.
 _PACKAGES = {"minigrid": ("minigrid", "babyai"), "ale_py": ("ale/",)}
 
 
-class GymnasiumOptions(NamedOptions, SplitOptions):
+class Description(NamedTuple):
+    """What one instance of an environment tells about all of them. `spec` is the pickled registry's entry."""
+
+    spec: bytes
+    observation_space: Any
+    action_names: tuple[str, ...]
+    time_limit: int | None
+    statistics: tuple[int, ...]
+
+
+class GymnasiumOptions(HostedOptions):
     """Any Gymnasium environment with discrete actions, by its id"""
 
     frames: Frames = 1
-    time_limit: TimeLimit | None = None
+    keep_statistics: bool = True
+
+    @property
+    def own_time_limit(self) -> int | None:
+        return _describe(*self._find()).time_limit
+
+    def idle_options(self) -> dict[str, str]:
+        found, idle = _describe(*self._find()), {}
+        if not found.statistics:
+            idle["keep_statistics"] = "this environment's wrappers keep no running statistics"
+        if not FrameReader(found.observation_space).is_stack:
+            idle["merge_stacks"] = "this environment's observations are no stacks of images"
+        return idle
 
     def plan(self, agents: int, split: Split) -> tuple[HostedGame, int]:
+        game, arguments = self._find()
+        found = _describe(game, arguments)
+        reader = FrameReader(found.observation_space, self.merge_stacks)
+        limit = time_limit_within(self.time_limit, found.time_limit)
+        switches = self.action_masks, self.merge_stacks, self.episodic_life
+        setup = GymnasiumSetup(game, arguments, limit, split == "evaluation", found.spec, *switches)
+        return HostedGame(
+            reader.shape,
+            reader.dtype,
+            found.action_names,
+            self.frames,
+            has_lives=self.episodic_life,
+            has_masks=self.action_masks,
+            statistics=found.statistics if self.keep_statistics else (),
+            byte_spans=reader.byte_spans,
+        ), register(setup)
+
+    def _find(self) -> tuple[str, str]:
+        """Return the id as the registry spells it, and the frozen arguments for `gymnasium.make`."""
         import gymnasium
+        from gymnasium.envs.registration import load_env_creator
 
         if ":" in self.id:
             raise ValueError(
@@ -43,37 +86,46 @@ class GymnasiumOptions(NamedOptions, SplitOptions):
                 with redirect_stdout(sys.stderr):
                     import_module(package)
         game = self.find_id(gymnasium.registry, " If another package has it, import that in a --plugin file.")
-        spec, reader, names, own_limit = _inspect(game, frozen(self.arguments))
-        limit = time_limit_within(self.time_limit, own_limit)
-        setup = GymnasiumSetup(game, frozen(self.arguments), limit, split == "evaluation", spec)
-        return HostedGame(reader.shape, reader.dtype, names, self.frames), register(setup)
+        with _making(game):
+            maker = gymnasium.spec(game).entry_point
+            parameters = signature(load_env_creator(maker) if isinstance(maker, str) else maker).parameters
+        arguments = self.arguments_for([*parameters, "max_episode_steps"])
+        arguments.pop("disable_env_checker", None)  # Every step gets our own checks.
+        return game, frozen(arguments)
+
+
+@contextmanager
+def _making(game: str) -> Iterator[None]:
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except Exception as error:
+        raise ValueError(f"Gymnasium cannot make {game}: {error}") from None
 
 
 @cache
-def _inspect(game: str, arguments: str) -> tuple[bytes, FrameReader, tuple[str, ...], int | None]:
+def _describe(game: str, arguments: str) -> Description:
     import cloudpickle
     import gymnasium
-    from gymnasium.envs.registration import load_env_creator
 
-    try:
-        with redirect_stdout(sys.stderr):
-            maker = gymnasium.spec(game).entry_point
-            # A configuration's keys are in lower case, and MiniGrid's are not.
-            spelt = {
-                key.lower(): key
-                for key in signature(load_env_creator(maker) if isinstance(maker, str) else maker).parameters
-            }
-            env = gymnasium.make(game, **{spelt.get(key, key): x for key, x in json.loads(arguments).items()})
-    except Exception as error:
-        raise ValueError(f"Gymnasium cannot make {game}: {error}") from None
-    with closing(env):
+    with _making(game):
+        # The made environment's own spec would rebuild its wrappers from their arguments, or fail to.
+        spec = cloudpickle.dumps(gymnasium.spec(game))
+        env = gymnasium.make(game, disable_env_checker=True, **thawed(arguments))
+    with redirect_stdout(sys.stderr), closing(env):
         names = action_names(env.action_space, [canonical(name) for name in _own_names(env.unwrapped)])
-        return (
-            cloudpickle.dumps(env.spec),
-            FrameReader(env.observation_space),
-            names,
-            env.spec.max_episode_steps,
-        )
+        return Description(spec, env.observation_space, names, _time_limit(env), statistics_sizes(env))
+
+
+def _time_limit(env: Any) -> int | None:
+    """Return the shortest limit of any `TimeLimit` wrapper, since a maker may add one inside others."""
+    import gymnasium
+
+    limits = []
+    while isinstance(env, gymnasium.Wrapper):
+        limits += [env._max_episode_steps] if isinstance(env, gymnasium.wrappers.TimeLimit) else []
+        env = env.env
+    return min(limits, default=None)
 
 
 def _own_names(env: Any) -> list[str]:

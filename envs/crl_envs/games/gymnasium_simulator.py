@@ -1,52 +1,148 @@
 """One Gymnasium environment in a worker."""
 
 import pickle
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
+import numpy as np
+
+from crl_envs.games.action_masks import illegal_actions, masks_in
+from crl_envs.games.arguments import thawed
+from crl_envs.games.checks import BadOutputError, one_number
+from crl_envs.games.global_generators import GlobalGenerators
+from crl_envs.games.running_statistics import load_statistics, read_statistics
 from crl_envs.games.spaces import FrameReader, Status
-from crl_envs.host.simulator import Outputs
+from crl_envs.host.simulator import HostError, Outputs
 
 
 @dataclass(frozen=True)
 class GymnasiumSetup:
-    """`spec` is the pickled `EnvSpec` of `game`, so that workers also know what this process registered."""
+    """A `Setup`. Its other attributes are the options of the same names.
+
+    Attributes:
+        arguments: What `gymnasium.make` gets, in the form that `frozen` gives.
+        spec: The registry's entry for `game`, pickled, so that workers know what this process registered.
+    """
 
     game: str
     arguments: str
     time_limit: int
     evaluation: bool
     spec: bytes = field(compare=False)
+    action_masks: bool = True
+    merge_stacks: bool = True
+    episodic_life: bool = False
 
     def start(self, seed: list[int]) -> tuple["GymnasiumSimulator", Outputs]:
+        """The numbers after the first three of `seed` are the bits of the wrappers' statistics, if any."""
         import gymnasium
 
-        simulator = GymnasiumSimulator(gymnasium.make(pickle.loads(self.spec)), self.time_limit)
-        # 32 bits, for environments that pass the seed to NumPy's old generator.
-        return simulator, simulator.reader.outputs(first=simulator.reset(2 * seed[0] + self.evaluation))
+        seed, statistics = seed[:3], np.array(seed[3:], np.int32).view(np.float32)
+        gymnasium.registry[self.game] = _imported(self.spec)
+        generators = GlobalGenerators([*seed, self.evaluation])
+        with generators, ExitStack() as on_failure:
+            env = gymnasium.make(self.game, disable_env_checker=True, **thawed(self.arguments))
+            on_failure.callback(env.close)
+            if len(statistics):
+                load_statistics(env, statistics, training=not self.evaluation)
+            simulator = GymnasiumSimulator(self, env, generators)
+            # 32 bits, for environments that pass the seed to NumPy's old generator.
+            outputs = simulator.begin(2 * seed[0] + self.evaluation)
+            on_failure.pop_all()
+        return simulator, outputs
+
+
+@cache
+def _imported(spec: bytes) -> Any:
+    """Unpickle a registry's entry and import its maker. Modules draw the same on import everywhere."""
+    from gymnasium.envs.registration import load_env_creator
+
+    with GlobalGenerators([0]):
+        entry = pickle.loads(spec)
+        if isinstance(entry.entry_point, str):
+            load_env_creator(entry.entry_point)
+    return entry
 
 
 class GymnasiumSimulator:
+    """A `Simulator`. It checks all that the environment returns, at every step."""
+
     can_prepare = False
 
-    def __init__(self, env: Any, time_limit: int) -> None:
-        self.reader = FrameReader(env.observation_space)
-        self._env, self._time_limit, self._time = env, time_limit, 0
+    def __init__(self, setup: GymnasiumSetup, env: Any, generators: GlobalGenerators) -> None:
+        self._setup, self._env, self._generators = setup, env, generators
+        self._reader = FrameReader(env.observation_space, setup.merge_stacks)
+        self._time, self._lives = 0, 0
+        self._has_own_mask = env.has_wrapper_attr("action_masks")
 
-    def reset(self, seed: int | None = None) -> Any:
-        self._time = 0
-        return self._env.reset(seed=seed)[0]
+    def begin(self, seed: int) -> Outputs:
+        """Start the first episode. An environment may also draw from its spaces, so they are seeded too."""
+        for offset, space in enumerate((self._env.action_space, self._env.observation_space), 1):
+            space.seed(seed + (offset << 32))
+        with self._naming_faults():
+            first, illegal = self._reset(seed)
+        return self._reader.outputs(first=first, first_illegal=illegal)
 
     def step(self, action: list[int], restart: bool) -> Outputs:
-        observation, reward, terminated, truncated, _ = self._env.step(
-            int(self._env.action_space.start) + action[0]
-        )
-        self._time += 1
-        status = Status(reward, terminated, truncated or self._time >= self._time_limit)
-        # Copies, because some environments reuse their arrays.
-        reached, _, numbers = (array.copy() for array in self.reader.outputs(observation, None, status))
-        first = self.reset() if restart and (status.terminated or status.truncated) else None
-        return reached, self.reader.outputs(first=first)[1], numbers
+        with self._generators, self._naming_faults():
+            returned = self._env.step(int(self._env.action_space.start) + action[0])
+            if len(returned) != 5:
+                raise BadOutputError("step should return observation, reward, terminated, truncated and info")
+            observation, *numbers, info = returned
+            reward, terminated, truncated = map(one_number, numbers, ("a reward", "terminated", "truncated"))
+            self._time += 1
+            truncated = truncated or self._time >= self._setup.time_limit
+            status, ended = (
+                Status(reward, terminated, truncated, self._lost_life(info)),
+                terminated or truncated,
+            )
+            reached, illegal = self._read(observation, info, bool(ended))
+            first, first_illegal = self._reset() if restart and ended else (None, None)
+        return self._reader.outputs(reached, first, status, illegal, first_illegal)
+
+    def read(self) -> Outputs:
+        return (read_statistics(self._env),)
 
     def prepare(self) -> None:
         """There is nothing to do ahead."""
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _reset(self, seed: int | None = None) -> tuple[np.ndarray, np.ndarray | None]:
+        returned = self._env.reset(seed=seed)
+        if not (isinstance(returned, tuple | list) and len(returned) == 2 and isinstance(returned[1], dict)):
+            raise BadOutputError("reset should return an observation and a dictionary of info")
+        observation, info = returned
+        if self._setup.episodic_life and "lives" not in info:
+            raise HostError(f"{self._setup.game} has no 'lives' in its info. Leave out env.episodic_life.")
+        self._time, self._lives = 0, info.get("lives", 0)
+        return self._read(observation, info, ended=False)
+
+    def _read(self, observation: Any, info: Any, ended: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the frame and the illegal actions. It is a copy, since environments may reuse arrays."""
+        self._reader.check(observation)
+        masks = masks_in(observation, info) if self._setup.action_masks else []
+        if self._setup.action_masks and self._has_own_mask:
+            own = self._env.get_wrapper_attr("action_masks")
+            masks.append(own() if callable(own) else own)
+        illegal = illegal_actions(masks, self._env.action_space.n, ended) if masks else None
+        return self._reader(observation).copy(), illegal
+
+    def _lost_life(self, info: Any) -> bool:
+        if not self._setup.episodic_life:
+            return False
+        before, self._lives = self._lives, info.get("lives", self._lives)
+        return bool(self._lives < before)
+
+    @contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except BadOutputError as error:
+            raise HostError(
+                f"{self._setup.game} needs mending: at step {self._time} of an episode, {error}."
+            ) from None

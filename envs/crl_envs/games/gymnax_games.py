@@ -1,9 +1,9 @@
 """Any gymnax environment with discrete actions, compiled with the learner."""
 
 import dataclasses
-import json
 from dataclasses import dataclass
 from functools import cache
+from inspect import signature
 from typing import Any
 
 import jax
@@ -11,8 +11,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from crl_envs.extras import install_hint, is_installed
-from crl_envs.games.naming import NamedOptions, frozen
+from crl_envs.games.arguments import frozen, thawed
+from crl_envs.games.naming import NamedOptions
 from crl_envs.games.spaces import action_names, channels_last
+from crl_envs.options import TimedOptions
 from crl_jax.environment import EnvSpec, TimeStep
 
 _MINATAR_ACTIONS = ("noop", "left", "up", "right", "down", "fire")
@@ -61,7 +63,7 @@ class GymnaxGame:
         )
 
 
-class GymnaxOptions(NamedOptions):
+class GymnaxOptions(NamedOptions, TimedOptions):
     """Any gymnax environment with discrete actions, by its id, compiled"""
 
     def build(self, agents: int = 1) -> tuple[GymnaxGame, Any]:
@@ -70,14 +72,12 @@ class GymnaxOptions(NamedOptions):
         import gymnax
 
         game = self.find_id(gymnax.registered_envs)
-        fields = {
-            field.name.lower(): field.name for field in dataclasses.fields(_make(game, "{}").default_params)
-        }
-        env = GymnaxGame(
-            game, frozen({key: value for key, value in self.arguments.items() if key not in fields})
-        )
+        usual = _make(game, "{}")
+        fields = [field.name for field in dataclasses.fields(usual.default_params)]
+        arguments = self.arguments_for([*fields, *signature(type(usual)).parameters])
+        env = GymnaxGame(game, frozen({key: x for key, x in arguments.items() if key not in fields}))
         params = env.inner.default_params
-        given = {fields[key]: value for key, value in self.arguments.items() if key in fields}
+        given = {key: value for key, value in arguments.items() if key in fields}
         for name, value in given.items():
             if not isinstance(value, int | float) or abs(value) > 2e9:
                 raise ValueError(
@@ -107,7 +107,7 @@ def _make(game: str, arguments: str) -> Any:
     import gymnax
 
     try:
-        return gymnax.make(game, **json.loads(arguments))[0]
+        return gymnax.make(game, **thawed(arguments))[0]
     except Exception as error:
         raise ValueError(f"gymnax cannot make {game}: {error}") from None
 

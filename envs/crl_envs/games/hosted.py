@@ -12,6 +12,8 @@ from crl_envs.games.spaces import Status
 from crl_envs.host.bridge import Bridge
 from crl_jax.environment import EnvSpec, TimeStep
 
+_STATUS = len(Status._fields)
+
 
 class GameState(NamedTuple):
     ticket: Array
@@ -22,21 +24,36 @@ class GameState(NamedTuple):
 class HostedGame:
     """Its parameter is the number that `register` gave a setup. Each step, a simulator of that setup sends
     the frame that the action led to, the next episode's first frame if one began, and a `Status`.
+
+    Attributes:
+        has_lives: Its time steps say when a life was lost.
+        has_masks: After the status come the illegal actions at each of the two frames.
+        statistics: The size of each set of running statistics that its wrappers keep.
+        byte_spans: As in `EnvSpec`.
     """
 
     frame_shape: tuple[int, ...]
     dtype: str
     action_names: tuple[str, ...]
     frames: int = 1
+    has_lives: bool = False
+    has_masks: bool = False
+    statistics: tuple[int, ...] = ()
+    byte_spans: tuple[tuple[int, int], ...] = ()
 
     @property
     def spec(self) -> EnvSpec:
         *area, channels = self.frame_shape
-        return EnvSpec((*area, channels * self.frames), self.action_names, self.frames)
+        shape = (*area, channels * self.frames)
+        return EnvSpec(shape, self.action_names, self.frames, byte_spans=self.byte_spans)
 
     def reset(self, key: Array, params: Any) -> tuple[GameState, TimeStep]:
-        ticket, (_, first, _) = self._bridge.start(params, key)
-        timestep = self._first(jnp.tile(first, self.frames))
+        number, statistics = (
+            params if isinstance(params, tuple) else (params, jnp.zeros(self.statistics_size))
+        )
+        bits = jax.lax.bitcast_convert_type(statistics, jnp.int32)
+        ticket, (_, first, numbers) = self._bridge.start(number, key, bits)
+        timestep = self._first(jnp.tile(first, self.frames), self._legal(numbers)[1])
         return GameState(ticket, timestep.observation), timestep
 
     def step(
@@ -49,29 +66,58 @@ class HostedGame:
         restart: bool = True,
     ) -> tuple[GameState, TimeStep]:
         ticket, (frame, first, numbers) = self._bridge.step(state.ticket, action, active, restart)
-        status = Status(*numbers)
+        status, (final_legal, first_legal) = Status(*numbers[:_STATUS]), self._legal(numbers)
         terminated, truncated = status.terminated > 0, status.truncated > 0
         final = jnp.concatenate([state.observation[..., self.frame_shape[-1] :], frame], -1)
         observation = jnp.where(terminated | truncated, jnp.tile(first, self.frames), final)
-        return GameState(ticket, jnp.where(active, observation, state.observation)), self._first(
-            observation
-        ).replace(
+        timestep = self._first(observation, jnp.where(terminated | truncated, first_legal, final_legal))
+        return GameState(ticket, jnp.where(active, observation, state.observation)), timestep.replace(
             reward=status.reward,
             terminated=terminated,
             truncated=truncated,
             final_observation=final,
-            life_lost=status.life_lost > 0,
+            final_action_mask=final_legal if self.has_masks else None,
+            life_lost=status.life_lost > 0 if self.has_lives else None,
         )
 
     def close(self, state: GameState) -> None:
         self._bridge.close(state.ticket)
 
-    def _first(self, observation: Array) -> TimeStep:
-        return TimeStep.first(observation, jnp.ones(len(self.action_names), bool)).replace(
-            life_lost=jnp.array(False)
+    @property
+    def statistics_size(self) -> int:
+        return sum(1 + 2 * size for size in self.statistics)
+
+    def with_statistics(self, params: Any, statistics: Array) -> tuple[Any, Array]:
+        """Return parameters with which new environments' wrappers begin from `statistics`."""
+        return params[0] if isinstance(params, tuple) else params, statistics
+
+    def read_statistics(self, states: GameState) -> Array:
+        """Return the statistics of all that a batch of environments saw.
+
+        The count is the mean of theirs. They began from one copy, which a sum would count many times over.
+        """
+        reading = Bridge((jax.ShapeDtypeStruct((self.statistics_size,), np.float32),))
+        (rest,), pooled = jax.vmap(reading.read)(states.ticket), []
+        for size in self.statistics:
+            count, mean, variance, rest = jnp.split(rest, [1, 1 + size, 1 + 2 * size], 1)
+            share = count / jnp.maximum(count.sum(), 1e-30)
+            centre = (share * mean).sum(0)
+            pooled += [count.mean(0), centre, (share * (variance + jnp.square(mean - centre))).sum(0)]
+        return jnp.concatenate(pooled)
+
+    def _legal(self, numbers: Array) -> Array:
+        """Return the legal actions at the frame that was reached, and at the first of a new episode."""
+        shape = 2, len(self.action_names)
+        return numbers[_STATUS:].reshape(shape) == 0 if self.has_masks else jnp.ones(shape, bool)
+
+    def _first(self, observation: Array, legal: Array) -> TimeStep:
+        return TimeStep.first(observation, legal).replace(
+            final_action_mask=legal if self.has_masks else None,
+            life_lost=jnp.array(False) if self.has_lives else None,
         )
 
     @property
     def _bridge(self) -> Bridge:
         frame = jax.ShapeDtypeStruct(self.frame_shape, self.dtype)
-        return Bridge((frame, frame, jax.ShapeDtypeStruct((len(Status._fields),), np.float32)))
+        numbers = _STATUS + 2 * len(self.action_names) * self.has_masks
+        return Bridge((frame, frame, jax.ShapeDtypeStruct((numbers,), np.float32)))

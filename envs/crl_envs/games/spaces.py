@@ -1,10 +1,12 @@
 """From Gymnasium's spaces to frames and actions. Workers import this, so it must not need JAX."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from crl_envs.games.checks import check_observation
 from crl_envs.host.simulator import Outputs
 
 MOST_ACTIONS, MOST_NUMBERS = 10_000, 10_000_000
@@ -21,33 +23,64 @@ class FrameReader:
     """Observations as arrays whose last axis is the channel, in bytes or else float32.
 
     Of MiniGrid's, that is the image. Discrete parts become one-hot, and several parts one vector.
+
+    Attributes:
+        byte_spans: Where in that vector each part that consists of bytes starts and stops.
+        is_stack: An observation is several images. With `merge_stacks` they become one with more channels,
+            and otherwise a vector.
     """
 
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Any, merge_stacks: bool = True) -> None:
         from gymnasium import spaces
 
         self._flatten = spaces.flatten
         self._only_image = isinstance(space, spaces.Dict) and {"image", "mission"} <= space.keys()
         self._space = space["image"] if self._only_image else space
-        _check_parts(self._space)
+        parts = list(_parts(self._space))
         if (numbers := spaces.flatdim(self._space)) > MOST_NUMBERS:
             raise ValueError(f"its observations have {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}")
         self._is_array = isinstance(self._space, spaces.Box | spaces.MultiBinary)
+        self.is_stack = self._is_array and len(self._space.shape) == 4
+        self._merges = self.is_stack and merge_stacks
         self.dtype = "uint8" if self._is_array and self._space.dtype == np.uint8 else "float32"
-        self.shape = channels_last(np.empty(self._space.shape)).shape if self._is_array else (numbers,)
+        self.shape = self._arranged(np.zeros(self._space.shape)).shape if self._is_array else (numbers,)
+        ends = accumulate(map(spaces.flatdim, parts))
+        self.byte_spans = tuple(
+            (end - spaces.flatdim(part), end)
+            for part, end in zip(parts, ends, strict=True)
+            if not self._is_array and isinstance(part, spaces.Box) and part.dtype == np.uint8
+        )
 
     def __call__(self, observation: Any) -> np.ndarray:
         observation = observation["image"] if self._only_image else observation
-        array = observation if self._is_array else self._flatten(self._space, observation)
-        return channels_last(np.asarray(array, self.dtype))
+        if not self._is_array:
+            return np.asarray(self._flatten(self._space, observation), self.dtype)
+        return self._arranged(np.asarray(observation, self.dtype).reshape(self._space.shape))
 
-    def outputs(self, reached: Any = None, first: Any = None, status: Status = Status()) -> Outputs:  # noqa: B008
-        """What `HostedGame` expects. A frame that is None is not sent."""
-        frames = [
-            np.empty((0, *self.shape[1:]), self.dtype) if one is None else self(one)
-            for one in (reached, first)
-        ]
-        return *frames, np.array(status, np.float32)
+    def _arranged(self, array: np.ndarray) -> np.ndarray:
+        return np.concatenate(list(map(channels_last, array)), -1) if self._merges else channels_last(array)
+
+    def check(self, observation: Any) -> None:
+        """Raise `BadOutputError` unless the observation fits its space."""
+        check_observation(self._space, observation["image"] if self._only_image else observation)
+
+    def outputs(
+        self,
+        reached: np.ndarray | None = None,
+        first: np.ndarray | None = None,
+        status: Status = Status(),  # noqa: B008
+        illegal: np.ndarray | None = None,
+        first_illegal: np.ndarray | None = None,
+    ) -> Outputs:
+        """Return what `HostedGame` expects, from two frames and the actions that are illegal at each.
+
+        What is None is not sent, and arrives as zeros.
+        """
+        frames = [np.empty((0, *self.shape[1:]), self.dtype) if x is None else x for x in (reached, first)]
+        masks = [x for x in (illegal, first_illegal) if x is not None]
+        if illegal is None and first_illegal is not None:
+            masks.insert(0, np.zeros_like(first_illegal))
+        return *frames, np.concatenate([status, *masks], dtype=np.float32)
 
 
 def channels_last(array: Any) -> Any:
@@ -71,14 +104,17 @@ def action_names(space: Any, known: Sequence[str] = ()) -> tuple[str, ...]:
     return tuple(known) if len(set(known)) == space.n else tuple(map(str, range(first, first + int(space.n))))
 
 
-def _check_parts(space: Any) -> None:
+def _parts(space: Any) -> Iterator[Any]:
+    """Give the arrays that a space consists of, in the order in which Gymnasium flattens them."""
     from gymnasium import spaces
 
     flat = spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for part in space.values() if isinstance(space, spaces.Dict) else space:
-            _check_parts(part)
-    elif not isinstance(space, flat):
+            yield from _parts(part)
+    elif isinstance(space, flat):
+        yield space
+    else:
         supported = ", ".join(kind.__name__ for kind in flat)
         raise ValueError(
             f"its observations have a {type(space).__name__} space; "

@@ -30,11 +30,14 @@ class Batches:
             raise
         except Exception as error:
             raise HostError(f"a simulator failed: {error!r}") from error
-        for _, number in requests:
-            del self._places[number]
+        touched = {self._places.pop(number)[0] for _, number in requests}
+        for batch in touched - {batch for batch, _ in self._places.values()}:
+            batch.close()
         return [()] * len(requests)
 
     def stop(self) -> None:
+        for batch in {batch for batch, _ in self._places.values()}:
+            batch.close()
         self._places.clear()
 
     def _start(self, setup: BatchSetup, requests: Sequence[tuple[Any, ...]]) -> list[Outputs]:

@@ -63,9 +63,15 @@ class Bridge:
 
     outputs: tuple[jax.ShapeDtypeStruct, ...]
 
-    def start(self, setup_number: Array, key: Array) -> tuple[Array, list[Array]]:
-        ticket, *outputs = _one_call(self._start, (_TICKET, *self.outputs))(_join(setup_number, seed_of(key)))
+    def start(self, setup_number: Array, key: Array, *more: Array) -> tuple[Array, list[Array]]:
+        """The setup gets `more`, which are whole numbers, at the end of its seed."""
+        call = _one_call(self._start, (_TICKET, *self.outputs))
+        ticket, *outputs = call(_join(setup_number, seed_of(key), *more))
         return ticket, outputs
+
+    def read(self, ticket: Array) -> list[Array]:
+        """Return what the simulator's `read` gives. The ticket stays good."""
+        return _one_call(self._read, (_TICKET, *self.outputs))(ticket)[1:]
 
     def step(self, ticket: Array, action: Array, active: Any, restart: bool) -> tuple[Array, list[Array]]:
         """Unless `active`, the ticket stays good and the outputs are zeros."""
@@ -85,6 +91,12 @@ class Bridge:
         active = np.flatnonzero(rows[:, 2])
         results = POOL.step([((row[0], row[1]), row[4:], bool(row[3])) for row in rows[active].tolist()])
         return self._gather(rows[:, :2].copy(), active.tolist(), results)
+
+    def _read(self, rows: np.ndarray) -> list[np.ndarray]:
+        tickets = list(map(tuple, rows.tolist()))
+        return self._gather(
+            rows.copy(), range(len(rows)), list(zip(tickets, POOL.read(tickets), strict=True))
+        )
 
     def _close(self, ticket: np.ndarray) -> None:
         POOL.close([tuple(ticket.tolist())])

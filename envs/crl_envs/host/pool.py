@@ -60,6 +60,10 @@ class Pool:
             outputs = self._ask("step", places, [job[1:] for job in jobs])
             return list(zip(map(self._issue, places), outputs, strict=True))
 
+    def read(self, tickets: Sequence[Ticket]) -> list[Outputs]:
+        with self._exclusively():
+            return self._ask("read", [self._simulators[ticket] for ticket in tickets], [()] * len(tickets))
+
     def close(self, tickets: Sequence[Ticket]) -> None:
         with self._exclusively():
             places = [self._simulators.pop(ticket) for ticket in set(tickets) & self._simulators.keys()]
@@ -115,6 +119,8 @@ class Pool:
     def _stop(self) -> None:
         self._simulators.clear()
         self._batches.stop()
+        for worker in self._workers:
+            worker.ask_to_stop()
         while self._workers:
             self._workers.pop().stop()
 

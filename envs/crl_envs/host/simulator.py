@@ -7,6 +7,8 @@ import numpy as np
 
 # An array may be shorter on its first axis than the bridge was told. Zeros fill the rest.
 Outputs = tuple[np.ndarray, ...]
+# How long a worker has to close its simulators when the run ends.
+CLOSING_SECONDS = 10
 
 
 class HostError(RuntimeError):
@@ -18,6 +20,8 @@ class DrivingError(HostError):
 
 
 class Simulator(Protocol):
+    """One environment in a worker. If it has a method `close`, that is called once, however the run ends."""
+
     @property
     def can_prepare(self) -> bool:
         """Whether `prepare` has anything to do. A call of it, even one that fails, makes this false."""
@@ -40,6 +44,8 @@ class Setup(Protocol):
 
 class Batch(Protocol):
     """Simulators that have threads of their own, and so need no worker."""
+
+    def close(self) -> None: ...
 
     def step(
         self, rows: Sequence[int], actions: Sequence[Sequence[int]], restarts: Sequence[bool], /

@@ -8,11 +8,14 @@ import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
-from crl_envs.host.simulator import HostError, Outputs, Simulator
+from crl_envs.host.simulator import CLOSING_SECONDS, HostError, Outputs, Simulator
+
+_SECONDS_FOR_A_STEP = 1
 
 
 class Server:
@@ -26,6 +29,7 @@ class Server:
         self._channel = socket.socket(fileno=descriptor).makefile("rwb")
         self._simulators: dict[int, Simulator] = {}
         self._interruptible = False
+        self._busy = threading.Lock()
         signal.signal(signal.SIGIO, self._interrupt)
         fcntl.fcntl(descriptor, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) | os.O_ASYNC)
@@ -56,10 +60,12 @@ class Server:
         try:
             while not (requests := pickle.load(self._channel)):
                 pass  # An empty batch asks for a pause, and gets no reply.
-            pickle.dump(self._replies(requests), self._channel, pickle.HIGHEST_PROTOCOL)
+            with self._busy:
+                replies = self._replies(requests)
+            pickle.dump(replies, self._channel, pickle.HIGHEST_PROTOCOL)
             self._channel.flush()
-        except (EOFError, ConnectionError):  # The parent has gone.
-            os._exit(0)
+        except (EOFError, ConnectionError):  # The parent has gone, or is done with us.
+            self._end()
         except BaseException:  # It must not surface inside a simulator's preparation, which could catch it.
             traceback.print_exc()
             os._exit(1)
@@ -76,17 +82,38 @@ class Server:
         if verb == "step":
             return self._simulators[number].step(*arguments)
         if verb == "close":
-            del self._simulators[number]
+            _close(self._simulators.pop(number))
             return ()
+        if verb == "read":
+            return cast(Any, self._simulators[number]).read()
         setup, seed = arguments
         self._simulators[number], outputs = setup.start(seed)
         return outputs
 
+    def end_with_parent(self, lifeline: int) -> None:
+        """Nothing is written to the lifeline. It closes however the parent ends, which we see even mid-step.
 
-def _exit_with_parent(lifeline: int) -> None:
-    """Nothing is written to the lifeline. It closes however the parent ends, which we see even mid-step."""
-    select.select([lifeline], [], [])
-    os._exit(0)
+        Simulators are closed on the thread that made them, unless that is stuck in a step.
+        """
+        select.select([lifeline], [], [])
+        threading.Timer(CLOSING_SECONDS, os._exit, [0]).start()
+        time.sleep(_SECONDS_FOR_A_STEP)
+        if self._busy.locked():
+            self._end()
+
+    def _end(self) -> None:
+        while self._simulators:
+            try:
+                _close(self._simulators.popitem()[1])
+            except Exception:  # The others must still be closed.
+                traceback.print_exc()
+        sys.stdout.flush()
+        os._exit(0)
+
+
+def _close(simulator: Simulator) -> None:
+    if hasattr(simulator, "close"):
+        simulator.close()
 
 
 if __name__ == "__main__":
@@ -94,5 +121,6 @@ if __name__ == "__main__":
     # A scheduler signals all of a job's processes, and the parent needs its workers until it has saved.
     for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, args=[lifeline_descriptor], daemon=True).start()
-    Server(channel_descriptor).serve()
+    server = Server(channel_descriptor)
+    threading.Thread(target=server.end_with_parent, args=[lifeline_descriptor], daemon=True).start()
+    server.serve()

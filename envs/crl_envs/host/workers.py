@@ -11,7 +11,7 @@ from typing import Any
 
 import joblib
 
-from crl_envs.host.simulator import HostError, Outputs
+from crl_envs.host.simulator import CLOSING_SECONDS, HostError, Outputs
 
 WORKERS_VARIABLE, TIMEOUT_VARIABLE = "CRL_HOST_WORKERS", "CRL_HOST_TIMEOUT"
 DEFAULT_TIMEOUT = 120
@@ -47,7 +47,8 @@ class Worker:
                 pass_fds=descriptors,
                 env=os.environ
                 | _ONE_THREAD
-                | {"PYTHONPATH": os.pathsep.join(sys.path), "JAX_PLATFORMS": "cpu"},
+                | {"PYTHONPATH": os.pathsep.join(sys.path), "JAX_PLATFORMS": "cpu"}
+                | {"PYTHONHASHSEED": "0"},
                 start_new_session=True,  # Ctrl-C is for the parent to handle.
             )
         self._replies = self._socket.makefile("rb")
@@ -74,11 +75,19 @@ class Worker:
             raise reply
         return reply
 
-    def stop(self) -> None:
-        self._process.kill()
-        self._process.wait()
+    def ask_to_stop(self) -> None:
+        """Have it close its simulators and end, as it would if this process had died."""
         for end in (self._replies, self._socket, self._lifeline):
             end.close()
+
+    def stop(self) -> None:
+        self.ask_to_stop()
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(CLOSING_SECONDS)
+        finally:
+            self._process.kill()
+            self._process.wait()
 
     def _explain(self, error: Exception) -> HostError:
         name = f"simulator process {self._process.pid}"

@@ -9,6 +9,7 @@ import numpy as np
 from crl_lab.arenas import Arena
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Means
+from crl_lab.hosting import hosting
 from crl_lab.progress import Say, silent
 from crl_lab.provenance import describe_config
 from crl_lab.report.comparison import method_label
@@ -72,7 +73,13 @@ def evaluation_table(evaluation: dict[str, Any]) -> Table:
 
     tasks, seeds = evaluation["tasks"], evaluation["seeds"]
     metrics = list(dict.fromkeys(["return", *(key for key in tasks[0] if isinstance(tasks[0][key], list))]))
+    if "cut" in metrics and not any(any(task["cut"]) for task in tasks):
+        metrics.remove("cut")
     rows, notes = [], [f"{evaluation['episodes']} greedy episodes per seed and task."]
+    notes += ["The sampled return is from as many episodes with sampled actions."] * (
+        "sampled_return" in metrics
+    )
+    notes += ["Cut is the share of episodes that a time limit of ours ended."] * ("cut" in metrics)
     notes += [f"Played on the {evaluation['backend']} back end."] * bool(evaluation["backend"])
     for task in tasks:
         label = task["name"] if task["position"] is None else f"{task['position']}: {task['name']}"
@@ -99,9 +106,10 @@ def _play_references(run: RestoredRun, arena: Arena, episodes: int, say: Say) ->
     """A rule may be unable to drive a user's scenario, which must not cost the other results."""
     say(f"Playing the references on {arena.name}.")
     played: dict[str, dict[str, Any]] = {}
-    for policy, task in arena.references.items():
+    for policy, (_, play) in run.experiment.reference_players(arena).items():
         try:
-            played[policy] = _numbers(run.play(task, episodes, driven=True))
+            with hosting():
+                played[policy] = _numbers(play(episodes))
         except CrlError as error:
             played[policy] = {"error": str(error)}
     return played

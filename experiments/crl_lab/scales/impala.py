@@ -1,10 +1,8 @@
-"""The scales of IMPALA's methods."""
+"""The settings of IMPALA's methods at each scale."""
 
 from crl_lab.scales.settings import SCALES, Settings, merged
 
 _SMOKE: Settings = {
-    "steps": 1600,
-    "evaluation": {"interval": 800, "episodes": 4},
     "learner": {"batch_size": 8, "channels": [8], "hidden_size": 16},
     "method": {
         "embedding_size": 16,
@@ -21,8 +19,6 @@ _SMOKE: Settings = {
     },
 }
 _CPU: Settings = {
-    "steps": 320_000,
-    "evaluation": {"interval": 32_000, "episodes": 50},
     "learner": {"batch_size": 32, "channels": [16, 32, 32], "learning_rate": 1e-3},
     "method": {
         "ssl_epochs": 10,
@@ -43,22 +39,14 @@ _ROOMS: dict[str, Settings] = {
     "smoke": _SMOKE,
     "cpu": _CPU,
     "paper": {
-        "steps": 3_000_000,
-        "evaluation": {"interval": 100_000, "episodes": 10},
         "only": {"clear": {"learner": {"batch_size": 12}}},
     },
 }
-_MAZES = merged(
-    _ROOMS,
-    {"cpu": {"steps": 1_600_000, "evaluation": {"interval": 160_000}, "method": {"warmup_steps": 100_000}}},
-)
+_MAZES = merged(_ROOMS, {"cpu": {"method": {"warmup_steps": 100_000}}})
 _SCREENS: dict[str, Settings] = {
     "smoke": merged(
         _SMOKE,
         {
-            "steps": 320,
-            "evaluation": {"interval": 320, "episodes": 2},
-            "env": {"time_limit": 100},
             "learner": {"batch_size": 4, "channels": [8, 8], "normalise": True},
             "method": {"window": 2},
         },
@@ -66,8 +54,6 @@ _SCREENS: dict[str, Settings] = {
     "cpu": merged(
         _CPU,
         {
-            "steps": 2_000_000,
-            "evaluation": {"interval": 1_000_000, "episodes": 32},
             "learner": {
                 "batch_size": 16,
                 "learning_rate": 5e-4,
@@ -79,8 +65,6 @@ _SCREENS: dict[str, Settings] = {
         },
     ),
     "paper": {
-        "steps": 5_000_000,
-        "evaluation": {"interval": 250_000, "episodes": 10},
         "learner": {
             "batch_size": 32,
             "network": "residual",
@@ -91,13 +75,11 @@ _SCREENS: dict[str, Settings] = {
         "method": {"ssl_learning_rate": 3e-4},
     },
 }
-# The filter and the repeat make up for the small network and budget.
+# The filter makes up for the small network and budget.
 _BIGFISH = merged(
     _SCREENS,
     {
         "cpu": {
-            "steps": 1_000_000,
-            "env": {"action_repeat": 4},
             "learner": {
                 "blue_screen": True,
                 "batch_size": 32,
@@ -112,13 +94,7 @@ _BIGFISH = merged(
 )
 # A shot can show a few frames after its action.
 _WHOLE_STACK = {"method": {"encoder_input": "stack"}}
-_ATLANTIS = merged(
-    merged(_SCREENS, dict.fromkeys(SCALES, _WHOLE_STACK)),
-    {
-        "cpu": {"steps": 500_000, "evaluation": {"interval": 250_000, "episodes": 8}},
-        "paper": {"steps": 3_000_000},
-    },
-)
+_ATLANTIS = merged(_SCREENS, dict.fromkeys(SCALES, _WHOLE_STACK))
 # The network follows from the observations.
 ANY_OTHER: dict[str, Settings] = {
     "smoke": _SMOKE,

@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, product
 from os import PathLike
@@ -12,11 +13,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from crl_jax.names import unknown_name
+from crl_jax.options import canonical_key
 from crl_lab.catalogue import METHODS
 from crl_lab.config import Config, short_key
 from crl_lab.errors import CrlError
+from crl_lab.idle_options import IdleOptionError
 from crl_lab.resolve import is_file, load_config
 from crl_lab.run_directory import RunDirectory, folder_name
+from crl_lab.spelling import split_key
 from crl_lab.sweeps.options import SweepOptions, read_options
 from crl_lab.validation import choose
 from crl_lab.yaml_input import read_yaml
@@ -24,6 +28,7 @@ from crl_lab.yaml_input import read_yaml
 SweepSource = str | PathLike[str] | Mapping[str, Any]
 _MOST_RUNS = 100_000
 _LONGEST_FOLDER = 100
+_SECTIONS = ("set", "grid", "slurm")
 
 
 class Run(NamedTuple):
@@ -62,18 +67,62 @@ def load_sweep(
     settings = dict(source) if isinstance(source, Mapping) else read_yaml(Path(source), "presets")
     given = {key: value for key, value in {"scale": scale, "seeds": seeds}.items() if value is not None}
     try:
-        options = read_options({"name": file.stem if file else "sweep"} | settings | given)
+        options = read_options({"name": file.stem if file else "sweep"} | _respelled(settings) | given)
         points = list(_points(options, file.parent if file else Path()))
         _refuse_repeats(points)
     except CrlError as error:
         raise CrlError(f"{file}: {error}" if file else str(error)) from None
     folder = Path(out or Path("runs", folder_name(f"{options.name[:60]}-{points[0][1].scale}"))).expanduser()
     runs, programs = list[Run](), dict[str, int]()
+
+    def program_of(config: Config) -> int:
+        return programs.setdefault(_static_part(config), len(programs))
+
     for path, config in points:
-        program = programs.setdefault(_static_part(config), len(programs))
-        seed_list = range(options.first_seed, options.first_seed + options.seeds)
-        runs += [Run(folder / path / f"seed-{seed}", config, seed, program) for seed in seed_list]
+        program = program_of(config)
+        for seed in range(options.first_seed, options.first_seed + options.seeds):
+            run = Run(folder / path / f"seed-{seed}", config, seed, program)
+            with suppress(CrlError):  # The run's status says what is wrong with it.
+                if (
+                    run.directory.record.exists()
+                    and (own := run.directory.continued(run.config)) != run.config
+                ):
+                    point = own.model_copy(update={"first_seed": config.first_seed})
+                    run = run._replace(point=point, program=program_of(point))
+            runs.append(run)
     return Sweep(options, folder, runs)
+
+
+def _respelled(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Respell a sweep file's keys, and put dotted ones where they belong. A run's options go under `set`."""
+    found: dict[str, Any] = {}
+    for key, value in settings.items():
+        first, _, rest = str(key).partition(".")
+        section = canonical_key(first)
+        if rest and section not in _SECTIONS:
+            section, rest = "set", str(key)
+        if not (rest or (section in _SECTIONS and isinstance(value, Mapping | None))):
+            _add_once(found, section, value)
+        elif not isinstance(found.setdefault(section, {}), dict):
+            raise CrlError(f"{section} should hold `key: value` lines")
+        else:
+            for name, inner in _flattened({rest: value} if rest else value or {}):
+                _add_once(found[section], name, inner)
+    return found
+
+
+def _flattened(section: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Give a section's entries by dotted key, so that `learner: {discount: x}` is `learner.discount: x`."""
+    for key, value in section.items():
+        nested = isinstance(value, Mapping) and "." not in str(key)
+        for name, inner in ({f"{key}.{k}": v for k, v in value.items()} if nested else {key: value}).items():
+            yield ".".join(split_key(name)), inner
+
+
+def _add_once(settings: dict[str, Any], key: str, value: Any) -> None:
+    if key in settings:
+        raise CrlError(f"{key} appears twice; keep one")
+    settings[key] = value
 
 
 def _points(options: SweepOptions, beside: Path) -> Iterator[tuple[Path, Config]]:
@@ -90,15 +139,36 @@ def _points(options: SweepOptions, beside: Path) -> Iterator[tuple[Path, Config]
             raise CrlError(unknown_name("option", key, dict.fromkeys(chain(*map(_options_of, methods)))))
     sizes = {m: math.prod(len(x) for key, x in options.grid.items() if has_option(m, key)) for m in methods}
     _refuse_above_limit(options.seeds * sum(sizes[method] for _, method in pairs))
+    idle: dict[str, IdleOptionError] = {}
+    used: set[str] = set()
     for source, method in pairs:
         fixed, grid = applicable(method, options.set), applicable(method, options.grid)
-        for values in product(*grid.values()):
-            varied = dict(zip(grid, values, strict=True))
-            choices: dict[str, Any] = {"scale": options.scale, "seeds": 1, "first_seed": options.first_seed}
-            config = load_config(source, method=method, **choices, overrides=fixed | varied)
-            label = ",".join(f"{short_key(key)}={_spelling(config, key, varied[key])}" for key in varied)
-            origin = source.stem if isinstance(source, Path) else config.preset or source
-            yield Path(*map(safe_folder, filter(None, [origin, method, label]))), config
+        while True:
+            try:
+                points = list(_grid_points(options, source, method, fixed, grid))
+                break
+            except IdleOptionError as error:
+                # Like an option that a method lacks, it applies to the other methods and presets.
+                if error.key not in fixed | grid or not error.key.startswith(("method.", "learner.")):
+                    raise
+                idle[error.key] = error
+                fixed, grid = ({k: v for k, v in x.items() if k != error.key} for x in (fixed, grid))
+        used |= {*fixed, *grid}
+        yield from points
+    for key in idle.keys() - used:
+        raise idle[key]
+
+
+def _grid_points(
+    options: SweepOptions, source: str | Path, method: str, fixed: dict[str, Any], grid: dict[str, Any]
+) -> Iterator[tuple[Path, Config]]:
+    for values in product(*grid.values()):
+        varied = dict(zip(grid, values, strict=True))
+        choices: dict[str, Any] = {"scale": options.scale, "seeds": 1, "first_seed": options.first_seed}
+        config = load_config(source, method=method, **choices, overrides=fixed | varied)
+        label = ",".join(f"{short_key(key)}={_spelling(config, key, varied[key])}" for key in varied)
+        origin = source.stem if isinstance(source, Path) else config.preset or source
+        yield Path(*map(safe_folder, filter(None, [origin, method, label]))), config
 
 
 def _refuse_above_limit(runs: int) -> None:
@@ -124,7 +194,11 @@ def applicable(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _options_of(method: str) -> list[str]:
     sections = {"method": METHODS[method].options, "learner": METHODS[method].learner_options}
-    return [f"{section}.{name}" for section, options in sections.items() for name in options.model_fields]
+    return [
+        f"{section}.{canonical_key(name)}"
+        for section, options in sections.items()
+        for name in options.model_fields
+    ]
 
 
 def _spelling(config: Config, key: str, given: Any) -> str:

@@ -1,0 +1,77 @@
+"""The scales of observations and rewards that every learner keeps in its state."""
+
+from typing import Any
+
+import jax
+from flax import struct
+from jax import Array
+
+from crl_jax.environment import EnvSpec
+from crl_jax.observation_scale import ObservationScale, measure_scale
+from crl_jax.options import Options
+from crl_jax.reward_scale import RewardScale
+from crl_jax.task import ActiveTask
+
+
+class ScalingOptions(Options):
+    """The options for a network's inputs that all learners have."""
+
+    scale_observations: bool = True
+    scale_rewards: bool = True
+    blue_screen: bool = False
+
+    def why_idle(self, name: str, spec: EnvSpec) -> str | None:
+        """Say why the option `name` can have no effect on this environment, if that is so."""
+        if spec.scaled and name in ("scale_observations", "scale_rewards"):
+            return "this environment's observations and rewards are never scaled"
+        return None
+
+
+class Scales(struct.PyTreeNode):
+    """Either scale is None where it is turned off, or where the environment needs none."""
+
+    observation: ObservationScale | None = None
+    reward: RewardScale | None = None
+
+    @classmethod
+    def start(
+        cls, key: Array, task: ActiveTask, observations: bool, rewards: bool, **measuring: bool
+    ) -> "Scales":
+        """Make the scales that are asked for. `measuring` holds the last arguments of `measure_scale`."""
+        if task.env.spec.scaled:
+            return cls()
+        own_key = jax.random.fold_in(key, -3 % 2**32)  # Apart from the keys that the caller splits off.
+        return cls(
+            measure_scale(own_key, task, **measuring) if observations else None,
+            RewardScale.empty() if rewards else None,
+        )
+
+    def for_new_task(self) -> "Scales":
+        """Forget the last task's rewards, whose size says nothing about the next one's."""
+        return self if self.reward is None else self.replace(reward=self.reward.for_new_task())
+
+    def including(self, reward_moments: Array) -> "Scales":
+        """Take further rewards into account, which `reward_moments` has summed up."""
+        return self if self.reward is None else self.replace(reward=self.reward.including(reward_moments))
+
+    def rewards(self, rewards: Array) -> Array:
+        """Return rewards in the units in which values are learned."""
+        return rewards if self.reward is None else rewards / self.reward.divisor
+
+    def unscaled(self, rewards: Array) -> Array:
+        """Undo `rewards`."""
+        return rewards if self.reward is None else rewards * self.reward.divisor
+
+    def log(self) -> dict[str, Array]:
+        return {} if self.reward is None else {"reward_divisor": self.reward.divisor}
+
+
+def with_scales_like(policy: Any, model: Any) -> Any:
+    """Give a policy that was trained without the scales that `model` has ones that change nothing."""
+    if type(policy) is not type(model):
+        return policy
+    if getattr(model, "observation_scale", None) is not None and policy.observation_scale is None:
+        policy = policy.replace(observation_scale=model.observation_scale.identity())
+    if hasattr(model, "reward_scale"):  # It does not affect the actions, and a new run measures its own.
+        policy = policy.replace(reward_scale=model.reward_scale and RewardScale.empty())
+    return policy

@@ -1,0 +1,33 @@
+name: lottery
+scale: smoke
+seeds: 1
+first_seed: 0
+method: {name: ft}
+env: {name: lottery}
+learner:
+  learning_rate: 0.0004
+  discount: 0.99
+  entropy_cost: 0.01
+  value_cost: 0.5
+  max_grad_norm: 40.0
+  batch_size: 8
+  unroll_length: 20
+  policy_lag: 1
+  mask_in_loss: true
+  bootstrap_timeouts: true
+  sample_spacing: 1
+  network: auto
+  precision: float32
+  normalise: false
+  blue_screen: false
+  channels: [8]
+  hidden_size: 16
+  observation_divisor: 1.0
+evaluation:
+  interval: 800
+  episodes: 16
+  tasks: []
+steps_per_task: 1600
+tasks:
+- actions: [low, high]
+- {}
