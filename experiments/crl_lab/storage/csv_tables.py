@@ -46,10 +46,10 @@ class CsvTable:
         """Return the file's readable rows in its own order. Callers must check that none is lacking."""
         try:
             lines = path.read_text("utf-8-sig", "replace").splitlines()
-            start = next(i for i, line in enumerate(lines) if all(name in line for name in self.columns))
+            start = next(i for i, line in enumerate(lines) if all(x in line.lower() for x in self.columns))
             delimiter = csv.Sniffer().sniff(lines[start], ",;\t|").delimiter
             header, *cells = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-            pick = itemgetter(*map([name.strip() for name in header].index, self.columns))
+            pick = itemgetter(*map([name.strip().lower() for name in header].index, self.columns))
         except (FileNotFoundError, StopIteration, ValueError, csv.Error):
             return []
         rows = []

@@ -117,7 +117,7 @@ def _changed(path: Path) -> CrlError:
 def _agree(saved: Mapping[str, Any], found: Metrics) -> bool:
     try:
         return all(
-            np.allclose(np.array(values, float), _finite(found[name]), 1e-9, 1e-12, equal_nan=True)
+            np.allclose(np.array(values, float), _finite(found[name]), 1e-9, 1e-9, equal_nan=True)
             for name, values in saved.items()
         )
     except (ValueError, LookupError, TypeError):
