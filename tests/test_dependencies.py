@@ -158,13 +158,20 @@ def test_a_methods_file_and_a_simulators_version_count(restart, tmp_path):
 def test_a_gymnax_environment_that_a_plugin_registered_counts(restart, tmp_path, monkeypatch):
     registration = pytest.importorskip("gymnax.registration")
     monkeypatch.setattr(registration, "_registry", dict(registration._registry))
-    code = "import gymnax.registration as r\nclass Mine(r.cartpole.CartPole): pass\nr.register('Mine-v0', Mine)\n"
+    code = "import gymnax.registration as r\nclass Mine(r.cartpole.CartPole): pass\n"
+    code += "r.register('Mine-v0', Mine)\n"
     restart(write(tmp_path, {"mine.py": code}))
     try:
         found = [dependencies(env={"name": "gymnax", "id": name}) for name in ("mine-v0", "CartPole-v1")]
     finally:
         registration.registered_envs.remove("Mine-v0")
     assert [list(one["dependencies"]["environment"]["code"]) for one in found] == [["mine.py"], []]
+
+
+def test_a_built_in_games_simulator_counts():
+    pytest.importorskip("envpool")
+    found = describe_dependencies(load_config("bigfish-expansion", scale="smoke"))
+    assert list(found["dependencies"]["environment"]["packages"]) == ["envpool"]
 
 
 def test_a_module_that_was_edited_after_its_import_is_refused(plugin, restart):

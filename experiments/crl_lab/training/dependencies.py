@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from crl_envs import EnvpoolOptions, GymnasiumOptions, GymnaxOptions
+from crl_envs import AtlantisOptions, BigfishOptions, EnvpoolOptions, GymnasiumOptions, GymnaxOptions
 from crl_lab.arrays import MANIFEST
 from crl_lab.catalogue import ENVIRONMENTS, METHODS
 from crl_lab.config import Config
@@ -19,7 +19,11 @@ from crl_lab.storage.changes import find_changes, history_notes, in_words
 from crl_lab.training.registries import entry_modules, find_ids, module_of, registration_digest
 from crl_lab.training.user_code import SourceFile, UserCode, distributions_of, is_installed
 
-_SIMULATORS = {GymnasiumOptions: "gymnasium", GymnaxOptions: "gymnax", EnvpoolOptions: "envpool"}
+_SIMULATORS = {
+    GymnasiumOptions: "gymnasium",
+    GymnaxOptions: "gymnax",
+    **dict.fromkeys((EnvpoolOptions, BigfishOptions, AtlantisOptions), "envpool"),
+}
 # Runs go on under any supported version of these. Another one changes rounding, and not the problem.
 _NUMERICAL_PACKAGES = {"jax", "jaxlib", "flax", "optax", "orbax", "numpy", "chex", "jaxtyping", "pydantic"}
 
