@@ -42,7 +42,8 @@ class ObservationScale(struct.PyTreeNode):
 
     def identity(self) -> "ObservationScale":
         """Return a scale of the same shapes that changes nothing."""
-        return ObservationScale(jnp.zeros(self.centre.shape), jnp.ones(self.spread.shape), jnp.array(jnp.inf))
+        no_limit = jnp.float32(jnp.finfo(jnp.float32).max)  # A policy that holds infinity counts as diverged.
+        return ObservationScale(jnp.zeros(self.centre.shape), jnp.ones(self.spread.shape), no_limit)
 
 
 def scaled(scale: ObservationScale | None, observations: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Runs that are stored in the repository must open for good, with the meaning that they had. Never remake them.
+"""The runs that are stored here must open for good, with the meaning that they had. Never remake them.
 
 Those named after a learner were trained on four devices. The others have what format 1 treated differently:
 large observations and rewards in tests/lottery.py, and an action mask in Gymnasium's Taxi.
@@ -60,7 +60,7 @@ def test_a_chain_applies_the_steps_after_a_version_and_refuses_unknown_ones():
     for version, message in ((4, "Upgrade crl-jax"), (0, "no release"), ("1", "no release")):
         with pytest.raises(FormatError, match=message):
             migrate("", version, steps)
-    with pytest.raises(CrlError, match="format version 99.*Upgrade"):
+    with pytest.raises(CrlError, match=r"format version 99.*Upgrade"):
         load_config({"format_version": 99, "preset": "minigrid-expansion"})
 
 

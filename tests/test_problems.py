@@ -156,7 +156,7 @@ def test_a_compiled_environments_faults_are_named(corridor, tmp_path):
 
 
 def test_a_game_reports_its_sampled_return_and_its_best_constant_action(crl):
-    """In Freeway, always going up crosses the road now and then, and an untrained policy that samples never does."""
+    """In Freeway, always going up crosses the road now and then, and a policy that dithers never does."""
     env = "env={name: gymnax, id: Freeway-MinAtar, arguments: {max_steps_in_episode: 150}}"
     arguments = "--scale", "smoke", "--method", "a2c", "--out", "run", "--set", env, "tasks=[{}]"
     status, output, _ = crl("train", "cartpole-physics", *arguments)

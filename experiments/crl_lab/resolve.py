@@ -108,19 +108,17 @@ def changes_from_preset(config: Config) -> dict[str, Any]:
     """What a reader must be told beside the preset, the method and the scale."""
     given = config.to_dict()
     own_tasks = {"tasks": given["tasks"], "evaluation": {"tasks": given["evaluation"]["tasks"]}}
-    standard = {"preset": config.preset} if config.preset else own_tasks
     identity = {
         key: config.env[key] for key in ENVIRONMENTS[config.env["name"]].identifying if config.env[key]
     }
-    reference = load_config(
-        standard | {"env": {"name": config.env["name"], **identity}},
-        method=config.method["name"],
-        scale=config.scale,
-        seeds=config.seeds,
-        first_seed=config.first_seed,
-    )
+    standard = {key: given.get(key) for key in ("preset", "scale", "seeds", "first_seed")}
+    standard |= {"method": config.method["name"], "env": {"name": config.env["name"], **identity}}
+    try:
+        reference, replaced = load_stored_config(standard if config.preset else standard | own_tasks), {}
+    except CrlError:  # The preset's tasks do not fit this run's environment.
+        reference, replaced = load_stored_config(standard | own_tasks), {"tasks": "custom"}
     own_id = PRESETS[config.preset].env_id if config.preset else None
-    changes = {f"env.{key}": value for key, value in identity.items() if value != own_id}
+    changes = {f"env.{key}": value for key, value in identity.items() if value != own_id} | replaced
     for key, (value, _) in config.differences(reference).items():
         section, is_task, _ = key.partition("tasks.")
         if is_task:
