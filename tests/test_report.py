@@ -34,7 +34,7 @@ def write_run(
         for index, identity in enumerate(identities)
     ]
     defaults = {
-        "format_version": 1,
+        "format_version": 2,
         "config": {},
         "name": "toy",
         "method": "ft",

@@ -10,6 +10,8 @@ import pytest
 import yaml
 
 from crl_lab import CrlError, load_results, load_sweep, sweep, sweep_status, train
+from crl_lab.report.comparison import compare
+from crl_lab.report.tables import metrics_table
 from helpers import files_of
 
 FORMAT_1 = Path(__file__).parent / "stored" / "format-1"
@@ -149,6 +151,13 @@ def test_a_sweep_does_not_call_a_run_with_an_empty_log_finished(plan, new, name)
     (new / name).write_bytes(b"")
     (status,) = sweep_status(plan)
     assert (status.state, name in status.problem) == ("damaged", True)
+
+
+def test_a_seed_added_to_format_1_is_pooled_with_the_rest_only_when_told(old, tmp_path):
+    added = train(old / "config.yaml", tmp_path / "added", seeds=1, first_seed=4, progress=False).path
+    (apart,), (pooled,) = compare([old, added]), compare([old, added], allow_changes=True)
+    assert [len(run.seeds) for run in (*apart.runs, *pooled.runs)] == [4, 1, 5]
+    assert "not pooled" in " ".join(metrics_table(apart).notes)
 
 
 def test_resuming_format_1_rewrites_both_its_record_and_its_configuration(old):

@@ -88,6 +88,10 @@ def test_a_table_shows_its_runs_which_other_scripts_reuse(script, tmp_path):
     assert "pooled with --allow-changes, and differ in mine.py" in script(
         "aacl_table_13", *only, "--allow-changes"
     )
+    seeds = [load_results(folder / f"seed-{seed}") for seed in (0, 1)]
+    seeds[1].record["config"]["learner"]["discount"] = 0.5
+    with pytest.raises(CrlError, match="different options"):
+        module._joined(seeds)
 
 
 @pytest.mark.parametrize(

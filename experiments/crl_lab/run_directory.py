@@ -126,7 +126,8 @@ class RunDirectory:
         """Write run.json in the present format, and config.yaml too if it is missing or of an earlier one."""
         if self.record.exists() and json.loads(self.record.read_bytes())["format_version"] < FORMAT_VERSION:
             # It goes first, so that a kill in between leaves the upgrade still to do.
-            self.write_config(stored_config(record))
+            self.write_config(config := stored_config(record))
+            record = record | {"config": config.to_dict()}
         write_json(self.record, record)
         if not self.config.exists():
             self.write_config(stored_config(record))

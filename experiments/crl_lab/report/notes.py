@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crl_lab.report.pooling import all_changes, code_and_data_changes, setting_of
+from crl_lab.report.pooling import all_changes, by_setting, code_and_data_changes
 from crl_lab.results import Results
 from crl_lab.storage.changes import FLAG, find_changes, history_notes, in_words, software_changes
 
@@ -28,16 +28,18 @@ def run_notes(label: str, run: Results) -> list[str]:
 
 def comparison_notes(labels: Sequence[str], runs: Sequence[Results]) -> list[str]:
     """Return the notes on rows that were not pooled, and on rows of one method whose code differs."""
-    by_setting, by_method = defaultdict(list), defaultdict(list)
-    for label, run in zip(labels, runs, strict=True):
-        by_setting[setting_of(run)].append((label, run))
+    label_of, by_method = (
+        {run.paths: label for label, run in zip(labels, runs, strict=True)},
+        defaultdict(list),
+    )
+    for run in runs:
         by_method[run.record["method"]].append(run.record)
     notes = []
-    for rows in by_setting.values():
-        if len(rows) > 1 and (changes := all_changes([run for _, run in rows])):
+    for rows in by_setting(runs):
+        if len(rows) > 1 and (changes := all_changes(rows)):
             notes.append(
                 f"These rows are not pooled, because they differ in {in_words(changes)}: "
-                f"{in_words(label for label, _ in rows)}."
+                f"{in_words(label_of[run.paths] for run in rows)}."
             )
     for method, (first, *others) in by_method.items() if not notes else ():
         code = {"dependencies": first["dependencies"]} if "dependencies" in first else {}

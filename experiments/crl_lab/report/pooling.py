@@ -13,23 +13,42 @@ def pool_seeds(runs: Sequence[Results], allow_changes: bool) -> list[Results]:
 
     Unless `allow_changes`, they must also have run on the same code, data, software and kind of device.
     """
-    groups: dict[str, list[tuple[set[int], list[Results]]]] = defaultdict(list)
+    pooled = []
+    for alike in by_setting(runs):
+        groups: list[tuple[set[int], list[Results]]] = []
+        for run in alike:
+            for seeds, members in groups:
+                if seeds.isdisjoint(run.seeds) and (allow_changes or not all_changes([members[0], run])):
+                    break
+            else:
+                groups.append((seeds := set(), members := []))
+            seeds.update(run.seeds)
+            members.append(run)
+        pooled += [join_results(members) for _, members in groups]
+    return pooled
+
+
+def by_setting(runs: Sequence[Results]) -> list[list[Results]]:
+    """Group the runs whose configurations differ only in their seeds."""
+    similar: dict[str, list[list[Results]]] = defaultdict(list)
     for run in runs:
-        alike = groups[setting_of(run)]
-        for seeds, members in alike:
-            if seeds.isdisjoint(run.seeds) and (allow_changes or not all_changes([members[0], run])):
-                break
+        key = json.dumps([run.record["method"], run.record["changes"], run.steps.tolist()], sort_keys=True)
+        if group := next((group for group in similar[key] if _same_setting(group[0], run)), None):
+            group.append(run)
         else:
-            alike.append((seeds := set(), members := []))
-        seeds.update(run.seeds)
-        members.append(run)
-    return [join_results(members) for alike in groups.values() for _, members in alike]
+            similar[key].append([run])
+    return [group for groups in similar.values() for group in groups]
 
 
-def setting_of(run: Results) -> str:
-    """Return a text that is the same for runs whose configurations differ only in their seeds."""
-    config = run.record["config"] | {"seeds": None, "first_seed": None}
-    return json.dumps([config, run.steps.tolist()], sort_keys=True)
+def _same_setting(*runs: Results) -> bool:
+    first, second = (run.record["config"] | {"seeds": None, "first_seed": None} for run in runs)
+    if any("began_in_format" in run.record for run in runs):
+        # Its record lacks the later options whose defaults do what it did. Any other value is in `changes`.
+        for section in ("method", "env", "learner", "evaluation"):
+            shared = first[section].keys() & second[section].keys()
+            for config in (first, second):
+                config[section] = {key: config[section][key] for key in shared}
+    return bool(first == second)
 
 
 def code_and_data_changes(runs: Sequence[Results]) -> list[str]:

@@ -40,10 +40,12 @@ def choose_references(runs: Sequence[Results]) -> list[Reference]:
     """
     problems = [_problem(run) for run in runs]
     keys = dict.fromkeys(key for problem in problems for key in problem)
-    varied = [key for key in keys if len({problem.get(key) for problem in problems}) > 1]
+    # A run of an earlier format does not list the later options whose defaults do what it did.
+    known = [key for key in keys if not key.startswith("env.") or all(key in one for one in problems)]
+    varied = [key for key in known if len({problem.get(key) for problem in problems}) > 1]
+    variants = [", ".join(f"{key}={one[key]}" for key in varied if key in one) for one in problems]
     candidates: dict[str, dict[str, list[Results]]] = defaultdict(lambda: defaultdict(list))
-    for run, problem in zip(runs, problems, strict=True):
-        variant = ", ".join(f"{key}={problem[key]}" for key in varied if key in problem)
+    for run, variant in zip(runs, variants, strict=True):
         for policy in dict.fromkeys(policy for part in run.parts for policy in part.references):
             played = join_results([part for part in run.parts if policy in part.references])
             candidates[policy][variant].append(played)
@@ -51,12 +53,12 @@ def choose_references(runs: Sequence[Results]) -> list[Reference]:
     for policy, by_variant in candidates.items():
         hosts = {variant: max(found, key=lambda run: len(run.seeds)) for variant, found in by_variant.items()}
         first, *others = hosts.values()
-        covers_all = len(hosts) == len({json.dumps(problem, sort_keys=True) for problem in problems})
+        covers_all = len(hosts) == len(set(variants))
         if covers_all and all(_same_figures(first, other, policy) for other in others):
             rows.append(Reference(reference_label(policy), policy, first))
         else:
             rows += [
-                Reference(reference_label(f"{policy} with {variant}"), policy, host)
+                Reference(reference_label(f"{policy} with {variant}" if variant else policy), policy, host)
                 for variant, host in hosts.items()
             ]
     return rows
@@ -65,7 +67,8 @@ def choose_references(runs: Sequence[Results]) -> list[Reference]:
 def _problem(run: Results) -> dict[str, str]:
     """Return the settings that a reference policy's figures can depend on, by dotted key."""
     config = run.record["config"]
-    settings: dict[str, Any] = {f"env.{key}": value for key, value in config.get("env", {}).items()}
+    env = dict.fromkeys(run.tasks[0]["env"]) | config.get("env", {})  # The configuration leaves out None.
+    settings: dict[str, Any] = {f"env.{key}": value for key, value in env.items()}
     for position, task in enumerate(run.tasks):
         own = {key: value for key, value in task["env"].items() if settings.get(f"env.{key}") != value}
         settings |= {f"tasks.{position}.env.{key}": value for key, value in own.items()}

@@ -25,7 +25,7 @@ from crl_lab.process import set_up_process
 from crl_lab.progress import notify
 from crl_lab.report import figures, formats
 from crl_lab.report.comparison import Comparison
-from crl_lab.report.pooling import code_and_data_changes
+from crl_lab.report.pooling import by_setting, code_and_data_changes
 from crl_lab.report.records import Record, curve_records, seed_records
 from crl_lab.report.tables import Table
 from crl_lab.results import Results, join_results, load_results
@@ -228,6 +228,11 @@ def _refuse_changes(runs: Sequence[Results]) -> None:
 
 
 def _joined(seeds: Sequence[Results]) -> Results:
+    if len(by_setting(seeds)) > 1:
+        raise CrlError(
+            f"the seeds in {seeds[0].path.parent} were trained with different options, such as the defaults "
+            "of different releases, so they cannot be pooled. Choose another --out."
+        )
     joined = join_results(seeds)
     mixed = len({str([run.record[key] for key in ("device", "versions", "commit")]) for run in seeds}) > 1
     if mixed:
