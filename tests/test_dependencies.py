@@ -113,6 +113,9 @@ def test_a_run_is_neither_resumed_nor_pooled_across_an_edit_unless_told(plugin, 
     assert pooled.rows[0][2].startswith("37.750")
     assert "pooled with --allow-changes, and differ in paid_lib/wages.py" in " ".join(pooled.notes)
 
+    shutil.copytree(stopped, in_a_sweep := tmp_path / "other" / run.relative_to(out))
+    sweep(settings, tmp_path / "other", progress=False, allow_changes=True)
+    assert RunDirectory(in_a_sweep).read_record()["allowed_changes"][0]["changes"] == ["paid_lib/wages.py"]
     resumed = train(stopped / "config.yaml", stopped, progress=False, allow_changes=True)
     assert resumed.returns[0, [0, -1], 0].tolist() == [0.5, 75]
     (mixed,) = map(metrics_table, compare([stopped, run.with_name("seed-1")]))

@@ -13,6 +13,7 @@ from crl_lab.progress import notify
 from crl_lab.resuming import accept_changes
 from crl_lab.run_directory import RunDirectory
 from crl_lab.storage.changes import EXPORT, FLAG, find_changes, in_words
+from crl_lab.sweeps.plan import Run
 from crl_lab.sweeps.status import RunStatus
 from crl_lab.training.allowed_changes import blocking_changes
 from crl_lab.training.dependencies import describe_dependencies
@@ -31,15 +32,20 @@ def check_changes(statuses: Sequence[RunStatus], allow_changes: bool, local: boo
     for status in statuses:
         points[status.run.path.parent].append(status)
     experiments: dict[int, Experiment] = {}
+
+    def experiment_of(run: Run) -> Experiment:
+        if run.program not in experiments:
+            experiments.clear()  # Each holds its pools.
+            experiments[run.program] = Experiment(run.config, notify)
+        return experiments[run.program]
+
     for folder, seeds in points.items():
         left = [status.run for status in seeds if status.needs_a_job]
         if not (left and (begun := _records_in(folder))):
             continue
-        if left[0].program not in experiments and (allow_changes or (local and _use_pools(begun))):
-            experiments = {left[0].program: Experiment(left[0].config, notify)}
         now = describe_dependencies(left[0].config)
-        if experiment := experiments.get(left[0].program):
-            now["scenario_digests"] = experiment.scenario_digests
+        if (local or allow_changes) and _use_pools(begun):
+            now["scenario_digests"] = experiment_of(left[0]).scenario_digests
         steps = {run.path: _newest_step(run.directory) for run in left}
         starts_anew = not all(steps.values())
         changes = {}
@@ -50,7 +56,7 @@ def check_changes(statuses: Sequence[RunStatus], allow_changes: bool, local: boo
         if not changes:
             continue
         named = in_words(name for found in changes.values() for name in found)
-        if not (allow_changes and experiment):
+        if not allow_changes:
             raise CrlError(
                 f"since {next(iter(changes))} began, there was a change in {named}, so the seeds in {folder} "
                 f"would not be of one experiment. Undo the change, or choose another --out. "
@@ -59,7 +65,7 @@ def check_changes(statuses: Sequence[RunStatus], allow_changes: bool, local: boo
         notify(f"warning: the seeds in {folder} go on across a change in {named}, with {FLAG}.")
         for run in left:
             if run.path in changes:
-                accept_changes(run.directory, run.config, experiment)
+                accept_changes(run.directory, run.config, experiment_of(run))
 
 
 def _records_in(folder: Path) -> dict[Path, dict[str, Any]]:
