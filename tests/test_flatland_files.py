@@ -16,8 +16,10 @@ from flatland.envs.malfunction_generators import MalfunctionProcessData
 from flatland.envs.persistence import RailEnvPersister
 from flatland.envs.rail_trainrun_data_structures import Waypoint
 
-from crl_envs import ScenarioFileError, load_scenario
+from crl_envs import ScenarioFileError, load_scenario, scenario_of
 from crl_envs.flatland import files
+from crl_envs.flatland.mirror import as_seen
+from crl_envs.flatland.rail_env import scenario_seen_in
 from railways import SAMPLES, start
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -76,6 +78,16 @@ def test_a_file_of_today_keeps_its_stops_bridges_and_speeds(tmp_path):
         (tmp_path / "NEW.PKL").write_bytes(pickle.dumps(saved, protocol))
         again = load_scenario(tmp_path / "NEW.PKL")
         assert (again.trains, again.level_free) == (scenario.trains, scenario.level_free)
+
+
+def test_a_target_may_lack_the_headings_with_which_no_train_can_arrive(tmp_path):
+    env, *_ = env_generator(seed=3, n_cities=3, x_dim=35, y_dim=35, line_length=3)
+    RailEnvPersister.save(env, tmp_path / "a.pkl")
+    loaded = RailEnvPersister.load_new(tmp_path / "a.pkl")[0]
+    assert any(new.targets < old.targets for old, new in zip(env.agents, loaded.agents, strict=True))
+    scenario = load_scenario(tmp_path / "a.pkl")
+    assert scenario_of(loaded).trains == scenario.trains
+    assert scenario_seen_in(loaded).trains == as_seen(scenario).trains
 
 
 def test_a_file_of_version_2_opens():

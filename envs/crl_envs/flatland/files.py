@@ -21,7 +21,6 @@ from crl_envs.flatland.scenario import (
     check_size,
     exact_speed,
     misplacement,
-    partial_target,
 )
 from crl_envs.flatland.stored import ScenarioFileError, Stored, read_stored, stored_number
 
@@ -118,14 +117,20 @@ def _train(entry: Any) -> Train:
 
 def _check_standard(number: int, fields: list[Any], train: Train, rail: Rail) -> None:
     """Only agents that were edited by hand fail this."""
-    # flatland-rl steps towards `targets`, but on loading it takes them from the last waypoints.
-    places = [fields[_TARGET]] if isinstance(fields[_TARGET][0], list) else []
-    if len(fields) > _WAYPOINTS and fields[_WAYPOINTS]:
-        places.append(list(map(_waypoint, _alternatives(fields[_WAYPOINTS][-1]))))
-    for targets in places:
-        given = [(_cell(cell), None if way is None else int(stored_number(way))) for cell, way in targets]
-        if fault := partial_target(number, train.target, given, rail):
-            raise ScenarioFileError(fault)
+    targets = fields[_TARGET] if isinstance(fields[_TARGET][0], list) else [[fields[_TARGET], None]]
+    cells = {_cell(cell) for cell, _ in targets}
+    if (
+        len(fields) > _WAYPOINTS and fields[_WAYPOINTS]
+    ):  # On loading, flatland-rl takes the target from these.
+        cells |= {_cell(_waypoint(last)[0]) for last in _alternatives(fields[_WAYPOINTS][-1])}
+    headings = {None if heading is None else int(stored_number(heading)) for _, heading in targets}
+    # Flatland's lines with stops leave out the headings with which a train cannot arrive anyway.
+    lacking = [h for h in range(4) if not {h, None} & headings and rail.has_track(train.target, h)]
+    start = rail.place(train.start, train.heading)
+    if cells != {train.target} or any(rail.leads_to(start, rail.place(train.target, h)) for h in lacking):
+        raise ScenarioFileError(
+            f"gives train {number} several target cells, or only some headings there. Use one whole cell."
+        )
     counter = getattr(fields[_SPEED], "state", None) if len(fields) > _SPEED else None
     if (
         isinstance(counter, dict)

@@ -90,6 +90,10 @@ class Rail:
             self._distances[target] = dijkstra(self._backwards, indices=ends, min_only=True).astype("float32")
         return self._distances[target]
 
+    def leads_to(self, start: int, end: int) -> bool:
+        """Return whether a train can get from the place `start` to the place `end`."""
+        return bool(np.isfinite(dijkstra(self._backwards, indices=end)[start]))
+
     def trim_distances(self, most_bytes: int) -> None:
         """For track that outlives its episodes, and so meets ever more targets."""
         if len(self._distances) * 4 * self.grid.size * np.float32().nbytes > most_bytes:

@@ -45,7 +45,6 @@ from crl_envs.flatland.scenario import (
     Scenario,
     Train,
     UnsupportedScenarioError,
-    partial_target,
 )
 from crl_envs.flatland.stored import ScenarioFileError
 
@@ -135,8 +134,8 @@ def scenario_seen_in(env: RailEnv) -> Scenario:
     rail, trains = Rail(env.rail.grid.astype(np.uint16)), []
     for number, agent in enumerate(env.agents):
         (start, heading), (target, _) = agent.initial_configuration, min(agent.targets)
-        if fault := partial_target(number, target, agent.targets, rail):
-            raise UnsupportedScenarioError(f"the environment {fault}")
+        if any(cell != target for cell, _ in agent.targets):
+            raise UnsupportedScenarioError(f"train {number} has several target cells. Give it only one")
         departure = int(agent.earliest_departure or 0)
         arrival = sys.maxsize if agent.latest_arrival is None else int(agent.latest_arrival)
         trains.append(Train(start, int(heading), target, agent.speed_counter.max_speed, departure, arrival))

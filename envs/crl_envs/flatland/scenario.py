@@ -1,7 +1,7 @@
 """All that is fixed when an episode starts, and Flatland's rules for drawing lines and timetables."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
@@ -143,16 +143,6 @@ def misplacement(number: int, train: Train, rail: Rail) -> str | None:
         return f"has the start or the target of train {number} off the map. Move it."
     if not rail.cells[rail.place(train.target, 0) >> 2]:
         return f"has no track at the target of train {number}. Move its target."
-    return None
-
-
-def partial_target(
-    number: int, target: Cell, places: Collection[tuple[Cell, int | None]], rail: Rail
-) -> str | None:
-    """Describe the fault, unless `places` are all the ways to be on `target`. A heading of None means any."""
-    lacking = [h for h in range(4) if rail.has_track(target, h) and (target, h) not in places]
-    if {cell for cell, _ in places} != {target} or (lacking and (target, None) not in places):
-        return f"gives train {number} several target cells, or only some headings there. Use one whole cell."
     return None
 
 
