@@ -59,8 +59,11 @@ def flatland_plus() -> str:
         seeds = played[_PLUS_SEEDS].to_numpy()
         lead = seeds.mean(axis=1) - played[_REFERENCES[0]].to_numpy()
         references = [f"{played[policy].mean():.3f}" for policy in _REFERENCES]
+        references.append(f"{played.filter(like='always-').mean().max():.3f}")
         rows.append([label, format_estimate(seeds.mean(axis=0)), *references, format_estimate(lead)])
-    return markdown(["Map", "`flatland-plus`", *(f"`{name}`" for name in _REFERENCES), "Lead"], rows)
+    return markdown(
+        ["Map", "`flatland-plus`", *(f"`{name}`" for name in [*_REFERENCES, "best-constant"]), "Lead"], rows
+    )
 
 
 def flatland_ablation() -> str:

@@ -14,6 +14,7 @@ import pandas as pd
 import crl_lab
 from crl_envs.flatland.episode import Episode
 from crl_envs.flatland.options import MapOptions
+from crl_envs.flatland.rail import FORWARD, LEFT, RIGHT
 from crl_envs.flatland.references import DRIVERS
 from crl_envs.flatland.scenario import Scenario
 from crl_envs.flatland.splits import split_of
@@ -31,6 +32,8 @@ MAPS = {
     "other-traffic": SMALL_SPARSE
     | {"speeds": [0.9, 0.7, 0.45, 0.15], "malfunction_rate": 1 / 100, "malfunction_duration": [20, 60]},
 }
+# With either of the other two actions, no train ever leaves.
+CONSTANTS = {"always-left": LEFT, "always-forward": FORWARD, "always-right": RIGHT}
 COLUMNS = ["player", "map", "episode", "completion", "normalised_reward"]
 # Training draws from stream 0, and validation from stream 1.
 _TEST_STREAM = 2
@@ -61,6 +64,8 @@ def unseen_scenario(name: str, number: int) -> Scenario:
 
 
 def driver(player: Player, episode: Episode, number: int) -> Callable[[], Mapping[int, Any]]:
+    if player.name in CONSTANTS:
+        return lambda: episode.complete([CONSTANTS[player.name]] * len(episode.views))
     if player.path is None:
         return DRIVERS[player.name](episode, np.random.default_rng([_TEST_STREAM, number, 1]))
     handles = episode.env.get_agent_handles()
@@ -102,7 +107,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("flatland-plus.csv"), help="resumed if it exists")
     arguments = parser.parse_args()
     agents = list({player.name: player for run in arguments.runs for player in agents_of(run)}.values())
-    players = [*map(Player, DRIVERS), *agents]
+    players = [*map(Player, [*DRIVERS, *CONSTANTS]), *agents]
     play_missing(players, arguments.maps, arguments.episodes, arguments.out)
 
     rows = pd.read_csv(arguments.out)
@@ -111,7 +116,7 @@ def main() -> None:
     table = completion.agg(lambda x: format_estimate(x.to_numpy())).unstack().loc[names, arguments.maps]
     print(f"Completion ± the 95% interval over episodes\n{table.to_string()}")
     if len(agents) > 1:
-        means = completion.mean().unstack().loc[names[len(DRIVERS) :], arguments.maps]
+        means = completion.mean().unstack().loc[names[-len(agents) :], arguments.maps]
         print(f"\nOver seeds\n{means.apply(lambda x: format_estimate(x.to_numpy())).to_string()}")
 
 

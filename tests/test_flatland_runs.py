@@ -31,6 +31,7 @@ def test_a_run_logs_its_decisions_and_its_headline(trained):
     assert all(-1 < score < 0 for score in summary["metrics"]["score"])
     assert list(summary["references"]) == ["random", "shortest-path", "deadlock-avoidance"]
     assert results.references["shortest-path"]["completion"][:, [0, 2]].min() == 1
+    assert (results.references["best-constant"]["return"] != results.references["random"]["return"]).any()
     assert log[log.metric == "decision"].step.tolist() == [800, 800, 1200, 1200]
     # Each seed has its own budget, to within one step of its two environments.
     spent = log[log.metric == "transitions"].groupby(["seed", "train_task"]).value.sum().to_numpy()

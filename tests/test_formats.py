@@ -136,13 +136,13 @@ def test_the_command_that_began_an_old_run_resumes_it_with_the_old_defaults(tmp_
     assert load_run(run).config == load_run(FIRST / "lottery-dqn").config
 
 
-def test_a_sweep_keeps_its_old_runs_and_gives_new_seeds_the_new_defaults(tmp_path):
+def test_the_seeds_that_are_added_to_an_old_sweep_get_its_defaults(tmp_path):
     (tmp_path / "own.yaml").write_text(yaml.safe_dump(LOTTERY))
     unfinished_copy(FIRST / "lottery-dqn", tmp_path / "out/own/dqn/seed-0")
     plan = load_sweep({"presets": str(tmp_path / "own.yaml"), "methods": "dqn", "seeds": 2}, tmp_path / "out")
     assert [(x.state, x.run.config.steps_per_task, x.run.program) for x in sweep_status(plan)] == [
-        ("stopped", 400, 1),
-        ("new", 1600, 0),
+        ("stopped", 400, 0),
+        ("new", 400, 0),
     ]
 
 

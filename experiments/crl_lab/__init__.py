@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from crl_lab.sweeps.plan import load_sweep
     from crl_lab.sweeps.status import sweep_status
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if sys.platform == "win32":
     _refusal = ImportError("crl-jax does not run on Windows itself, so install and run it in WSL 2.")

@@ -229,7 +229,7 @@ class Experiment:
         for name, task in arena.references.items():
             players[name] = task, partial(self.play, None, task)
             if name == "random" and task.env.spec.action_count <= MOST_CONSTANT_ACTIONS:
-                players["best-constant"] = task, partial(self._play_best_constant, task)
+                players["best-constant"] = arena.task, partial(self._play_best_constant, arena.task)
         return players
 
     def play(self, state: Any, task: ActiveTask, episodes: int, constant: int = -1) -> Means:

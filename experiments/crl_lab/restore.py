@@ -23,6 +23,7 @@ from crl_lab.hosting import hosting
 from crl_lab.pools import scenario_folder
 from crl_lab.progress import notify
 from crl_lab.run_directory import RunDirectory
+from crl_lab.training.dependencies import warn_of_changes
 from crl_lab.validation import choose
 
 
@@ -101,6 +102,7 @@ def load_run(
             raise CrlError(f"{config.env['name']} has only one back end. Leave out --backend.")
         backend = choose("backend", backend, get_args(Backend))
     experiment = Experiment(config, notify)
+    warn_of_changes(run, config)
     if not run.policy.exists():
         step, state = _read_checkpoint(run, experiment, after_task)
     elif after_task is None:

@@ -104,7 +104,7 @@ def _record_start(
         checkpoints.discard(0)
     if not checkpoints.steps():
         # A run keeps the defaults of the format that it began in.
-        origin = {key: earlier[key] for key in earlier.keys() & {"began_in_format"}}
+        origin = {key: earlier[key] for key in earlier.keys() & {"began_in_format", "given_changes"}}
         directory.write_record(describe_run(experiment, config) | now | origin)
     elif step < experiment.schedule.boundaries[-1] or find_changes(earlier, now):
         record_changes(directory, now, step)

@@ -74,23 +74,23 @@ def load_sweep(
         raise CrlError(f"{file}: {error}" if file else str(error)) from None
     folder = Path(out or Path("runs", folder_name(f"{options.name[:60]}-{points[0][1].scale}"))).expanduser()
     runs, programs = list[Run](), dict[str, int]()
-
-    def program_of(config: Config) -> int:
-        return programs.setdefault(_static_part(config), len(programs))
-
-    for path, config in points:
-        program = program_of(config)
-        for seed in range(options.first_seed, options.first_seed + options.seeds):
-            run = Run(folder / path / f"seed-{seed}", config, seed, program)
-            with suppress(CrlError):  # The run's status says what is wrong with it.
-                if (
-                    run.directory.record.exists()
-                    and (own := run.directory.continued(run.config)) != run.config
-                ):
-                    point = own.model_copy(update={"first_seed": config.first_seed})
-                    run = run._replace(point=point, program=program_of(point))
-            runs.append(run)
+    for path, given_config in points:
+        config = _as_begun(folder / path, given_config)
+        program = programs.setdefault(_static_part(config), len(programs))
+        seed_list = range(options.first_seed, options.first_seed + options.seeds)
+        runs += [Run(folder / path / f"seed-{seed}", config, seed, program) for seed in seed_list]
     return Sweep(options, folder, runs)
+
+
+def _as_begun(folder: Path, config: Config) -> Config:
+    """Return a point's configuration with the defaults that its first seeds had, so that all can be pooled."""
+    for record in sorted(folder.glob("seed-*/run.json")):
+        # If the run cannot be read, its status says so.
+        with suppress(CrlError, ValueError):
+            seed = int(record.parent.name.removeprefix("seed-"))
+            begun = RunDirectory(record.parent).continued(config.model_copy(update={"first_seed": seed}))
+            return begun.model_copy(update={"first_seed": config.first_seed})
+    return config
 
 
 def _respelled(settings: Mapping[str, Any]) -> dict[str, Any]:
