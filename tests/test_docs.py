@@ -88,7 +88,7 @@ def test_the_tables_of_results_are_those_of_the_csv_files(path):
 
 
 def test_links_between_pages_lead_somewhere():
-    for source in [ROOT / "README.md", ROOT / "checkpoints/README.md", *ROOT.glob("docs/*.md")]:
+    for source in [*ROOT.glob("*.md"), ROOT / "checkpoints/README.md", *ROOT.glob("docs/*.md")]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", source.read_text("utf-8")):
             target = source.parent / path if path else source
             assert target.exists(), f"{source.name}: {path}"

@@ -16,6 +16,7 @@ from crl_lab.scales import SCALES
 
 POLE = {"env": {"name": "gymnax", "id": "CartPole-v1"}, "tasks": [{}]}
 SPARSE = {"env": "flatland", "tasks": [{}]}
+NO_BREAKDOWNS = {"kind": "corridor", "malfunction_rate": 0}
 
 
 def problem_of(config):
@@ -63,6 +64,7 @@ def test_only_the_games_clip_rewards_and_only_atlantis_ends_at_a_lost_life():
         (POLE, "cde", {"method.rank_by": "completion"}),
         (POLE, "dqn", {"learner.hidden_sizes": [], "learner.layer_norm": True}),
         (POLE, "ft", {"env.name": "gymnasium", "env.keep_statistics": False}),
+        (SPARSE, "dqn", {"env.map": NO_BREAKDOWNS, "env.map.malfunction_duration": [1, 2]}),
         (SPARSE, "dqn", {"env.backend": "host", "env.pool_size": 5}),
     ],
 )

@@ -67,13 +67,23 @@ def _changed(values: dict[str, Any], defaults: dict[str, Any], options: type[Opt
     return [name for name, value in values.items() if value != usual.get(name)]
 
 
+def _changed_within(options: EnvOptions, name: str) -> Iterator[str]:
+    """Give the dotted keys in a group of options, such as a map's, that are idle and yet changed."""
+    if isinstance(group := getattr(options, name), Options):
+        for key in options.idle_options():
+            inner = key.removeprefix(f"{name}.")
+            if inner != key and type(group)(**group.model_dump(exclude={inner})) != group:
+                yield key
+
+
 def _idle_in_environments(config: Config, defaults: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """An option is idle if it is so in every task and stage that it reaches."""
     kind, environments = ENVIRONMENTS[config.env["name"]], environments_of(config)
 
     def within(place: str, values: dict[str, Any], above: dict[str, Any]) -> Iterator[tuple[str, str]]:
         reached = [options for key, options in environments.items() if f"{key}.".startswith(place)]
-        for name in _changed(values, above, kind):
+        changed = _changed(values, above, kind)
+        for name in [*changed, *(key for name in changed for key in _changed_within(reached[0], name))]:
             reasons = []
             for options in reached:
                 if not (reason := _why_idle(options, name)):

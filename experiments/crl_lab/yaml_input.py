@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 
 import yaml
 
-from crl_jax.options import canonical_key  # noqa: F401
 from crl_lab.errors import CrlError
 
 MAX_BYTES = 1_000_000

@@ -132,7 +132,7 @@ class MapOptions(Options):
     def idle_options(self) -> dict[str, str]:
         """Return the options that can have no effect, given the others, each with the reason."""
         idle = {}
-        if not self.malfunction_rate:
+        if not self.malfunction_rate and any(self.malfunction_duration):
             idle["malfunction_duration"] = "no train breaks down while the map's malfunction_rate is 0"
         if (self.width, self.lanes) == (3, 2):
             idle["link_probability"] = "two lanes of width 3 always have their only possible crossover"

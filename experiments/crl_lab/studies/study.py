@@ -30,6 +30,7 @@ from crl_lab.report.records import Record, curve_records, seed_records
 from crl_lab.report.tables import Table
 from crl_lab.results import Results, join_results, load_results
 from crl_lab.scales import SCALES
+from crl_lab.spelling import split_key
 from crl_lab.storage.changes import FLAG, in_words, problem_changes
 from crl_lab.storage.paths import local_path
 from crl_lab.studies.tables import caveats, grid_table
@@ -37,7 +38,7 @@ from crl_lab.sweeps.execution import sweep
 from crl_lab.sweeps.plan import Sweep, applicable, has_option, load_sweep, safe_folder
 from crl_lab.training.device_check import check_device
 from crl_lab.validation import choose
-from crl_lab.yaml_input import canonical_key, parse_assignments
+from crl_lab.yaml_input import parse_assignments
 
 # A method's name, or that and the options to change.
 Variant = str | tuple[str, Mapping[str, Any]]
@@ -87,10 +88,7 @@ class Study:
             methods = tuple(choose("method", method, METHODS) for method in given.methods)
             if given.seeds < 1:
                 raise CrlError(f"--seeds is {given.seeds}: should be 1 or more")
-            options = {
-                ".".join(map(canonical_key, key.split("."))): value
-                for key, value in parse_assignments(given.set).items()
-            }
+            options = {".".join(split_key(key)): value for key, value in parse_assignments(given.set).items()}
             set_up_process()
             check_device()
             out = given.out or Path("runs", f"papers-{scale}")

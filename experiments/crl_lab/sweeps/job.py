@@ -48,6 +48,7 @@ def _train(job: Job) -> None:
     from crl_lab.plugins import load_plugin
     from crl_lab.process import set_up_process
     from crl_lab.resolve import load_config
+    from crl_lab.results import is_finished
     from crl_lab.sweeps.plan import Run
     from crl_lab.sweeps.waves import train_in_waves
     from crl_lab.training.device_check import require_gpu
@@ -59,7 +60,7 @@ def _train(job: Job) -> None:
         load_plugin(plugin)
     runs = [Run(path, load_config(config), config["first_seed"], 0) for path, config in job.runs]
     train_in_waves(runs, len(runs), job.checkpoint_seconds, progress=True)
-    if unfinished := sum(not run.directory.summary.exists() for run in runs):
+    if unfinished := sum(not is_finished(run.directory) for run in runs):
         raise CrlError(f"{unfinished} of this job's {len(runs)} runs did not finish.")
 
 

@@ -83,7 +83,7 @@ def load_sweep(
 
 
 def _as_begun(folder: Path, config: Config) -> Config:
-    """Return a point's configuration with the defaults that its first seeds had, so that all can be pooled."""
+    """Return a point's configuration with the defaults that its first seeds had, so that they agree."""
     for record in sorted(folder.glob("seed-*/run.json")):
         # If the run cannot be read, its status says so.
         with suppress(CrlError, ValueError):

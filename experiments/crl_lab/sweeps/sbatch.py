@@ -52,7 +52,7 @@ def script(sweep: SweepOptions, submission: Submission, jobs: int) -> str:
     cpus = sweep.slurm.cpus
     # Some releases of srun do not inherit the number of CPUs from sbatch.
     srun = ["srun", "--unbuffered", "--ntasks=1", f"--cpus-per-task={cpus}", *_logging(submission, jobs)]
-    python = [sys.executable, "-u", "-m", "crl_lab.sweeps.job", str(submission.folder), submission.name]
+    python = [sys.executable, "-uP", "-m", "crl_lab.sweeps.job", str(submission.folder), submission.name]
     lines = [
         "#!/bin/bash",
         f"# Submitted with: {shlex.join(command(sweep, submission, jobs))}",
