@@ -54,8 +54,8 @@ def scaled(scale: ObservationScale | None, observations: Array) -> Array:
 def measure_scale(key: Array, task: ActiveTask, dense: bool, blue_screen: bool = False) -> ObservationScale:
     """Measure the scale of a task's observations by playing it at random.
 
-    Bytes that exceed `MODERATE` are pixels, and are divided by 255. Any other number that exceeds it is
-    brought to within ±1.
+    A screen's bytes are divided by 255. Other bytes, which may be pixels or symbols, are all divided by the
+    largest of them if that exceeds `MODERATE`. Any other number that exceeds it is brought to within ±1.
 
     Args:
         dense: A dense layer reads the observation. Its pixels then also lose their mean, since thousands of
@@ -70,9 +70,9 @@ def measure_scale(key: Array, task: ActiveTask, dense: bool, blue_screen: bool =
     spread = jnp.where(large, jnp.where(reach > 0, jnp.maximum(reach, 1.0), jnp.abs(centre)), 1.0)
 
     for part in _byte_parts(spec, dtype):
-        is_picture = is_screen(spec.observation_shape) | (large & part).any()
-        centre = jnp.where(part & is_picture, mean if dense else 0.0, centre)
-        spread = jnp.where(part & is_picture, 255.0, spread)
+        largest = 255.0 if is_screen(spec.observation_shape) else jnp.where(part, high, 0.0).max()
+        centre = jnp.where(part & (largest > MODERATE), mean if dense else 0.0, centre)
+        spread = jnp.where(part & (largest > MODERATE), largest, spread)
     centre, spread = (jnp.broadcast_to(x, spec.observation_shape) for x in (centre, spread))
     return ObservationScale(centre, spread, jnp.float32(MODERATE), blue_screen)
 

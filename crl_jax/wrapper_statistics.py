@@ -121,9 +121,13 @@ class KeepingStatistics:
         return self.learner.init(key, task, hyper).replace(wrapper_statistics=tables)
 
     def with_policy(self, state: Any, policy: PolicyWithStatistics) -> Any:
-        """Begin with a policy's weights, and on the first task also with its statistics."""
-        rows = {size: jnp.tile(row, (len(self.sizes), 1)) for size, row in policy.statistics.items()}
-        tables = StatisticsTables(rows, jnp.asarray(self.same_environment[0]))
+        """Begin with a policy's weights and statistics, which may have a row for each task.
+
+        Every environment goes on from those, since the weights expect inputs that were normalised by them.
+        """
+        count = len(self.sizes)
+        rows = {size: jnp.broadcast_to(x, (count, int(size))) for size, x in policy.statistics.items()}
+        tables = StatisticsTables(rows, jnp.ones(count, bool))
         return self.learner.with_policy(state, policy.policy).replace(wrapper_statistics=tables)
 
     def begin_task(self, state: Any, task: ActiveTask) -> Any:

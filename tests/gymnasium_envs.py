@@ -156,18 +156,30 @@ class Picture(Plain):
         return np.full((40, 40, 3), self.time, np.uint8)
 
 
+class Reversing(gymnasium.ActionWrapper):
+    def action(self, action):
+        return 2 - action
+
+
+def mirrored(translated):
+    env = Reversing(Doors("info"))
+    if translated:
+        env.action_masks = lambda: env.unwrapped.mask()[::-1]
+    return env
+
+
 def tripled():
     return wrappers.TransformReward(gymnasium.make("CartPole-v1", max_episode_steps=4), lambda x: 3 * x)
 
 
 def normalised(level=3000):
-    return wrappers.NormalizeReward(wrappers.NormalizeObservation(Meter(level)))
+    return wrappers.ClipReward(wrappers.NormalizeReward(wrappers.NormalizeObservation(Meter(level))), -3, 3)
 
 
 def stacked():
     return wrappers.FrameStackObservation(Picture(), 2)
 
 
-for maker in (Plain, Noting, Doors, Global, Giving, Lives, Picture, tripled, normalised, stacked):
+for maker in (Plain, Noting, Doors, Global, Giving, Lives, Picture, mirrored, tripled, normalised, stacked):
     if (name := f"{maker.__name__.title()}-v0") not in gymnasium.registry:
         gymnasium.register(name, maker)

@@ -218,5 +218,5 @@ def test_a_presets_own_settings_suit_every_method(preset):
 def test_the_majority_outvotes_the_best_network_but_not_in_a_tie(voters, legal, action):
     values = jnp.array([[9.0, 0, 0], [0, 1, 2], [0, 1, 2], [1, 0, 0]])
     params = {"output": {"kernel": jnp.zeros((4, 1, 3)), "bias": values}}
-    policy = VotingPolicy(QNetwork((), 3, "relu"), params, jnp.ones(3, bool), 0.0, voters)
+    policy = VotingPolicy(QNetwork((), 3, "relu"), params, jnp.ones(3, bool), 0.0, voters=voters)
     assert policy.act((), TimeStep.first(jnp.zeros(1), jnp.arange(3) < legal))[1] == action

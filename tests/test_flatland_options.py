@@ -32,7 +32,7 @@ def test_pool_sizes_are_idle_exactly_where_no_pool_is_planned(backend, choices):
 @pytest.mark.parametrize(
     ("family", "idle"),
     [
-        ("pathfinding", {"map.malfunction_duration", "deadlock_penalty"}),
+        ("pathfinding", {"deadlock_penalty"}),
         ({"kind": "pathfinding", "trains": 2, "malfunction_rate": 0.1}, set()),
         ({"kind": "corridor", "malfunction_rate": 0}, {"map.malfunction_duration"}),
         ({"kind": "deadlock", "width": 3, "lanes": 2}, {"map.link_probability"}),

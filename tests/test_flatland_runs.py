@@ -29,7 +29,7 @@ def test_a_run_logs_its_decisions_and_its_headline(trained):
     results = load_results(trained)
     assert summary["metrics"]["completion"] == results.values["completion"][:, -1, 2].tolist()
     assert all(-1 < score < 0 for score in summary["metrics"]["score"])
-    assert list(summary["references"]) == ["random", "shortest-path", "deadlock-avoidance"]
+    assert list(summary["references"]) == ["random", "best-constant", "shortest-path", "deadlock-avoidance"]
     assert results.references["shortest-path"]["completion"][:, [0, 2]].min() == 1
     assert (results.references["best-constant"]["return"] != results.references["random"]["return"]).any()
     assert log[log.metric == "decision"].step.tolist() == [800, 800, 1200, 1200]

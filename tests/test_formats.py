@@ -1,19 +1,23 @@
 """The runs that are stored here must open for good, with the meaning that they had. Never remake them.
 
 Those named after a learner were trained on four devices. The others have what format 1 treated differently:
-large observations and rewards in tests/lottery.py, and an action mask in Gymnasium's Taxi.
+large observations and rewards in tests/lottery.py, an action mask in Gymnasium's Taxi, and wrappers with
+running statistics.
 """
 
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 
+import gymnasium_envs  # noqa: F401  (It registers the environment of one run.)
 from crl_jax.formats import FormatError, migrate
 from crl_lab import (
     CrlError,
+    export_policy,
     load_config,
     load_plugin,
     load_results,
@@ -22,6 +26,7 @@ from crl_lab import (
     sweep_status,
     train,
 )
+from crl_lab.report.comparison import compare
 from crl_lab.storage import format_1
 from crl_lab.storage.migrations import _CHAINS, FORMAT_VERSION
 from helpers import files_of
@@ -74,9 +79,10 @@ def test_a_stored_run_opens_and_scores_what_it_logged(name):
     assert files_of(STORED / name) == before
 
 
-def test_a_stored_export_scores_what_its_run_logged():
-    found = [metrics["return"][0] for metrics in load_run(FIRST / "lottery-export").evaluate()]
-    np.testing.assert_allclose(found, load_results(FIRST / "lottery-dqn").returns[0, -1], atol=1e-4)
+@pytest.mark.parametrize("version", sorted(STORED.glob("format-*")), ids=lambda path: path.name)
+def test_a_stored_export_scores_what_its_run_logged(version):
+    found = [metrics["return"][0] for metrics in load_run(version / "lottery-export").evaluate()]
+    np.testing.assert_allclose(found, load_results(version / "lottery-dqn").returns[0, -1], atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +90,7 @@ def test_a_stored_export_scores_what_its_run_logged():
     [
         pytest.param(name, marks=[pytest.mark.slow] * name.endswith(("/dqn", "/on-policy")))
         for name in RUNS
-        if "taxi" not in name  # Its episodes in progress ended with their process.
+        if not name.endswith(("taxi", "normalised"))  # Their simulators ended with their process.
     ],
 )
 def test_a_stored_run_resumes_on_one_device(name, tmp_path):
@@ -92,11 +98,11 @@ def test_a_stored_run_resumes_on_one_device(name, tmp_path):
     resumed = train(run / "config.yaml", run, progress=False)
     assert resumed.record["resumed"][-1]["step"] == stored.boundaries[-2]
     np.testing.assert_allclose(resumed.returns, stored.returns, atol=1e-4)
-    found, expected = (np.loadtxt(x / "training.csv", str, delimiter=",") for x in (run, STORED / name))
-    found = found[(found[:, 3] != "reward_divisor") | ("reward_divisor" in expected)]
-    np.testing.assert_allclose(
-        found[1:, 4].astype(float), expected[1:, 4].astype(float), rtol=0.02, atol=1e-4
+    found, expected = (
+        pd.read_csv(x / "training.csv").set_index(["seed", "step", "metric"])["value"]
+        for x in (run, STORED / name)
     )
+    np.testing.assert_allclose(found[expected.index], expected, rtol=0.02, atol=1e-4)
 
 
 def test_old_defaults_are_written_out_and_shown():
@@ -144,6 +150,14 @@ def test_the_seeds_that_are_added_to_an_old_sweep_get_its_defaults(tmp_path):
         ("stopped", 400, 0),
         ("new", 400, 0),
     ]
+
+
+def test_an_old_run_can_be_exported_and_shares_a_table_with_a_new_one(tmp_path):
+    export_policy(FIRST / "taxi", tmp_path / "export")
+    assert load_run(tmp_path / "export").config == load_run(FIRST / "taxi").config
+    train(FIRST / "taxi/config.yaml", tmp_path / "new", first_seed=1, progress=False)
+    (comparison,) = compare([FIRST / "taxi", tmp_path / "new"])
+    assert [run.seeds for run in comparison.runs] == [[0], [1]]
 
 
 def test_an_old_export_can_be_trained_further(tmp_path):

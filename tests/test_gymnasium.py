@@ -17,10 +17,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gymnasium_envs
-from crl_envs import EnvpoolOptions, GymnasiumOptions, HostError, host_session, load_statistics
+from crl_envs import EnvpoolOptions, FrameReader, GymnasiumOptions, HostError, host_session, load_statistics
 from crl_envs.games.arguments import from_stored, to_stored
 from crl_envs.host.bridge import seed_of
-from crl_jax import Task, activate, evaluate
+from crl_jax import Task, TimeStep, activate, evaluate
 from crl_jax.evaluation import RandomPolicy
 from crl_lab import CrlError, export_policy, load_config, load_policy, load_run, train
 from crl_lab.run_directory import RunDirectory
@@ -109,6 +109,21 @@ def test_any_argument_survives_json(value):
 @pytest.mark.parametrize("where", ["info", "method", "observation"])
 def test_an_action_mask_is_obeyed(where):
     assert returns_of("Doors", where=where).min() == 1
+
+
+def test_a_mask_from_within_a_wrapper_that_changes_the_actions_must_be_translated():
+    assert returns_of("Mirrored", translated=True).min() == 1
+    with pytest.raises(HostError, match="wrapper Reversing changes what the actions mean"):
+        returns_of("Mirrored", translated=False)
+
+
+def test_a_dotted_key_changes_one_entry_of_the_runs_argument_for_a_task(tmp_path):
+    arguments = {"path": str(tmp_path / "notes"), "Pay": {"goal": 1, "step": 2}}
+    tasks = [{"env.arguments.Pay.goal": 3}, {"env": {"arguments": {"Pay": {"goal": 4}}}}]
+    env = {"name": "gymnasium", "id": "Noting-v0", "arguments": arguments}
+    config = load_config({"env": env, "method": "ft", "tasks": tasks})
+    assert [task.env["arguments"]["Pay"] for task in config.tasks] == [{"goal": 3, "step": 2}, {"goal": 4}]
+    assert config.env["arguments"] == arguments
 
 
 def test_action_masks_can_be_ignored():
@@ -230,8 +245,15 @@ def test_a_wrappers_statistics_reach_evaluation_checkpoints_and_exports(tmp_path
     export_policy(tmp_path / "run", tmp_path / "export")
     assert [float(x["return"][0]) for x in load_run(tmp_path / "export").evaluate()] == [5, 5]
 
+    further = settings | {"start_from": str(tmp_path / "export"), "steps_per_task": 160}
+    assert train(further, tmp_path / "further", progress=False).returns[0, 0].tolist() == [5, 5]
+
     env = gymnasium_envs.normalised()
-    load_statistics(env, *load_policy(tmp_path / "export", task=0).statistics.values())
+    policy, read = load_policy(tmp_path / "export", task=0), FrameReader(env.observation_space)
+    load_statistics(env, *policy.statistics.values())
+    for seed in range(4):
+        timestep = TimeStep.first(read(env.reset(seed=seed)[0]), [True, True])
+        assert policy.act(policy.initial_memory(), timestep)[1] == env.unwrapped.high
     seen = {round(float(env.reset(seed=seed)[0][0]), 4) for seed in range(20)}
     assert sorted(seen) == pytest.approx([-(2**0.5), 2**0.5], abs=0.15)
 

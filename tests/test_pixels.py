@@ -94,11 +94,12 @@ def test_every_step_is_envpools_and_none_is_its_reset(game, count, steps):
                 terminated,
                 False,
             )
-            assert ours.life_lost[row] == (lives[row] is not None and left < lives[row])
+            life_lost = ours.life_lost is not None and ours.life_lost[row]
+            assert life_lost == (lives[row] is not None and left < lives[row])
             ages[row], lives[row] = (0, None) if terminated else (ages[row] + 1, left)
             endings, lost, best = (
                 endings + terminated,
-                lost + (ours.life_lost[row] and not terminated),
+                lost + (life_lost and not terminated),
                 max(best, reward),
             )
     assert endings > 0
@@ -158,6 +159,7 @@ def test_a_repeated_action_is_played_until_its_game_ends_and_its_rewards_add_up(
 @pytest.mark.parametrize(("game", "limit", "length"), [("bigfish", 150, 290), ("atlantis", 500, 600)])
 def test_the_learners_batch_has_only_real_steps(game, limit, length):
     task = task_of(game, actions=("stay",) if game == "bigfish" else ("noop",), time_limit=limit)
+    task = task.replace(episodic_life=True)
     learner = Impala(
         task.env.spec, ImpalaOptions(batch_size=2, unroll_length=length, channels=(2,), hidden_size=2)
     )
@@ -204,7 +206,7 @@ def test_no_two_runs_tasks_or_splits_share_an_environment_seed(monkeypatch, tmp_
     logged = pd.read_csv(tmp_path / "run" / "evaluations.csv").query("step == 960 and metric == 'length'")
     restored = [means["length"] for means in crl_lab.load_run(tmp_path / "run").evaluate()]
     assert logged.sort_values(["eval_task", "seed"])["value"].tolist() == np.ravel(restored).tolist()
-    assert set(pd.read_csv(tmp_path / "run" / "references.csv")["policy"]) == {"random"}
+    assert set(pd.read_csv(tmp_path / "run" / "references.csv")["policy"]) == {"random", "best-constant"}
     assert Image.open(crl_lab.render_gif(tmp_path / "run", tmp_path / "fish.gif")).n_frames > 5
 
 

@@ -141,16 +141,17 @@ def test_only_large_numbers_are_scaled_and_later_ones_stay_bounded():
     np.testing.assert_array_equal(scale.identity()(np.float32([1e6] * 5)), [1e6] * 5)
 
 
-def test_pixels_are_divided_by_255_even_where_random_play_saw_none_lit():
-    dark, lit = np.zeros((2, 20, 20, 1), np.uint8)
-    lit[0, 0] = 200
-    scale, _ = scale_of(dark, lit, dense=False)
-    np.testing.assert_array_equal(scale(np.full_like(dark, 255)), 1)
+def test_all_pixels_share_a_divisor_even_where_random_play_saw_none_lit():
+    for side, divisor in ((40, 255), (20, 200)):
+        dark, lit = np.zeros((2, side, side, 1), np.uint8)
+        lit[0, 0] = 200
+        scale, _ = scale_of(dark, lit, dense=False)
+        np.testing.assert_allclose(scale(np.full_like(dark, 255)), 255 / divisor, rtol=1e-6)
     symbols = np.full((7, 7, 3), 10, np.uint8)
     np.testing.assert_array_equal(scale_of(symbols, symbols)[1], 10)
     scale, found = scale_of(np.float32([0.5, 0, 0]), np.float32([0.7, 102, 0]), byte_spans=((1, 3),))
-    np.testing.assert_allclose(found, [[0.5, -0.2, 0], [0.7, 0.2, 0]], rtol=1e-6)
-    assert scale(np.float32([0, 0, 255]))[2] == 1
+    np.testing.assert_allclose(found, [[0.5, -0.5, 0], [0.7, 0.5, 0]], rtol=1e-6)
+    assert scale(np.float32([0, 0, 102]))[2] == 1
 
 
 @given(

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from crl_envs.games.gymnasium_games import GymnasiumOptions
     from crl_envs.games.gymnax_games import GymnaxOptions
     from crl_envs.games.running_statistics import load_statistics
+    from crl_envs.games.spaces import FrameReader
     from crl_envs.host.bridge import host_session
     from crl_envs.host.simulator import HostError
     from crl_envs.mazes import FourRooms, FourRoomsOptions, LavaCrossing, LavaCrossingOptions
@@ -30,6 +31,7 @@ __all__ = [
     "FlatlandOptions",
     "FourRooms",
     "FourRoomsOptions",
+    "FrameReader",
     "GymnasiumOptions",
     "GymnaxOptions",
     "HostError",
@@ -58,6 +60,7 @@ _MODULES = {
     "FlatlandOptions": "flatland.options",
     "FourRooms": "mazes",
     "FourRoomsOptions": "mazes",
+    "FrameReader": "games.spaces",
     "GymnasiumOptions": "games.gymnasium_games",
     "GymnaxOptions": "games.gymnax_games",
     "HostError": "host.simulator",

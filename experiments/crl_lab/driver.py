@@ -31,6 +31,7 @@ from crl_lab.schedule import Chunk
 from crl_lab.signals import postponing_stops
 from crl_lab.storage.paths import local_path
 from crl_lab.training.device_check import check_device, describe_devices
+from crl_lab.training.references import evaluate_references
 from crl_lab.warm_start import starting_policy
 
 UNTRAINED = -1
@@ -124,7 +125,7 @@ def _play_references(experiment: Experiment, runs: Sequence[OpenRun], progress: 
     by_seeds = {tuple(run.config.seed_list): run.config for run in runs}
     rows = dict(zip(by_seeds, _rows_of(list(by_seeds.values())), strict=True))
     batch = experiment.with_runs(list(by_seeds.values()))
-    results = batch.evaluate_references(experiment.config.evaluation.episodes, notify)
+    results = evaluate_references(batch, experiment.config.evaluation.episodes, notify)
     for run in runs:
         run.lease.confirm()
         write_references(

@@ -1,17 +1,15 @@
 """A configuration as compiled functions of all its seeds at once."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 from jax import Array
 
-from crl_envs import host_session
-from crl_envs.host.simulator import DrivingError
 from crl_jax.evaluation import RandomPolicy, evaluate
 from crl_jax.learner import Policy, TwoStageLearner, WarmStartingLearner
 from crl_jax.task import ActiveTask, activate
@@ -21,14 +19,13 @@ from crl_lab.config import Config
 from crl_lab.devices import Devices
 from crl_lab.overlap import Overlapped
 from crl_lab.pools import with_pools
-from crl_lab.progress import Say, notify, silent
+from crl_lab.progress import Say, silent
 from crl_lab.schedule import Schedule
 from crl_lab.sequence import build_sequence
 from crl_lab.training.environment_checks import check_episodes, check_shapes, without_fault_counts
+from crl_lab.training.time_limits import TimeLimits
 
 _TRAINING, _EVALUATION = range(2)
-# Each action takes an evaluation of its own.
-MOST_CONSTANT_ACTIONS = 64
 
 # Each metric's mean over episodes, per seed.
 Means = dict[str, np.ndarray]
@@ -95,8 +92,7 @@ class Experiment:
         self.overlapped: Overlapped | None = None
         if self.active_tasks[0].hosted and isinstance(learner, TwoStageLearner) and learner.overlaps:
             self.overlapped = Overlapped(learner, self.devices)
-        self._imposed_limits = [options.imposed_time_limit for options in self.sequence.options]
-        self._warned_of_cuts: set[str] = set()
+        self._time_limits = TimeLimits(config, self.sequence)
         self.task_log = per_row(learner.task_log)
         self._set_rows([config], 0)
 
@@ -206,31 +202,8 @@ class Experiment:
         played = {i: self.play(state, self.active_tasks[i], episodes) for i in dict.fromkeys(identities)}
         return [played[identity] for identity in identities]
 
-    def evaluate_references(self, episodes: int, say: Say) -> list[dict[str, Means]]:
-        """Likewise for each reference policy, on each seed's own episodes. NaN where one cannot drive."""
-        played: dict[int, dict[str, Means]] = {i: {} for i in self.identities}
-        for i, results in played.items():
-            for name, (task, play) in self.reference_players(self.arena(i)).items():
-                try:
-                    with host_session():
-                        results[name] = play(episodes)
-                except DrivingError as error:
-                    say(f"warning: {name} has no figures on {self.tasks[i].name}: {error}.")
-                    metrics = self._play.eval_shape(*self._play_arguments(None, task, episodes, False))
-                    results[name] = dict.fromkeys(metrics, np.full(self.rows, np.nan))
-        return [played[identity] for identity in self.identities]
-
     def arena(self, position: int) -> Arena:
         return task_arena(self.sequence, self.active_tasks[position])
-
-    def reference_players(self, arena: Arena) -> dict[str, tuple[ActiveTask, Callable[[int], Means]]]:
-        """Return, for each reference policy, its task and a function that plays a number of episodes."""
-        players: dict[str, tuple[ActiveTask, Callable[[int], Means]]] = {}
-        for name, task in arena.references.items():
-            players[name] = task, partial(self.play, None, task)
-            if name == "random" and task.env.spec.action_count <= MOST_CONSTANT_ACTIONS:
-                players["best-constant"] = arena.task, partial(self._play_best_constant, arena.task)
-        return players
 
     def play(self, state: Any, task: ActiveTask, episodes: int, constant: int = -1) -> Means:
         """Return each metric's mean per seed. The arguments are those of `play_episodes`."""
@@ -253,41 +226,17 @@ class Experiment:
         results = play(greedy=state is not None)
         if state is not None and self.config.evaluation.sampled:
             results["sampled_return"] = play(greedy=False)["return"]
-        if np.any(results.get("cut", 0) > 0) and (name := self._name(task)) not in self._warned_of_cuts:
-            self._warned_of_cuts.add(name)
-            option = "env" if task.hosted else "evaluation"
-            notify(
-                f"warning: episodes of {name} did not end, and were cut after {self._time_limit(task):,} "
-                f"steps. To choose that limit, set {option}.time_limit."
-            )
+        self._time_limits.warn_of_cuts(task, self._name(task), results)
         return results
 
-    def _play_best_constant(self, task: ActiveTask, episodes: int) -> Means:
-        """Play each of the task's actions all the time, and keep each seed's best, with that `action`."""
-        actions = np.flatnonzero(task.action_mask).tolist()
-        played = [
-            self.play(None, task, episodes, action) | {"action": np.full(self.rows, action)}
-            for action in actions
-        ]
-        measure = [*self.sequence.options[0].headline_metrics, "return"][0]
-        best = np.argmax([metrics[measure] for metrics in played], axis=0)
-        return {name: np.array([x[name] for x in played])[best, np.arange(self.rows)] for name in played[0]}
+    def metric_names(self, task: ActiveTask) -> list[str]:
+        """Return the metrics that playing `task` without a state gives."""
+        return list(self._play.eval_shape(*self._play_arguments(None, task, 1, False)))
 
     def _play_arguments(
         self, state: Any, task: ActiveTask, episodes: int, greedy: bool, constant: int = -1
     ) -> tuple[Any, ...]:
-        return state, self._seeds, task, self._time_limit(task), constant, episodes, greedy
-
-    def _time_limit(self, task: ActiveTask) -> int | None:
-        """Return the steps after which evaluation cuts an episode, or None if the run cuts none.
-
-        All tasks must log the same metrics, so beside one that is cut, the others get a limit out of reach.
-        """
-        given = self.config.evaluation.time_limit
-        if given == 0 or not any(self._imposed_limits):
-            return None
-        imposed = self._imposed_limits[int(task.position)]
-        return given or imposed if imposed else 2**31 - 1
+        return state, self._seeds, task, self._time_limits.of(task), constant, episodes, greedy
 
     def _name(self, task: ActiveTask) -> str:
         return f"task {int(task.position)} ({self.tasks[int(task.position)].name})"

@@ -12,9 +12,9 @@ from crl_jax.learner import Policy
 from crl_lab.arrays import DAMAGE, as_tree, load_arrays, named_leaves, save_arrays, verified_manifest
 from crl_lab.errors import CrlError, writing_to
 from crl_lab.experiment import Experiment, Policies
-from crl_lab.resolve import load_config
 from crl_lab.run_directory import RunDirectory, write_json
 from crl_lab.storage.paths import local_path, names_in
+from crl_lab.storage.stored_config import stored_config
 
 _SHARED = "policy"
 
@@ -27,7 +27,7 @@ def write_export(out: Path, record: dict[str, Any], seed: int, step: int, polici
     arrays = {f"{_SHARED}/{name}": leaf for name, leaf in shared.items()}
     for task, own in enumerate(others):
         arrays |= {f"task{task}/{name}": x for name, x in own.items() if not np.array_equal(x, shared[name])}
-    config = load_config(record["config"], seeds=1, first_seed=seed)
+    config = stored_config(record).model_copy(update={"seeds": 1, "first_seed": seed})
     with writing_to(out):
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=out) as scratch:

@@ -81,16 +81,13 @@ def _idle_in_environments(config: Config, defaults: dict[str, Any]) -> Iterator[
     kind, environments = ENVIRONMENTS[config.env["name"]], environments_of(config)
 
     def within(place: str, values: dict[str, Any], above: dict[str, Any]) -> Iterator[tuple[str, str]]:
-        reached = [options for key, options in environments.items() if f"{key}.".startswith(place)]
-        changed = _changed(values, above, kind)
-        for name in [*changed, *(key for name in changed for key in _changed_within(reached[0], name))]:
-            reasons = []
-            for options in reached:
-                if not (reason := _why_idle(options, name)):
-                    break
-                reasons.append(reason)
-            else:
-                yield f"{place}env.{name}", reasons[0]
+        below = [options for key, options in environments.items() if f"{key}.".startswith(place)]
+        for name in _changed(values, above, kind):
+            # It does not reach a task or a stage that has a value of its own.
+            reached = [options for options in below if options.to_dict()[name] == values[name]]
+            for key in [name, *_changed_within(reached[0], name)] if reached else ():
+                if all(_why_idle(options, key) for options in reached):
+                    yield f"{place}env.{key}", str(_why_idle(reached[0], key))
 
     run = options_of(config.env)
     yield from within("", run, defaults)

@@ -12,13 +12,14 @@ from crl_lab.catalogue import ENVIRONMENTS, METHODS
 from crl_lab.config import Config
 from crl_lab.errors import CrlError
 from crl_lab.idle_options import IdleOptionError, idle_changes
+from crl_lab.layers import apply_preset, expand_names, override, place_of, switch_method
 from crl_lab.presets import PRESETS
 from crl_lab.scales import SCALES, Family, scale_settings
 from crl_lab.spelling import KeyPath, respell, split_key
 from crl_lab.storage import format_1
 from crl_lab.storage.migrations import FORMAT_VERSION, upgrade
 from crl_lab.validation import choose, validate
-from crl_lab.yaml_input import MAX_DEPTH, read_yaml
+from crl_lab.yaml_input import read_yaml
 
 Source = str | PathLike[str] | Mapping[str, Any] | Config
 
@@ -67,19 +68,19 @@ def _resolve(
         settings, stored = upgrade("config", settings, version, Path("it")), True
     own_scale = settings.get("scale")
     settings |= {key: value for key, value in flags.items() if value is not None}
-    _expand_names(settings)
+    expand_names(settings)
     for path in dotted:
-        if _place(settings, path):
+        if place_of(settings, path):
             raise CrlError(f"{'.'.join(path)} is given twice, once with dots and once without; keep one")
-    _apply_preset(settings)
+    apply_preset(settings)
     for path, value in dotted.items():
-        _override(settings, path, value)
+        override(settings, path, value)
     own_method = settings["method"].get("name")
     if method is not None:
-        _switch_method(settings, choose("method", method, METHODS))
+        switch_method(settings, choose("method", method, METHODS))
     overridden = {split_key(key): value for key, value in overrides.items()}
     for path, value in overridden.items():
-        _override(settings, path, value)
+        override(settings, path, value)
     settings.setdefault("name", file.stem if file else "custom")
     config = validate(_with_scale(settings))
     if own_scale is not None and choose("scale", own_scale, SCALES) != config.scale:
@@ -93,7 +94,7 @@ def _resolve(
         inherited = stored or (switched and path[0] in ("method", "learner"))
         if not inherited or any(path[: len(own)] == own for own in overridden):
             raise IdleOptionError(key, reason)
-        if place := _place(settings, path):
+        if place := place_of(settings, path):
             del place[0][place[1]]
     return validate(_with_scale(settings)) if idle else config
 
@@ -150,90 +151,6 @@ def is_file(source: str | PathLike[str]) -> bool:
     """As opposed to a preset's name."""
     path = Path(source)
     return path.suffix.lower() in (".yaml", ".yml") or str(path) != path.name
-
-
-def _expand_names(settings: dict[str, Any]) -> None:
-    """`method: ft` is short for `method: {name: ft}`, and a section with nothing under it says nothing."""
-    for section in ("method", "env", "learner", "evaluation"):
-        value = settings.get(section)
-        if value is None:
-            settings[section] = {}
-        elif isinstance(value, str) and section in ("method", "env"):
-            settings[section] = {"name": value}
-        elif not isinstance(value, dict):
-            raise CrlError(
-                f"{section} should hold `key: value` lines; from the command line, {section}.KEY=VALUE"
-            )
-
-
-def _switch_method(settings: dict[str, Any], name: str) -> None:
-    """Drop the options that only the replaced method has, so that one file serves a whole comparison."""
-    given = settings["method"]
-    replaced = METHODS[choose("method", given.get("name", name), METHODS)]
-    dropped = replaced.options.model_fields.keys() - METHODS[name].options.model_fields.keys()
-    settings["method"] = {key: value for key, value in given.items() if key not in dropped} | {"name": name}
-
-
-def _apply_preset(settings: dict[str, Any]) -> None:
-    if settings.get("preset") is None:
-        return
-    name = settings["preset"] = choose("preset", settings["preset"], PRESETS)
-    preset = PRESETS[name]
-    settings.setdefault("name", name)
-    settings.setdefault("tasks", respell(preset.tasks, ("tasks",), {}))
-    settings["env"].setdefault("name", preset.env)
-    if preset.env_id:
-        settings["env"].setdefault("id", preset.env_id)
-    settings["method"].setdefault("name", preset.method)
-
-
-def _place(settings: dict[str, Any], path: KeyPath) -> tuple[dict[str, Any], str] | None:
-    """Return the mapping that holds the value at `path`, and its key there, if there is such a value."""
-    holder: Any = settings
-    for part in path[:-1]:
-        entries = (
-            dict(zip(map(str, range(len(holder))), holder, strict=True))
-            if isinstance(holder, list)
-            else holder
-        )
-        holder = entries.get(part) if isinstance(entries, dict) else None
-    return (holder, path[-1]) if isinstance(holder, dict) and path[-1] in holder else None
-
-
-def _override(settings: dict[str, Any], path: KeyPath, value: Any) -> None:
-    parts, dotted_key, within = list(path), ".".join(path), dict[KeyPath, Any]()
-    if parts == ["preset"]:
-        raise CrlError("the preset cannot be overridden; give it as the first argument, or in the file")
-    if len(parts) > MAX_DEPTH:
-        raise CrlError(
-            f"the key {dotted_key[:80]!r} has more than {MAX_DEPTH} parts; no option has more than 4"
-        )
-    value = respell(value, path, within)
-    if parts in (["method"], ["env"]) and isinstance(value, str):
-        parts.append("name")
-    if parts == ["method", "name"]:
-        return _switch_method(settings, choose("method", value, METHODS))
-    holder: Any = settings
-    for depth, part in enumerate(parts):
-        place: Any = part
-        above = ".".join(parts[:depth])
-        if isinstance(holder, list):
-            if part not in map(str, range(len(holder))):
-                raise CrlError(f"cannot set {dotted_key}: {above} has entries 0 to {len(holder) - 1}")
-            place = int(part)
-        elif not isinstance(holder, dict):
-            raise CrlError(f"cannot set {dotted_key}: {above} has no keys; set {above} itself")
-        if depth == len(parts) - 1:
-            merges = (
-                isinstance(value, dict) and isinstance(holder, dict) and isinstance(holder.get(place), dict)
-            )
-            holder[place] = holder[place] | value if merges else value
-        else:
-            inner = holder[place] if isinstance(holder, list) else holder.setdefault(place, {})
-            holder[place] = holder = list(inner) if isinstance(inner, tuple) else inner
-    _expand_names(settings)
-    for own, inner in within.items():
-        _override(settings, own, inner)
 
 
 def _with_scale(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,14 +1,17 @@
 """Beginning a run with an export's weights."""
 
 from pathlib import Path
+from typing import cast
 
 import jax
+import numpy as np
 
 from crl_jax.learner import Policy, WarmStartingLearner
 from crl_jax.scales import with_scales_like
+from crl_jax.wrapper_statistics import PolicyWithStatistics
 from crl_lab.errors import CrlError
 from crl_lab.experiment import Experiment
-from crl_lab.restore import load_run
+from crl_lab.restore import RestoredRun, load_run
 from crl_lab.run_directory import RunDirectory
 
 
@@ -40,7 +43,18 @@ def starting_policy(experiment: Experiment) -> Policy | None:
             f"{', '.join(differences) or 'other tasks'}. "
             "Take the options that shape those from its config.yaml."
         )
-    return policy
+    return _with_each_tasks_statistics(policy, export, experiment)
+
+
+def _with_each_tasks_statistics(policy: Policy, export: RestoredRun, experiment: Experiment) -> Policy:
+    """Give each task the export's statistics for the same environment, or else those of its last task."""
+    if not isinstance(policy, PolicyWithStatistics):
+        return policy
+    known, rows = list(enumerate(export.experiment.tasks)), []
+    for task in experiment.tasks:
+        position = next((position for position, other in known if task.shares_world(other)), None)
+        rows.append(cast(PolicyWithStatistics, export.policy(task=position)).statistics)
+    return policy.replace(statistics=jax.tree.map(lambda *each: np.stack(each), *rows))
 
 
 def _outline(policy: Policy) -> object:

@@ -17,6 +17,7 @@ from crl_envs.games.hosted import HostedGame
 from crl_envs.games.naming import Frames, HostedOptions, time_limit_within
 from crl_envs.games.running_statistics import statistics_sizes
 from crl_envs.games.spaces import FrameReader, action_names
+from crl_envs.games.wrapper_stacks import time_limit_of
 from crl_envs.host.bridge import register
 from crl_jax.names import canonical
 
@@ -85,7 +86,11 @@ class GymnasiumOptions(HostedOptions):
                     raise ValueError(f"{self.id} needs a package. Install it with: pip install {package}")
                 with redirect_stdout(sys.stderr):
                     import_module(package)
-        game = self.find_id(gymnasium.registry, " If another package has it, import that in a --plugin file.")
+        game = self.find_id(
+            gymnasium.registry,
+            " If another package has it, import that in a --plugin file. "
+            "A run needs the --plugin files that it began with.",
+        )
         with _making(game):
             maker = gymnasium.spec(game).entry_point
             parameters = signature(load_env_creator(maker) if isinstance(maker, str) else maker).parameters
@@ -114,18 +119,7 @@ def _describe(game: str, arguments: str) -> Description:
         env = gymnasium.make(game, disable_env_checker=True, **thawed(arguments))
     with redirect_stdout(sys.stderr), closing(env):
         names = action_names(env.action_space, [canonical(name) for name in _own_names(env.unwrapped)])
-        return Description(spec, env.observation_space, names, _time_limit(env), statistics_sizes(env))
-
-
-def _time_limit(env: Any) -> int | None:
-    """Return the shortest limit of any `TimeLimit` wrapper, since a maker may add one inside others."""
-    import gymnasium
-
-    limits = []
-    while isinstance(env, gymnasium.Wrapper):
-        limits += [env._max_episode_steps] if isinstance(env, gymnasium.wrappers.TimeLimit) else []
-        env = env.env
-    return min(limits, default=None)
+        return Description(spec, env.observation_space, names, time_limit_of(env), statistics_sizes(env))
 
 
 def _own_names(env: Any) -> list[str]:

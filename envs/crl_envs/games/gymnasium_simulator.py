@@ -1,7 +1,7 @@
 """One Gymnasium environment in a worker."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -15,6 +15,7 @@ from crl_envs.games.checks import BadOutputError, one_number
 from crl_envs.games.global_generators import GlobalGenerators
 from crl_envs.games.running_statistics import load_statistics, read_statistics
 from crl_envs.games.spaces import FrameReader, Status
+from crl_envs.games.wrapper_stacks import remapping_wrapper, tap_raw_rewards
 from crl_envs.host.simulator import HostError, Outputs
 
 
@@ -48,7 +49,9 @@ class GymnasiumSetup:
             on_failure.callback(env.close)
             if len(statistics):
                 load_statistics(env, statistics, training=not self.evaluation)
-            simulator = GymnasiumSimulator(self, env, generators)
+            # Returns in a normaliser's units could not be compared between runs, or between evaluations.
+            raw_reward = tap_raw_rewards(env) if self.evaluation and len(statistics) else None
+            simulator = GymnasiumSimulator(self, env, generators, raw_reward)
             # 32 bits, for environments that pass the seed to NumPy's old generator.
             outputs = simulator.begin(2 * seed[0] + self.evaluation)
             on_failure.pop_all()
@@ -72,7 +75,14 @@ class GymnasiumSimulator:
 
     can_prepare = False
 
-    def __init__(self, setup: GymnasiumSetup, env: Any, generators: GlobalGenerators) -> None:
+    def __init__(
+        self,
+        setup: GymnasiumSetup,
+        env: Any,
+        generators: GlobalGenerators,
+        raw_reward: Callable[[], Any] | None,
+    ) -> None:
+        self._raw_reward, self._remapping = raw_reward, remapping_wrapper(env)
         self._setup, self._env, self._generators = setup, env, generators
         self._reader = FrameReader(env.observation_space, setup.merge_stacks)
         self._time, self._lives = 0, 0
@@ -92,6 +102,7 @@ class GymnasiumSimulator:
             if len(returned) != 5:
                 raise BadOutputError("step should return observation, reward, terminated, truncated and info")
             observation, *numbers, info = returned
+            numbers[0] = self._raw_reward() if self._raw_reward else numbers[0]
             reward, terminated, truncated = map(one_number, numbers, ("a reward", "terminated", "truncated"))
             self._time += 1
             truncated = truncated or self._time >= self._setup.time_limit
@@ -117,6 +128,8 @@ class GymnasiumSimulator:
         if not (isinstance(returned, tuple | list) and len(returned) == 2 and isinstance(returned[1], dict)):
             raise BadOutputError("reset should return an observation and a dictionary of info")
         observation, info = returned
+        if self._raw_reward:  # A wrapper may have stepped while it reset.
+            self._raw_reward()
         if self._setup.episodic_life and "lives" not in info:
             raise HostError(f"{self._setup.game} has no 'lives' in its info. Leave out env.episodic_life.")
         self._time, self._lives = 0, info.get("lives", 0)
@@ -125,12 +138,20 @@ class GymnasiumSimulator:
     def _read(self, observation: Any, info: Any, ended: bool) -> tuple[np.ndarray, np.ndarray | None]:
         """Return the frame and the illegal actions. It is a copy, since environments may reuse arrays."""
         self._reader.check(observation)
-        masks = masks_in(observation, info) if self._setup.action_masks else []
-        if self._setup.action_masks and self._has_own_mask:
-            own = self._env.get_wrapper_attr("action_masks")
-            masks.append(own() if callable(own) else own)
+        masks = self._masks(observation, info) if self._setup.action_masks else []
         illegal = illegal_actions(masks, self._env.action_space.n, ended) if masks else None
         return self._reader(observation).copy(), illegal
+
+    def _masks(self, observation: Any, info: Any) -> list[Any]:
+        """The outermost `action_masks` comes first, since a wrapper may have translated the others."""
+        own = self._env.get_wrapper_attr("action_masks") if self._has_own_mask else None
+        masks = [own() if callable(own) else own] if self._has_own_mask else masks_in(observation, info)
+        if masks and self._remapping:
+            raise HostError(
+                f"{self._setup.game} has an action mask, but its wrapper {self._remapping} changes what the "
+                "actions mean. Give that wrapper a method action_masks(), or set env.action_masks=false."
+            )
+        return masks
 
     def _lost_life(self, info: Any) -> bool:
         if not self._setup.episodic_life:

@@ -19,6 +19,9 @@ from crl_lab.results import Results, all_tasks, load_results, refuse_export
 from crl_lab.run_directory import RunDirectory
 from crl_lab.storage.changes import FLAG, in_words, problem_changes
 
+# These say how a learner meets its environment. Runs that differ in them are variants, and share a table.
+_SHOWN_IN_LABELS = ("clip_rewards", "episodic_life", "action_masks", "merge_stacks", "keep_statistics")
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -158,8 +161,10 @@ def compare(
 def _table_key(run: RunDirectory, record: dict[str, Any]) -> tuple[str, ...]:
     try:
         # The last step is left out, because it depends on the learner's batch.
-        tasks = json.dumps([task | {"last_step": None} for task in all_tasks(record)], sort_keys=True)
-    except TypeError as error:
+        ignored = dict.fromkeys(_SHOWN_IN_LABELS)
+        own = [task | {"last_step": None, "env": task.get("env", {}) | ignored} for task in all_tasks(record)]
+        tasks = json.dumps(own, sort_keys=True)
+    except (TypeError, AttributeError) as error:
         raise CrlError(f"{run.record} is damaged. Restore it from a copy.") from error
     return record["name"], record["scale"], tasks, str(record.get("headline"))
 

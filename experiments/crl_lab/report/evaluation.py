@@ -17,6 +17,7 @@ from crl_lab.report.statistics import INTERVAL, format_estimate
 from crl_lab.report.tables import Table, reference_label
 from crl_lab.restore import RestoredRun
 from crl_lab.results import json_numbers
+from crl_lab.training.references import reference_players
 
 # A file is one map and one timetable, so only its malfunctions vary.
 SCENARIO_EPISODES = 10
@@ -106,7 +107,7 @@ def _play_references(run: RestoredRun, arena: Arena, episodes: int, say: Say) ->
     """A rule may be unable to drive a user's scenario, which must not cost the other results."""
     say(f"Playing the references on {arena.name}.")
     played: dict[str, dict[str, Any]] = {}
-    for policy, (_, play) in run.experiment.reference_players(arena).items():
+    for policy, play in reference_players(run.experiment, arena).items():
         try:
             with hosting():
                 played[policy] = _numbers(play(episodes))

@@ -93,10 +93,12 @@ def matrices(comparison: Comparison) -> Figure:
     low, high = seen.min(), seen.max() if np.ptp(seen) else 1.0
     columns = min(3, len(means))
     rows = -(-len(means) // columns)
-    size = (1.4 + columns * (0.6 + 0.75 * max(3, len(tasks))), 0.4 + rows * (1.4 + 0.3 * len(stages)))
+    titles = [textwrap.fill(label, 32) for label in comparison.labels]
+    height = 1.4 + 0.3 * len(stages) + 0.2 * max(title.count("\n") for title in titles)
+    size = (1.4 + columns * (0.6 + 0.75 * max(3, len(tasks))), 0.4 + rows * height)
     figure = Figure(figsize=(min(size[0], 30), min(size[1], 40)), layout="constrained")
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
-    for panel, label, mean in zip(panels, comparison.labels, means, strict=False):
+    for panel, title, mean in zip(panels, titles, means, strict=False):
         # Unlike imshow's, these cells stay vectors.
         panel.pcolormesh(
             *(np.arange(count + 1) - 0.5 for count in mean.shape[::-1]),
@@ -115,7 +117,7 @@ def matrices(comparison: Comparison) -> Figure:
         panel.set_yticks(
             range(len(stages)), [textwrap.shorten(name, 30, placeholder="...") for name in stages]
         )
-        panel.set(title=textwrap.fill(label, 32), xlabel="Evaluated on")
+        panel.set(title=title, xlabel="Evaluated on")
     for panel in panels[len(means) :]:
         panel.remove()
     for panel in panels[::columns]:

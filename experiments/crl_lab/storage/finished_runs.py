@@ -104,7 +104,9 @@ def check_references(
 
 def incomplete(path: Path) -> CrlError:
     """Return the error for a log that does not have each of its rows exactly once."""
-    return CrlError(f"{path} has missing, repeated or unreadable rows. Restore it from a copy.")
+    return CrlError(
+        f"{path} has missing, repeated or unreadable rows. Restore it from a copy, or save it as UTF-8 CSV."
+    )
 
 
 def _changed(path: Path) -> CrlError:

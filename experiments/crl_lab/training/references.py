@@ -1,0 +1,54 @@
+"""Playing the reference policies, which learn nothing, on a run's evaluation episodes."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from crl_envs import host_session
+from crl_envs.host.simulator import DrivingError
+from crl_jax.task import ActiveTask
+from crl_lab.arenas import Arena
+from crl_lab.experiment import Experiment, Means
+from crl_lab.progress import Say
+
+# Each action takes an evaluation of its own.
+MOST_CONSTANT_ACTIONS = 64
+
+
+def reference_players(experiment: Experiment, arena: Arena) -> dict[str, Callable[[int], Means]]:
+    """Return, for each reference policy, a function that plays a number of episodes for every seed."""
+    players: dict[str, Callable[[int], Means]] = {}
+    for name, task in arena.references.items():
+        players[name] = partial(experiment.play, None, task)
+        if name == "random" and task.env.spec.action_count <= MOST_CONSTANT_ACTIONS:
+            # A reference's own task may ignore the actions that it is given.
+            players["best-constant"] = partial(_play_best_constant, experiment, arena.task)
+    return players
+
+
+def evaluate_references(experiment: Experiment, episodes: int, say: Say) -> list[dict[str, Means]]:
+    """Return each reference policy's metrics on each task. They are NaN where one cannot drive."""
+    played: dict[int, dict[str, Means]] = {i: {} for i in experiment.identities}
+    for i, results in played.items():
+        arena = experiment.arena(i)
+        for name, play in reference_players(experiment, arena).items():
+            try:
+                with host_session():
+                    results[name] = play(episodes)
+            except DrivingError as error:
+                say(f"warning: {name} has no figures on {arena.name}: {error}.")
+                metrics = experiment.metric_names(arena.references[name])
+                results[name] = dict.fromkeys(metrics, np.full(experiment.rows, np.nan))
+    return [played[identity] for identity in experiment.identities]
+
+
+def _play_best_constant(experiment: Experiment, task: ActiveTask, episodes: int) -> Means:
+    """Play each of the task's actions all the time, and keep each seed's best, with that `action`."""
+    rows, measure = experiment.rows, [*experiment.sequence.options[0].headline_metrics, "return"][0]
+    played = [
+        experiment.play(None, task, episodes, action) | {"action": np.full(rows, action)}
+        for action in np.flatnonzero(task.action_mask).tolist()
+    ]
+    best = np.argmax([metrics[measure] for metrics in played], axis=0)
+    return {name: np.array([x[name] for x in played])[best, np.arange(rows)] for name in played[0]}
