@@ -26,22 +26,6 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple | range) else [value]
 
 
-def _dotted(settings: Any) -> Any:
-    """`learner: {discount: x}` is another way to write `learner.discount: x`."""
-    if not isinstance(settings, dict):
-        return {} if settings is None else settings
-    flat: dict[str, Any] = {}
-    for outer, value in settings.items():
-        nested = isinstance(value, dict) and "." not in str(outer)
-        for key, inner in (
-            {f"{outer}.{k}": v for k, v in value.items()} if nested else {outer: value}
-        ).items():
-            if key in flat:
-                raise ValueError(f"{key} appears twice; keep one")
-            flat[key] = inner
-    return flat
-
-
 def _without_blanks(section: Any) -> Any:
     """A key without a value keeps its default."""
     if isinstance(section, dict):
@@ -110,10 +94,8 @@ class SweepOptions(Options):
     scale: str | None = None
     seeds: Annotated[Count, Field(ge=1)] = 1
     first_seed: Seed = 0
-    set: Annotated[dict[str, Any], BeforeValidator(_dotted)] = Field(default_factory=dict)
-    grid: Annotated[dict[str, Annotated[tuple[Any, ...], Listed]], BeforeValidator(_dotted)] = Field(
-        default_factory=dict
-    )
+    set: dict[str, Any] = Field(default_factory=dict)
+    grid: dict[str, Annotated[tuple[Any, ...], Listed]] = Field(default_factory=dict)
     runs_per_job: Annotated[Count, Field(ge=1, le=256)] = 128
     slurm: Annotated[SlurmOptions, BeforeValidator(_without_blanks)] = SlurmOptions()
 

@@ -31,7 +31,7 @@ class SourceFile:
 
     @cached_property
     def tree(self) -> ast.Module | None:
-        """Its syntax tree, or None if it is compiled or does not parse."""
+        """The file's syntax tree, or None if it is compiled or does not parse."""
         with suppress(SyntaxError, ValueError):
             return ast.parse(self.content)
         return None
@@ -43,7 +43,7 @@ class SourceFile:
 
     @property
     def label(self) -> str:
-        """Its path within its package, which does not depend on where that is."""
+        """The file's path within its package, which does not depend on where that is."""
         depth = self.name.count(".") + 1 + (self.path.stem == "__init__")
         return "/".join(self.path.parts[-depth:])
 
