@@ -120,8 +120,7 @@ assert {len(leaf) for leaf in jax.tree.leaves(state) if not leaf.size} == {8}
     [
         {"presets": "flatland-custom", "methods": ["cde", "ppo"]},
         {"presets": "minigrid-expansion", "methods": ["aacl", "clear"]},
-        # Rounding can flip a sampled action, which changes a whole episode.
-        {"presets": "bigfish-expansion", "methods": "ft", "evaluation.sampled": False},
+        {"presets": "bigfish-expansion", "methods": "ft"},
     ],
     ids=lambda settings: settings["presets"],
 )
