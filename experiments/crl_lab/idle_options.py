@@ -8,7 +8,6 @@ import jax
 from pydantic_core import to_jsonable_python
 
 from crl_envs import EnvOptions
-from crl_envs.flatland.splits import ScenarioList
 from crl_envs.games.naming import HostedOptions
 from crl_jax.environment import Environment, TimeStep
 from crl_jax.learner import ExplainsOptions
@@ -17,6 +16,7 @@ from crl_jax.task import activate
 from crl_lab.catalogue import ENVIRONMENTS, METHODS
 from crl_lab.config import Config, options_of
 from crl_lab.errors import CrlError
+from crl_lab.pools import lists_in
 from crl_lab.sequence import build_sequence, environments_of
 
 
@@ -45,7 +45,7 @@ def idle_changes(config: Config, defaults: dict[str, Any]) -> dict[str, str]:
     sequence = build_sequence(config)
     task, learner = sequence.curriculum[0], config.build_learner()
     if isinstance(learner, ExplainsOptions):
-        params = None if _is_pooled(task.params) else task.params
+        params = None if lists_in(task.params) else task.params
         (active,) = activate([replace(task, params=params)])
         idle |= {f"learner.{name}": why for name in of_learner if (why := learner.why_idle(name, active))}
     if "scale_rewards" in of_learner and all(task.clip_rewards for task in sequence.curriculum):
@@ -118,10 +118,6 @@ def _why_time_limit_is_idle(config: Config) -> str | None:
 
 def _first_timestep(env: Environment, params: Any) -> TimeStep | None:
     """Return the shapes of an episode's first time step, unless that would take a pool of scenarios."""
-    if _is_pooled(params):
+    if lists_in(params):
         return None
     return jax.eval_shape(env.reset, jax.random.PRNGKey(0), params)[1]
-
-
-def _is_pooled(params: Any) -> bool:
-    return any(isinstance(leaf, ScenarioList) for leaf in jax.tree.leaves(params))
