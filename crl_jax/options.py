@@ -42,4 +42,4 @@ AnySpelling = BeforeValidator(lambda value: canonical(value) if isinstance(value
 class Options(BaseModel):
     """Immutable, hashable options that refuse unknown keys and non-finite numbers."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
