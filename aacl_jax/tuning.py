@@ -1,4 +1,4 @@
-"""Choices that change speed and rounding, but not the mathematics. See docs/performance.md."""
+"""Choices that change speed and rounding, but not the mathematics. See docs/reference/performance.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -12,7 +12,7 @@ from crl_lab.report.tables import reference_label
 from crl_lab.studies.tables import SHORT_NAMES, cell
 
 RESULTS = Path(__file__).parent / "results"
-PAGES = sorted(RESULTS.parents[1].glob("docs/*.md"))
+PAGES = sorted(RESULTS.parents[1].glob("docs/**/*.md"))
 _TABLE = re.compile(r"(<!-- table: ([\w-]+) -->\n)(?:\|.*\n)*")
 
 # The weights that the repository has, by their digests.

@@ -15,7 +15,8 @@ ROOT = Path(__file__).parents[1]
 
 
 def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text("utf-8")
+    (path,) = ROOT.glob(f"docs/**/{name}.md")
+    return path.read_text("utf-8")
 
 
 def examples(name):
@@ -51,7 +52,7 @@ def test_the_example_files_load():
 
 
 def test_every_name_and_option_is_documented():
-    pages = "configuration methods aacl baselines cde cde-baselines minigrid environments flatland"
+    pages = "configuration methods aacl aacl-baselines cde cde-baselines minigrid environments flatland"
     text = "".join(map(page, [*pages.split(), "flatland-plus", "sweeps"]))
     assert [name for name in METHODS if f"`{name}`" not in page("methods")] == []
     models = [*ENVIRONMENTS.values(), MapOptions, SweepOptions, SlurmOptions]
@@ -88,7 +89,7 @@ def test_the_tables_of_results_are_those_of_the_csv_files(path):
 
 
 def test_links_between_pages_lead_somewhere():
-    for source in [*ROOT.glob("*.md"), ROOT / "checkpoints/README.md", *ROOT.glob("docs/*.md")]:
+    for source in [*ROOT.glob("*.md"), ROOT / "checkpoints/README.md", *ROOT.glob("docs/**/*.md")]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", source.read_text("utf-8")):
             target = source.parent / path if path else source
             assert target.exists(), f"{source.name}: {path}"
