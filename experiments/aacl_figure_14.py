@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 
 from aacl_jax import AaclOptions, Impala, action_representations
 from crl_envs.extras import install_hint, is_installed
-from crl_envs.minigrid import ACTIONS
+from crl_envs.minigrid.room import ACTIONS
 from crl_lab import CrlError, Study, load_run
-from crl_lab.config import options_of
+from crl_lab.config.schema import options_of
 from crl_lab.studies.figures import COLOURS, add_legend, panels
 
 PRESET, SIZES = "minigrid-contraction", (7, 5, 3)

@@ -15,7 +15,7 @@ import pandas as pd
 from crl_lab import Study, load_config, train
 from crl_lab.report.statistics import estimate
 from crl_lab.report.styles import line_of
-from crl_lab.run_directory import write_json
+from crl_lab.storage.run_directory import write_json
 from crl_lab.studies.figures import panels
 from crl_lab.studies.study import assignments
 from crl_lab.studies.tables import grid_table

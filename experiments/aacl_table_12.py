@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from crl_lab import Study
-from crl_lab.results import Results
+from crl_lab.storage.results import Results
 
 PRESETS = ["minigrid-20-tasks"]
 METHODS = ["online-ewc", "aacl"]

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 import crl_lab
-from crl_lab.curricula import PLUS, PLUS_EVALUATED
+from crl_lab.config.curricula import PLUS, PLUS_EVALUATED
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "everything": {},

@@ -5,8 +5,8 @@ import argparse
 import numpy as np
 
 from crl_envs import FlatlandOptions
-from crl_envs.flatland.episode import Episode
-from crl_envs.flatland.references import DRIVERS
+from crl_envs.flatland.host.episode import Episode
+from crl_envs.flatland.host.references import DRIVERS
 
 RANGES = {"random": (0.0, 0.10), "shortest-path": (0.25, 0.40), "deadlock-avoidance": (0.65, 0.85)}
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 import crl_lab
 from crl_envs import host_session
-from crl_lab.experiment import Experiment
+from crl_lab.training.experiment import Experiment
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import crl_lab
-from crl_lab.curricula import SKILLS
+from crl_lab.config.curricula import SKILLS
 from crl_lab.report.statistics import format_estimate
 
 METHODS = ("a2c", "ppo", "dqn-mas", "dqn-cbp", "packnet", "bbf", "cde-bn", "cde-mv")

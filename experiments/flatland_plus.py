@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 import crl_lab
-from crl_envs.flatland.episode import Episode
+from crl_envs.flatland.host.episode import Episode
+from crl_envs.flatland.host.references import DRIVERS
+from crl_envs.flatland.maps.splits import split_of
 from crl_envs.flatland.options import MapOptions
 from crl_envs.flatland.rail import FORWARD, LEFT, RIGHT
-from crl_envs.flatland.references import DRIVERS
 from crl_envs.flatland.scenario import Scenario
-from crl_envs.flatland.splits import split_of
-from crl_lab.curricula import SMALL_SPARSE
+from crl_lab.config.curricula import SMALL_SPARSE
 from crl_lab.parallel import parallel_map
 from crl_lab.rail_policy import shared_policy
 from crl_lab.report.statistics import format_estimate

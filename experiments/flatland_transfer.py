@@ -7,9 +7,9 @@ import pandas as pd
 
 import crl_lab
 from crl_jax.task import ActiveTask
-from crl_lab.arenas import references_of
-from crl_lab.hosting import hosting
-from crl_lab.restore import RestoredRun
+from crl_lab.training.evaluation_tasks import references_of
+from crl_lab.training.hosting import hosting
+from crl_lab.training.restore import RestoredRun
 
 
 def completions(run: RestoredRun, task: ActiveTask, episodes: int, reference: bool = False) -> np.ndarray:

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import crl_lab
-from crl_lab.arrays import load_arrays
-from crl_lab.checkpoints import Checkpoints
+from crl_lab.storage.arrays import load_arrays
+from crl_lab.storage.checkpoints import Checkpoints
 
 LEARNERS: dict[str, dict[str, Any]] = {
     "impala": {"preset": "minigrid-expansion", "method": "online-ewc"},

@@ -8,8 +8,8 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 from crl_envs import FlatlandOptions
+from crl_envs.flatland.host.simulator import FlatlandSetup
 from crl_envs.flatland.rail import ACTIONS
-from crl_envs.flatland.simulator import FlatlandSetup
 
 TURNS, STEPS_PER_TURN, SIMULATORS = 50, 25, 4
 

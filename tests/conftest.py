@@ -6,8 +6,9 @@ import jax
 import pytest
 from hypothesis import settings
 
-from crl_lab import catalogue, plugins, train
+from crl_lab import train
 from crl_lab.cli import main
+from crl_lab.config import catalogue, plugins
 
 # Tests are mostly compilation. A process that a test starts does not inherit this.
 jax.config.update("jax_disable_most_optimizations", True)

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from aacl_jax import ImpalaOptions
-from crl_envs.minigrid import ACTIONS, EmptyRoom, RoomParams
+from crl_envs.minigrid.room import ACTIONS, EmptyRoom, RoomParams
 from crl_jax import Task, activate
 
 CRL = [sys.executable, "-m", "crl_lab"]

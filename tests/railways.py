@@ -6,7 +6,7 @@ from pathlib import Path
 import env_data
 import numpy as np
 
-from crl_envs.flatland.episode import Episode
+from crl_envs.flatland.host.episode import Episode
 from crl_envs.flatland.options import MapOptions
 from crl_envs.flatland.rail import EAST, Rail, track
 from crl_envs.flatland.scenario import Malfunctions, Scenario, Train

@@ -4,12 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import docs_tables
 from crl_envs.flatland.options import MapOptions
 from crl_lab import ENVIRONMENTS, METHODS, load_config
-from crl_lab.presets import PRESETS
-from crl_lab.scales import SCALES
+from crl_lab.config.presets import PRESETS
+from crl_lab.config.scales import SCALES
 from crl_lab.sweeps.options import SlurmOptions, SweepOptions
+from tools import docs_tables
 
 ROOT = Path(__file__).parents[1]
 
@@ -85,7 +85,7 @@ def test_the_tables_of_scales_are_true(heading, preset, count):
 @pytest.mark.parametrize("path", docs_tables.PAGES, ids=lambda path: path.stem)
 def test_the_tables_of_results_are_those_of_the_csv_files(path):
     text = path.read_text("utf-8")
-    assert docs_tables.with_current_tables(text) == text, "run python experiments/docs_tables.py"
+    assert docs_tables.with_current_tables(text) == text, "run python experiments/tools/docs_tables.py"
 
 
 def test_links_between_pages_lead_somewhere():

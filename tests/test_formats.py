@@ -26,9 +26,9 @@ from crl_lab import (
     sweep_status,
     train,
 )
+from crl_lab.config import format_1
+from crl_lab.config.migrations import _CHAINS, FORMAT_VERSION
 from crl_lab.report.comparison import compare
-from crl_lab.storage import format_1
-from crl_lab.storage.migrations import _CHAINS, FORMAT_VERSION
 from helpers import files_of
 
 STORED = Path(__file__).parent / "stored"

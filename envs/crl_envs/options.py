@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from crl_envs.flatland.splits import Split
+from crl_envs.flatland.maps.splits import Split
 from crl_jax.environment import Environment
 from crl_jax.options import Options
 

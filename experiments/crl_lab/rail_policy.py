@@ -12,14 +12,14 @@ from flatland.envs.rail_env_policy import RailEnvPolicy
 from jax import Array
 
 from crl_envs import FlatlandOptions
-from crl_envs.flatland.mirror import Mirror
+from crl_envs.flatland.host.mirror import Mirror
+from crl_envs.flatland.host.rail_env import ordinary_malfunctions, scenario_seen_in
 from crl_envs.flatland.native import Pool, Trains, make_pool, stuck
 from crl_envs.flatland.native.controls import Controls
-from crl_envs.flatland.rail_env import ordinary_malfunctions, scenario_seen_in
 from crl_jax.environment import TimeStep
 from crl_jax.learner import Policy
 from crl_lab.errors import CrlError
-from crl_lab.restore import load_run
+from crl_lab.training.restore import load_run
 
 # Pools are padded to a multiple of this many trains, so that most share a compilation.
 _TRAINS = 16

@@ -7,11 +7,16 @@ from typing import Annotated, Any, Literal, Self, cast, get_args
 import jax
 from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
-from crl_envs.flatland.corridor import Corridor
-from crl_envs.flatland.hosted import HostedFlatland
+from crl_envs.flatland.host.hosted import HostedFlatland
+from crl_envs.flatland.host.mirror import as_seen
+from crl_envs.flatland.host.mirrored import Listed, MirroredFlatland, MirrorParams, MirrorSetup
+from crl_envs.flatland.host.simulator import FlatlandSetup
+from crl_envs.flatland.maps.corridor import Corridor
+from crl_envs.flatland.maps.skills import LADDER_WIDTH, Ladder, Lanes, Pathfinding
+from crl_envs.flatland.maps.sparse import Sparse
+from crl_envs.flatland.maps.splits import ScenarioList, Split
+from crl_envs.flatland.maps.varied import Varied
 from crl_envs.flatland.measures import REFERENCES
-from crl_envs.flatland.mirror import as_seen
-from crl_envs.flatland.mirrored import Listed, MirroredFlatland, MirrorParams, MirrorSetup
 from crl_envs.flatland.native import Flatland, FlatlandParams, Penalties, make_pool
 from crl_envs.flatland.native.controls import Controls
 from crl_envs.flatland.observation import Layout, Observation
@@ -24,11 +29,6 @@ from crl_envs.flatland.scenario import (
     Traffic,
     check_size,
 )
-from crl_envs.flatland.simulator import FlatlandSetup
-from crl_envs.flatland.skills import LADDER_WIDTH, Ladder, Lanes, Pathfinding
-from crl_envs.flatland.sparse import Sparse
-from crl_envs.flatland.splits import ScenarioList, Split
-from crl_envs.flatland.varied import Varied
 from crl_envs.host.bridge import register, registered
 from crl_envs.options import TimedOptions
 from crl_jax.environment import Environment

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from crl_envs.flatland.splits import Split
+from crl_envs.flatland.maps.splits import Split
 from crl_envs.games import action_masks
 from crl_envs.games.arguments import frozen
 from crl_envs.games.envpool_batch import EnvpoolSetup, using_envpool

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from inspect import signature
 from typing import Any, NamedTuple
 
-from crl_envs.flatland.splits import Split
+from crl_envs.flatland.maps.splits import Split
 from crl_envs.games.arguments import frozen, thawed
 from crl_envs.games.gymnasium_simulator import GymnasiumSetup
 from crl_envs.games.hosted import HostedGame

@@ -10,15 +10,15 @@ import jax
 from aacl_jax import ImpalaOptions
 from crl_lab.bench import agreement
 from crl_lab.bench.training import Trainer
-from crl_lab.catalogue import METHODS
-from crl_lab.config import Config
+from crl_lab.config.catalogue import METHODS
+from crl_lab.config.config import Config
+from crl_lab.config.resolve import load_config
+from crl_lab.config.validation import choose
 from crl_lab.errors import CrlError
-from crl_lab.experiment import Experiment
-from crl_lab.memory import check_memory, explaining_exhaustion
-from crl_lab.progress import Say
-from crl_lab.provenance import describe_machine
-from crl_lab.resolve import load_config
-from crl_lab.validation import choose
+from crl_lab.messages import Say
+from crl_lab.training.experiment import Experiment
+from crl_lab.training.memory import check_memory, explaining_exhaustion
+from crl_lab.training.provenance import describe_machine
 
 METHOD = "ft"
 SEEDS = (1, 4, 16, 64, 256)

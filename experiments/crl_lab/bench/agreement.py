@@ -13,11 +13,11 @@ import jax
 import numpy as np
 
 from cde_jax.state import DqnState
-from crl_lab.arrays import named_leaves
-from crl_lab.config import Config
+from crl_lab.config.config import Config
+from crl_lab.config.plugins import load_plugin, loaded_plugins
 from crl_lab.errors import CrlError
-from crl_lab.experiment import Experiment
-from crl_lab.plugins import load_plugin, loaded_plugins
+from crl_lab.storage.arrays import named_leaves
+from crl_lab.training.experiment import Experiment
 
 Trace = Mapping[str, np.ndarray]
 # Adam gives a weight whose gradient is only rounding error a whole step, in either direction.

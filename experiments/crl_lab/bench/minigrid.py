@@ -8,9 +8,9 @@ from aacl_jax.options import ImpalaOptions
 from crl_envs.extras import install_hint, is_installed
 from crl_lab.bench import machine
 from crl_lab.bench.training import Trainer
-from crl_lab.progress import Say
-from crl_lab.provenance import describe_machine
-from crl_lab.resolve import load_config
+from crl_lab.config.resolve import load_config
+from crl_lab.messages import Say
+from crl_lab.training.provenance import describe_machine
 
 METHOD = "ft"
 ROUNDS = 7

@@ -13,11 +13,11 @@ import jax
 import numpy as np
 import yaml
 
+from crl_lab.config.plugins import loaded_plugins
+from crl_lab.config.resolve import load_config
 from crl_lab.errors import CrlError
-from crl_lab.plugins import loaded_plugins
-from crl_lab.progress import Say
-from crl_lab.resolve import load_config
-from crl_lab.results import load_results
+from crl_lab.messages import Say
+from crl_lab.storage.results import load_results
 from crl_lab.sweeps.plan import load_sweep
 
 METHOD, SCALE = "aacl", "cpu"

@@ -4,8 +4,8 @@ from typing import Any
 
 from crl_jax.task import ActiveTask
 from crl_lab.bench import machine
-from crl_lab.config import Config
-from crl_lab.experiment import Experiment
+from crl_lab.config.config import Config
+from crl_lab.training.experiment import Experiment
 
 
 class Trainer:

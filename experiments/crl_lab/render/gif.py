@@ -12,24 +12,24 @@ import numpy as np
 from PIL import Image
 
 from crl_envs import EmptyRoom
-from crl_envs.flatland.hosted import HostedFlatland
-from crl_envs.flatland.mirrored import MirroredFlatland
+from crl_envs.flatland.host.hosted import HostedFlatland
+from crl_envs.flatland.host.mirrored import MirroredFlatland
 from crl_envs.flatland.native import Flatland
 from crl_envs.games.hosted import HostedGame
 from crl_envs.host.bridge import registered, seed_of
-from crl_envs.mazes import Maze
+from crl_envs.minigrid.mazes import Maze
 from crl_jax.environment import is_screen
 from crl_jax.evaluation import episode_keys
 from crl_jax.learner import Policy
 from crl_jax.task import ActiveTask
-from crl_lab.arenas import Arena
-from crl_lab.config import MAX_EPISODES
+from crl_lab.config.schema import MAX_EPISODES
 from crl_lab.errors import CrlError
-from crl_lab.experiment import evaluation_key
-from crl_lab.hosting import hosting
+from crl_lab.paths import local_path
 from crl_lab.render import railway, room, screen
-from crl_lab.restore import load_run, refuse_diverged
-from crl_lab.storage.paths import local_path
+from crl_lab.training.evaluation_tasks import Arena
+from crl_lab.training.experiment import evaluation_key
+from crl_lab.training.hosting import hosting
+from crl_lab.training.restore import load_run, refuse_diverged
 
 MOST_FRAMES = 400
 _LAST_FRAME_MILLISECONDS = 1500

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from crl_envs import mazes
-from crl_envs.minigrid import ACTIONS, RoomParams
+from crl_envs.minigrid import mazes
+from crl_envs.minigrid.room import ACTIONS, RoomParams
 from crl_lab.render.canvas import Canvas
 
 _DOWN_AND_RIGHT = (0, 1), (1, 0), (0, -1), (-1, 0)

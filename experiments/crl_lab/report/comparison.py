@@ -9,15 +9,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from crl_lab.config import short_key
+from crl_lab.config.config import short_key
 from crl_lab.errors import CrlError
-from crl_lab.progress import notify
+from crl_lab.messages import notify
 from crl_lab.report.discovery import LeaveOut, find_runs
 from crl_lab.report.pooling import pool_seeds
 from crl_lab.report.references import Reference, choose_references
-from crl_lab.results import Results, all_tasks, load_results, refuse_export
-from crl_lab.run_directory import RunDirectory
 from crl_lab.storage.changes import FLAG, in_words, problem_changes
+from crl_lab.storage.results import Results, all_tasks, load_results, refuse_export
+from crl_lab.storage.run_directory import RunDirectory
 
 # These say how a learner meets its environment. Runs that differ in them are variants, and share a table.
 _SHOWN_IN_LABELS = ("clip_rewards", "episodic_life", "action_masks", "merge_stacks", "keep_statistics")

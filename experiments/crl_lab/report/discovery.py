@@ -7,8 +7,8 @@ from os import PathLike
 from pathlib import Path
 
 from crl_lab.errors import CrlError
-from crl_lab.run_directory import RunDirectory
-from crl_lab.storage.paths import local_path
+from crl_lab.paths import local_path
+from crl_lab.storage.run_directory import RunDirectory
 
 # It is told of each thing that is left out of the report, by a sentence that names it and says why.
 LeaveOut = Callable[[str], None]

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from crl_lab.arenas import Arena
 from crl_lab.errors import CrlError
-from crl_lab.experiment import Means
-from crl_lab.hosting import hosting
-from crl_lab.progress import Say, silent
-from crl_lab.provenance import describe_config
+from crl_lab.messages import Say, silent
 from crl_lab.report.comparison import method_label
 from crl_lab.report.statistics import INTERVAL, format_estimate
 from crl_lab.report.tables import Table, reference_label
-from crl_lab.restore import RestoredRun
-from crl_lab.results import json_numbers
+from crl_lab.storage.results import json_numbers
+from crl_lab.training.evaluation_tasks import Arena
+from crl_lab.training.experiment import Means
+from crl_lab.training.hosting import hosting
+from crl_lab.training.provenance import describe_config
 from crl_lab.training.references import reference_players
+from crl_lab.training.restore import RestoredRun
 
 # A file is one map and one timetable, so only its malfunctions vary.
 SCENARIO_EPISODES = 10

@@ -12,9 +12,9 @@ import jinja2
 
 from crl_jax.metrics import Averaging
 from crl_lab.errors import CrlError, writing_to
+from crl_lab.paths import local_path
 from crl_lab.report import figures, formats, rankings, records, tables
 from crl_lab.report.comparison import Comparison, compare, warn_left_out
-from crl_lab.storage.paths import local_path
 
 PAGE = "report.html"
 # The digests of the last report's files: the only ones that the next may replace.

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from crl_lab.report.pooling import all_changes, by_setting, code_and_data_changes
-from crl_lab.results import Results
 from crl_lab.storage.changes import FLAG, find_changes, history_notes, in_words, software_changes
+from crl_lab.storage.results import Results
 
 
 def run_notes(label: str, run: Results) -> list[str]:

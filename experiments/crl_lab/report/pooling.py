@@ -4,8 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
-from crl_lab.results import Results, join_results
 from crl_lab.storage.changes import find_changes, history_changes, software_changes
+from crl_lab.storage.results import Results, join_results
 
 
 def pool_seeds(runs: Sequence[Results], allow_changes: bool) -> list[Results]:

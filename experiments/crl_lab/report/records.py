@@ -9,7 +9,7 @@ from crl_lab.report.bootstrap import centres
 from crl_lab.report.comparison import Comparison, method_label
 from crl_lab.report.notes import run_notes
 from crl_lab.report.statistics import estimate
-from crl_lab.results import Results
+from crl_lab.storage.results import Results
 
 Record = dict[str, Any]
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crl_lab.results import Results, join_results
+from crl_lab.storage.results import Results, join_results
 
 
 class Reference(NamedTuple):

@@ -9,8 +9,8 @@ from crl_lab.report.comparison import Comparison
 from crl_lab.report.notes import comparison_notes, run_notes
 from crl_lab.report.references import reference_label
 from crl_lab.report.statistics import INTERVAL, format_estimate
-from crl_lab.results import Results
 from crl_lab.storage.changes import in_words
+from crl_lab.storage.results import Results
 
 SAMPLED_NOTE = (
     "The sampled return is the continual return with actions drawn from the policy, and not greedy."

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from crl_lab.checkpoints import Checkpoints
 from crl_lab.errors import CrlError
-from crl_lab.run_directory import RunDirectory
+from crl_lab.storage.checkpoints import Checkpoints
 from crl_lab.storage.csv_tables import EVALUATIONS, REFERENCES, Row
+from crl_lab.storage.run_directory import RunDirectory
 
 Metrics = dict[str, np.ndarray]
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crl_lab.errors import CrlError
-from crl_lab.progress import notify
+from crl_lab.messages import notify
 
 LEASE_SECONDS = 60.0
 _RENEWAL_SECONDS = 3.0

@@ -4,9 +4,9 @@ from functools import cache
 from typing import Any
 
 from crl_jax.options import canonical_key
-from crl_lab.config import Config
-from crl_lab.progress import notify
-from crl_lab.resolve import changes_from_preset, load_stored_config
+from crl_lab.config.config import Config
+from crl_lab.config.resolve import changes_from_preset, load_stored_config
+from crl_lab.messages import notify
 
 # What defaults can decide. A difference in anything else was asked for.
 _BY_DEFAULT = ("env.", "learner.", "method.", "evaluation.", "steps_per_")

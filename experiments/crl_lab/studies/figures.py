@@ -14,7 +14,7 @@ from crl_lab.report.figures import STYLE
 from crl_lab.report.statistics import estimate
 from crl_lab.report.styles import line_of
 from crl_lab.report.tables import heading
-from crl_lab.results import Results
+from crl_lab.storage.results import Results
 
 # Okabe and Ito's colours, for what is not a method: tasks, actions and anchors.
 COLOURS = ("#E69F00", "#0072B2", "#009E73", "#CC79A7", "#000000", "#56B4E9", "#D55E00")

@@ -14,31 +14,31 @@ import jax
 import pandas as pd
 from matplotlib.figure import Figure
 
-from crl_lab.allowance import limit_threads
-from crl_lab.catalogue import METHODS
+from crl_lab.config.catalogue import METHODS
+from crl_lab.config.presets import PRESETS
+from crl_lab.config.scales import SCALES
+from crl_lab.config.spelling import split_key
+from crl_lab.config.validation import choose
+from crl_lab.config.yaml_input import parse_assignments
 from crl_lab.errors import CrlError, writing_to
 from crl_lab.exits import RESUME_HINT, as_command
-from crl_lab.experiment import Experiment
-from crl_lab.memory import check_memory
-from crl_lab.presets import PRESETS
-from crl_lab.process import set_up_process
-from crl_lab.progress import notify
+from crl_lab.messages import notify
+from crl_lab.paths import local_path
 from crl_lab.report import figures, formats
 from crl_lab.report.comparison import Comparison
 from crl_lab.report.pooling import by_setting, code_and_data_changes
 from crl_lab.report.records import Record, curve_records, seed_records
 from crl_lab.report.tables import Table
-from crl_lab.results import Results, join_results, load_results
-from crl_lab.scales import SCALES
-from crl_lab.spelling import split_key
+from crl_lab.resources import limit_threads
 from crl_lab.storage.changes import FLAG, in_words, problem_changes
-from crl_lab.storage.paths import local_path
+from crl_lab.storage.results import Results, join_results, load_results
 from crl_lab.studies.tables import caveats, grid_table
 from crl_lab.sweeps.execution import sweep
 from crl_lab.sweeps.plan import Sweep, applicable, has_option, load_sweep, safe_folder
 from crl_lab.training.device_check import check_device
-from crl_lab.validation import choose
-from crl_lab.yaml_input import parse_assignments
+from crl_lab.training.experiment import Experiment
+from crl_lab.training.memory import check_memory
+from crl_lab.training.process import set_up_process
 
 # A method's name, or that and the options to change.
 Variant = str | tuple[str, Mapping[str, Any]]

@@ -9,7 +9,7 @@ from crl_lab.report.notes import run_notes
 from crl_lab.report.references import reference_label
 from crl_lab.report.statistics import INTERVAL, format_estimate
 from crl_lab.report.tables import SAMPLED_NOTE, Table, heading
-from crl_lab.results import Results
+from crl_lab.storage.results import Results
 
 SHORT_NAMES = {"continual_return": "return", "sampled_return": "sampled", "forward_transfer": "transfer"}
 

@@ -6,17 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from crl_lab.checkpoints import Checkpoints
 from crl_lab.errors import CrlError
-from crl_lab.experiment import Experiment
-from crl_lab.progress import notify
-from crl_lab.resuming import accept_changes
-from crl_lab.run_directory import RunDirectory
+from crl_lab.messages import notify
 from crl_lab.storage.changes import EXPORT, FLAG, find_changes, in_words
+from crl_lab.storage.checkpoints import Checkpoints
+from crl_lab.storage.run_directory import RunDirectory
 from crl_lab.sweeps.plan import Run
 from crl_lab.sweeps.status import RunStatus
 from crl_lab.training.allowed_changes import blocking_changes
 from crl_lab.training.dependencies import describe_dependencies
+from crl_lab.training.experiment import Experiment
+from crl_lab.training.resuming import accept_changes
 
 
 def check_changes(statuses: Sequence[RunStatus], allow_changes: bool, local: bool) -> None:

@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 from os import PathLike
 
-from crl_lab.driver import check_interval
+from crl_lab.config.validation import choose
 from crl_lab.errors import CrlError
-from crl_lab.progress import notify, silent
-from crl_lab.storage.paths import local_path
+from crl_lab.messages import notify, silent
+from crl_lab.paths import local_path
 from crl_lab.sweeps import slurm
 from crl_lab.sweeps.changes import check_changes
 from crl_lab.sweeps.plan import Run, Sweep, SweepSource, load_sweep
 from crl_lab.sweeps.status import RunStatus, sweep_status
 from crl_lab.sweeps.waves import train_in_waves
 from crl_lab.training.device_check import check_device, check_platforms
-from crl_lab.validation import choose
+from crl_lab.training.driver import check_interval
 
 EXECUTORS = ("local", "slurm")
 _SECONDS_BETWEEN_POLLS = 10

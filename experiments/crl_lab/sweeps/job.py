@@ -45,13 +45,13 @@ def run_job(job: Job) -> None:
 
 
 def _train(job: Job) -> None:
-    from crl_lab.plugins import load_plugin
-    from crl_lab.process import set_up_process
-    from crl_lab.resolve import load_config
-    from crl_lab.results import is_finished
+    from crl_lab.config.plugins import load_plugin
+    from crl_lab.config.resolve import load_config
+    from crl_lab.storage.results import is_finished
     from crl_lab.sweeps.plan import Run
     from crl_lab.sweeps.waves import train_in_waves
     from crl_lab.training.device_check import require_gpu
+    from crl_lab.training.process import set_up_process
 
     set_up_process()
     if job.gpus:

@@ -7,9 +7,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, fi
 
 from crl_jax.names import unknown_name
 from crl_jax.options import Count, Options
-from crl_lab.config import Seed, Text
+from crl_lab.config.schema import Seed, Text
+from crl_lab.config.validation import explain_value
 from crl_lab.errors import CrlError
-from crl_lab.validation import explain_value
 
 _MEGABYTES = {"m": 1, "g": 1 << 10, "t": 1 << 20}
 

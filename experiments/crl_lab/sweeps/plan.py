@@ -14,16 +14,16 @@ from typing import Any, NamedTuple
 
 from crl_jax.names import unknown_name
 from crl_jax.options import canonical_key
-from crl_lab.catalogue import METHODS
-from crl_lab.config import Config, short_key
+from crl_lab.config.catalogue import METHODS
+from crl_lab.config.config import Config, short_key
+from crl_lab.config.idle_options import IdleOptionError
+from crl_lab.config.resolve import is_file, load_config
+from crl_lab.config.spelling import split_key
+from crl_lab.config.validation import choose
+from crl_lab.config.yaml_input import read_yaml
 from crl_lab.errors import CrlError
-from crl_lab.idle_options import IdleOptionError
-from crl_lab.resolve import is_file, load_config
-from crl_lab.run_directory import RunDirectory, folder_name
-from crl_lab.spelling import split_key
+from crl_lab.storage.run_directory import RunDirectory, folder_name
 from crl_lab.sweeps.options import SweepOptions, read_options
-from crl_lab.validation import choose
-from crl_lab.yaml_input import read_yaml
 
 SweepSource = str | PathLike[str] | Mapping[str, Any]
 _MOST_RUNS = 100_000

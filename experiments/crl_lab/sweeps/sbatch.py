@@ -5,8 +5,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from crl_lab.allowance import THREAD_LIMITS
-from crl_lab.run_directory import folder_name
+from crl_lab.resources import THREAD_LIMITS
+from crl_lab.storage.run_directory import folder_name
 from crl_lab.sweeps.options import SlurmOptions, SweepOptions
 from crl_lab.sweeps.submission import Submission
 

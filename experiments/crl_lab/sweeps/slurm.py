@@ -7,10 +7,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from crl_lab.config.plugins import loaded_plugins
 from crl_lab.errors import CrlError, writing_to
-from crl_lab.plugins import loaded_plugins
-from crl_lab.progress import notify
-from crl_lab.run_directory import check_format, write_json
+from crl_lab.messages import notify
+from crl_lab.storage.run_directory import check_format, write_json
 from crl_lab.sweeps import sbatch, slurm_commands
 from crl_lab.sweeps.job import Job
 from crl_lab.sweeps.plan import Run, Sweep

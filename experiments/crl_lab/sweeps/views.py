@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import jax
 import psutil
 
-from crl_lab.experiment import Experiment
-from crl_lab.memory import estimate, wave_rows
-from crl_lab.progress import notify
+from crl_lab.messages import notify
 from crl_lab.report.tables import Table
 from crl_lab.sweeps import slurm
 from crl_lab.sweeps.execution import by_program
 from crl_lab.sweeps.plan import Sweep
 from crl_lab.sweeps.status import RunStatus
+from crl_lab.training.experiment import Experiment
+from crl_lab.training.memory import estimate, wave_rows
 
 
 def _counted(count: int, noun: str) -> str:

@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from crl_lab.checkpoints import Checkpoints
-from crl_lab.driver import train_together
 from crl_lab.errors import CrlError
-from crl_lab.experiment import Experiment
-from crl_lab.hosting import hosting
-from crl_lab.memory import check_memory, wave_rows
-from crl_lab.progress import notify, silent
-from crl_lab.results import is_finished
-from crl_lab.resuming import open_run
+from crl_lab.messages import notify, silent
+from crl_lab.storage.checkpoints import Checkpoints
+from crl_lab.storage.results import is_finished
 from crl_lab.sweeps.plan import Run
-from crl_lab.warm_start import starting_policy
+from crl_lab.training.driver import train_together
+from crl_lab.training.experiment import Experiment
+from crl_lab.training.hosting import hosting
+from crl_lab.training.memory import check_memory, wave_rows
+from crl_lab.training.resuming import open_run
+from crl_lab.training.warm_start import starting_policy
 
 
 def train_in_waves(runs: Sequence[Run], most_rows: int, checkpoint_seconds: float, progress: bool) -> None:

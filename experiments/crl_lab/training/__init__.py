@@ -1,1 +1,1 @@
-"""What the driver checks and records around a run's training."""
+"""Training a run, and restoring it to evaluate or export its policies."""

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from crl_lab.errors import CrlError
-from crl_lab.pools import scenario_folder
-from crl_lab.progress import notify
-from crl_lab.run_directory import RunDirectory
+from crl_lab.flatland.pools import scenario_folder
+from crl_lab.messages import notify
 from crl_lab.storage.changes import EXPORT, FLAG, SCENARIOS, find_changes, in_words
+from crl_lab.storage.run_directory import RunDirectory
 
 
 def blocking_changes(record: Mapping[str, Any], now: Mapping[str, Any], step: int) -> list[str]:

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from crl_envs import AtlantisOptions, BigfishOptions, EnvpoolOptions, GymnasiumOptions, GymnaxOptions
-from crl_lab.arrays import MANIFEST
-from crl_lab.catalogue import ENVIRONMENTS, METHODS
-from crl_lab.config import Config
+from crl_lab.config.catalogue import ENVIRONMENTS, METHODS
+from crl_lab.config.config import Config
+from crl_lab.config.plugins import Plugin, plugin_details
+from crl_lab.config.registries import entry_modules, find_ids, module_of, registration_digest
+from crl_lab.config.user_code import SourceFile, UserCode, distributions_of, is_installed
 from crl_lab.errors import CrlError
-from crl_lab.plugins import Plugin, plugin_details
-from crl_lab.progress import notify
-from crl_lab.run_directory import RunDirectory
+from crl_lab.messages import notify
+from crl_lab.storage.arrays import MANIFEST
 from crl_lab.storage.changes import find_changes, history_notes, in_words
-from crl_lab.training.registries import entry_modules, find_ids, module_of, registration_digest
-from crl_lab.training.user_code import SourceFile, UserCode, distributions_of, is_installed
+from crl_lab.storage.run_directory import RunDirectory
 
 _SIMULATORS = {
     GymnasiumOptions: "gymnasium",

@@ -8,9 +8,9 @@ import numpy as np
 from crl_envs import host_session
 from crl_envs.host.simulator import DrivingError
 from crl_jax.task import ActiveTask
-from crl_lab.arenas import Arena
-from crl_lab.experiment import Experiment, Means
-from crl_lab.progress import Say
+from crl_lab.messages import Say
+from crl_lab.training.evaluation_tasks import Arena
+from crl_lab.training.experiment import Experiment, Means
 
 # Each action takes an evaluation of its own.
 MOST_CONSTANT_ACTIONS = 64

@@ -3,9 +3,9 @@
 import numpy as np
 
 from crl_jax.task import ActiveTask
-from crl_lab.config import Config
-from crl_lab.progress import notify
-from crl_lab.sequence import TaskSequence
+from crl_lab.config.config import Config
+from crl_lab.config.sequence import TaskSequence
+from crl_lab.messages import notify
 
 _OUT_OF_REACH = 2**31 - 1
 

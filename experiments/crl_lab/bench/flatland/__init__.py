@@ -5,17 +5,17 @@ from typing import Any
 
 from crl_envs import FlatlandOptions
 from crl_envs.extras import install_hint, is_installed
+from crl_envs.flatland.maps.splits import SCENARIOS_PER_MAP, ScenarioList
 from crl_envs.flatland.native import Flatland, FlatlandParams, make_pool
-from crl_envs.flatland.splits import SCENARIOS_PER_MAP, ScenarioList
 from crl_lab.bench.flatland import simulation
 from crl_lab.bench.flatland.bridge import measure_bridge
 from crl_lab.bench.flatland.learning import measure_learning
 from crl_lab.bench.flatland.simulation import CompiledLoop, side_by_side
-from crl_lab.config import options_of
-from crl_lab.pools import cached_scenarios
-from crl_lab.progress import Say
-from crl_lab.provenance import describe_machine
-from crl_lab.resolve import load_config
+from crl_lab.config.resolve import load_config
+from crl_lab.config.schema import options_of
+from crl_lab.flatland.pools import cached_scenarios
+from crl_lab.messages import Say
+from crl_lab.training.provenance import describe_machine
 
 METHOD = "cde"
 BATCH = 32

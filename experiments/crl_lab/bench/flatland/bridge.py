@@ -9,7 +9,7 @@ from crl_envs.host.pool import POOL
 from crl_envs.host.workers import most_workers
 from crl_lab.bench import machine
 from crl_lab.bench.flatland.host_loops import TwoLoops, visit_maps
-from crl_lab.hosting import hosting
+from crl_lab.training.hosting import hosting
 
 _STEPS_PER_ROUND = 25
 _MAPS_AT_ONCE, _MAPS_PER_SECOND = 32, 100

@@ -8,8 +8,8 @@ import numpy as np
 from crl_lab.bench import machine
 from crl_lab.bench.flatland.simulation import CompiledLoop
 from crl_lab.bench.training import Trainer
-from crl_lab.config import Config
-from crl_lab.resolve import load_config
+from crl_lab.config.config import Config
+from crl_lab.config.resolve import load_config
 
 
 def update_flops(params: Any, batch_size: int) -> int:

@@ -127,7 +127,7 @@ def stock_bytes(scenario: Scenario) -> int:
 
 
 def _start(scenario: Scenario) -> tuple[Any, Any]:
-    from crl_envs.flatland.episode import Episode
+    from crl_envs.flatland.host.episode import Episode
     from crl_lab.bench.flatland_parity.stock_tree import stock_observer
 
     episode = Episode(scenario, np.random.default_rng(0))

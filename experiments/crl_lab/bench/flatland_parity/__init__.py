@@ -6,11 +6,11 @@ from itertools import count
 from typing import Any
 
 from crl_envs.extras import install_hint, is_installed
+from crl_lab.config.validation import choose
 from crl_lab.errors import CrlError
+from crl_lab.messages import Say
 from crl_lab.parallel import parallel_map
-from crl_lab.progress import Say
-from crl_lab.provenance import describe_machine
-from crl_lab.validation import choose
+from crl_lab.training.provenance import describe_machine
 
 METHOD = None
 # By scale: the train-steps to reach, and the most that one episode may have.

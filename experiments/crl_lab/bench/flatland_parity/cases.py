@@ -9,10 +9,10 @@ from typing import NamedTuple
 import env_data
 import numpy as np
 
-from crl_envs.flatland.files import load_scenario
+from crl_envs.flatland.files.loading import load_scenario
+from crl_envs.flatland.files.plain_data import ScenarioFileError
 from crl_envs.flatland.options import MapOptions
 from crl_envs.flatland.scenario import Malfunctions, ScenarioSource, UnsupportedScenarioError, check_supported
-from crl_envs.flatland.stored import ScenarioFileError
 from crl_lab.bench.flatland_parity.comparison import POLICIES, compare_episode
 from crl_lab.bench.flatland_parity.maps import SPEEDS, Circuit, Jumble
 

@@ -10,11 +10,11 @@ import numpy as np
 from flatland.envs.step_utils.states import TrainState
 
 from crl_envs.flatland import native
-from crl_envs.flatland.episode import Episode
+from crl_envs.flatland.host.episode import Episode
+from crl_envs.flatland.host.rail_env import Breakdowns
+from crl_envs.flatland.host.references import DRIVERS
 from crl_envs.flatland.measures import MEASURES
 from crl_envs.flatland.rail import ACTIONS
-from crl_envs.flatland.rail_env import Breakdowns
-from crl_envs.flatland.references import DRIVERS
 from crl_envs.flatland.scenario import Scenario
 from crl_envs.flatland.tree import FEATURES, TreeObserver
 from crl_lab.bench.flatland_parity.rare_cases import rare_cases

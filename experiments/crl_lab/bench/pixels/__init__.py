@@ -10,11 +10,11 @@ from crl_envs.extras import install_hint, is_installed
 from crl_envs.host.bridge import registered
 from crl_lab.bench.pixels import costs, limits
 from crl_lab.bench.training import Trainer
-from crl_lab.config import Config
+from crl_lab.config.config import Config
 from crl_lab.errors import CrlError
-from crl_lab.hosting import hosting
-from crl_lab.progress import Say
-from crl_lab.provenance import describe_machine
+from crl_lab.messages import Say
+from crl_lab.training.hosting import hosting
+from crl_lab.training.provenance import describe_machine
 
 METHOD = "ft"
 GAMES = ("bigfish", "atlantis")

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 
 from crl_lab.bench import machine
 from crl_lab.bench.training import Trainer
-from crl_lab.config import Config
-from crl_lab.hosting import hosting
-from crl_lab.progress import Say
-from crl_lab.resolve import load_config
+from crl_lab.config.config import Config
+from crl_lab.config.resolve import load_config
+from crl_lab.messages import Say
+from crl_lab.training.hosting import hosting
 
 METHODS = ("aacl", "ewc", "online-ewc", "upgd", "clear", "mask", "pc", "tdgr")
 # An update's time does not depend on these. At `paper` scale, TDGR's generator would take a CPU days.

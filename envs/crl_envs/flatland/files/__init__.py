@@ -1,0 +1,1 @@
+"""Reading scenarios from Flatland's files, and keeping them in archives."""

@@ -1,0 +1,1 @@
+"""The host back end, which runs flatland-rl itself in worker processes."""

@@ -1,0 +1,1 @@
+"""MiniGrid's rooms and mazes, written in JAX."""

@@ -1,0 +1,148 @@
+"""What each `crl` subcommand does and prints. Each imports only what it needs."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from crl_jax.metrics import Averaging
+from crl_lab.bench import BENCHMARKS
+from crl_lab.config.catalogue import ENVIRONMENTS, METHODS
+from crl_lab.config.presets import PRESETS
+from crl_lab.config.resolve import load_config
+from crl_lab.config.scales import SCALES
+from crl_lab.config.validation import choose
+from crl_lab.config.yaml_input import parse_assignments
+from crl_lab.errors import CrlError
+from crl_lab.messages import notify
+from crl_lab.training.device_check import check_platforms
+from crl_lab.training.process import set_up_process
+
+
+def list_names() -> None:
+    groups: dict[str, dict[str, Any]] = {
+        "Presets": {name: preset.help for name, preset in PRESETS.items()},
+        "Methods": {name: recipe.help for name, recipe in METHODS.items()},
+        "Environments": {name: options.__doc__ for name, options in ENVIRONMENTS.items()},
+        "Scales": SCALES,
+    }
+    for title, entries in groups.items():
+        width = max(map(len, entries))
+        print(title, *(f"  {name:<{width}}  {help}" for name, help in entries.items()), "", sep="\n")
+
+
+def train_run(
+    source: str,
+    assignments: Sequence[str],
+    out: str | None,
+    checkpoint_seconds: float,
+    allow_changes: bool,
+    **choices: Any,
+) -> None:
+    check_platforms()
+    config = load_config(source, **choices, overrides=parse_assignments(assignments))
+    from crl_lab.report.comparison import Comparison
+    from crl_lab.report.formats import print_table
+    from crl_lab.report.tables import metrics_table
+    from crl_lab.training.driver import train
+
+    set_up_process()
+    results = train(config, out, checkpoint_seconds=checkpoint_seconds, allow_changes=allow_changes)
+    print_table(metrics_table(Comparison([results])))
+
+
+def run_sweep(
+    file: Path, out: Path | None, scale: str | None, seeds: Any, view: str | None, **choices: Any
+) -> None:
+    from crl_lab.sweeps.plan import load_sweep
+
+    if view == "status" or (not view and choices["executor"].lower() == "slurm"):
+        jax.config.update("jax_platforms", "cpu")  # The accelerator may be in a job's hands.
+    check_platforms()
+    plan = load_sweep(file, out, scale=scale, seeds=seeds)
+    from crl_lab.report.formats import print_table
+    from crl_lab.sweeps import execution, views
+    from crl_lab.sweeps.status import sweep_status
+
+    set_up_process()
+    if view:
+        statuses = sweep_status(plan)
+        print_table(views.status_table(plan, statuses))
+        if view == "dry-run" and any(status.needs_a_job for status in statuses):
+            print_table(views.cost_table(plan, statuses))
+        return
+    statuses = execution.sweep(plan, **choices)
+    print(views.tally(plan, statuses))
+    for status in statuses:
+        if status.state == "diverged":
+            print(f"Diverged: {status.run.path}")
+    if all(status.done for status in statuses):
+        print(f"For its tables, run: crl report {shlex.quote(str(plan.out))}")
+    else:
+        print("To follow it, run the same command with --status.")
+
+
+def evaluate_run(
+    path: Path, after_task: int | None, backend: str | None, as_json: bool, **choices: Any
+) -> None:
+    from crl_lab.report.evaluation import describe_evaluation, evaluation_table
+    from crl_lab.report.formats import print_table
+    from crl_lab.training.restore import load_run
+
+    set_up_process()
+    check_platforms()
+    run = load_run(path, after_task=after_task, backend=backend)
+    evaluation = describe_evaluation(run, say=notify, **choices)
+    if as_json:
+        print(json.dumps(evaluation, indent=2, allow_nan=False))
+    else:
+        print_table(evaluation_table(evaluation))
+
+
+def render_run(**choices: Any) -> None:
+    from crl_lab.render.gif import render_gif
+
+    set_up_process()
+    check_platforms()
+    print(f"GIF: {render_gif(**choices)}")
+
+
+def export_run(out: Path, **choices: Any) -> None:
+    from crl_lab.training.restore import export_policy
+
+    check_platforms()
+    export_policy(out=out, **choices)
+    print(f"Export: {out}")
+
+
+def report_runs(paths: Sequence[Path], out: Path, averaging: Averaging, allow_changes: bool) -> None:
+    from crl_lab.report.files import PAGE, write_report
+    from crl_lab.report.formats import print_table
+    from crl_lab.report.rankings import main_tables
+    from crl_lab.report.tables import matrix_tables, metrics_table
+
+    for comparison in write_report(paths, out, averaging=averaging, allow_changes=allow_changes):
+        for table in [
+            *matrix_tables(comparison),
+            *main_tables(comparison),
+            metrics_table(comparison, averaging),
+        ]:
+            print_table(table)
+    print(f"Report: {out / PAGE}")
+
+
+def run_benchmark(name: str, method: str | None, scale: str | None, seconds: float, as_json: bool) -> None:
+    check_platforms()
+    module = import_module("crl_lab.bench." + choose("benchmark", name, BENCHMARKS).replace("-", "_"))
+    jax.config.update("jax_enable_compilation_cache", False)  # Or the compile time would be a cache's.
+    if not 0 < seconds <= 86_400:
+        raise CrlError(f"seconds is {seconds}: should be above 0 and at most a day")
+    scale = scale or getattr(module, "SCALE", "paper")
+    figures = module.measure(method or module.METHOD, str(scale), seconds, say=notify)
+    print(json.dumps(figures, indent=2, allow_nan=False) if as_json else module.describe(figures))
+    if figures.get("failure"):
+        raise CrlError(figures["failure"])

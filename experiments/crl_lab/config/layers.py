@@ -1,0 +1,114 @@
+"""Laying a preset, another method and overrides over a user's settings."""
+
+from typing import Any
+
+from crl_lab.config.catalogue import METHODS
+from crl_lab.config.presets import PRESETS
+from crl_lab.config.spelling import KeyPath, respell
+from crl_lab.config.validation import choose
+from crl_lab.config.yaml_input import MAX_DEPTH
+from crl_lab.errors import CrlError
+
+
+def expand_names(settings: dict[str, Any]) -> None:
+    """`method: ft` is short for `method: {name: ft}`, and a section with nothing under it says nothing."""
+    for section in ("method", "env", "learner", "evaluation"):
+        value = settings.get(section)
+        if value is None:
+            settings[section] = {}
+        elif isinstance(value, str) and section in ("method", "env"):
+            settings[section] = {"name": value}
+        elif not isinstance(value, dict):
+            raise CrlError(
+                f"{section} should hold `key: value` lines; from the command line, {section}.KEY=VALUE"
+            )
+
+
+def switch_method(settings: dict[str, Any], name: str) -> None:
+    """Drop the options that only the replaced method has, so that one file serves a whole comparison."""
+    given = settings["method"]
+    replaced = METHODS[choose("method", given.get("name", name), METHODS)]
+    dropped = replaced.options.model_fields.keys() - METHODS[name].options.model_fields.keys()
+    settings["method"] = {key: value for key, value in given.items() if key not in dropped} | {"name": name}
+
+
+def apply_preset(settings: dict[str, Any]) -> None:
+    """Fill in what the settings leave out from their preset, if they name one."""
+    if settings.get("preset") is None:
+        return
+    name = settings["preset"] = choose("preset", settings["preset"], PRESETS)
+    preset = PRESETS[name]
+    settings.setdefault("name", name)
+    settings.setdefault("tasks", respell(preset.tasks, ("tasks",), {}))
+    settings["env"].setdefault("name", preset.env)
+    if preset.env_id:
+        settings["env"].setdefault("id", preset.env_id)
+    settings["method"].setdefault("name", preset.method)
+
+
+def place_of(settings: dict[str, Any], path: KeyPath) -> tuple[dict[str, Any], str] | None:
+    """Return the mapping that holds the value at `path`, and its key there, if there is such a value."""
+    holder: Any = settings
+    for part in path[:-1]:
+        entries = (
+            dict(zip(map(str, range(len(holder))), holder, strict=True))
+            if isinstance(holder, list)
+            else holder
+        )
+        holder = entries.get(part) if isinstance(entries, dict) else None
+    return (holder, path[-1]) if isinstance(holder, dict) and path[-1] in holder else None
+
+
+def override(settings: dict[str, Any], path: KeyPath, value: Any) -> None:
+    """Set the value at `path`. A mapping is merged into the one that is there."""
+    parts, dotted_key, within = list(path), ".".join(path), dict[KeyPath, Any]()
+    if parts == ["preset"]:
+        raise CrlError("the preset cannot be overridden; give it as the first argument, or in the file")
+    if len(parts) > MAX_DEPTH:
+        raise CrlError(
+            f"the key {dotted_key[:80]!r} has more than {MAX_DEPTH} parts; no option has more than 4"
+        )
+    value = respell(value, path, within)
+    if parts in (["method"], ["env"]) and isinstance(value, str):
+        parts.append("name")
+    if parts == ["method", "name"]:
+        return switch_method(settings, choose("method", value, METHODS))
+    holder: Any = settings
+    for depth, part in enumerate(parts):
+        place: Any = part
+        above = ".".join(parts[:depth])
+        if isinstance(holder, list):
+            if part not in map(str, range(len(holder))):
+                raise CrlError(f"cannot set {dotted_key}: {above} has entries 0 to {len(holder) - 1}")
+            place = int(part)
+        elif not isinstance(holder, dict):
+            raise CrlError(f"cannot set {dotted_key}: {above} has no keys; set {above} itself")
+        if depth == len(parts) - 1:
+            merges = (
+                isinstance(value, dict) and isinstance(holder, dict) and isinstance(holder.get(place), dict)
+            )
+            holder[place] = holder[place] | value if merges else value
+        else:
+            inner = (
+                holder[place]
+                if isinstance(holder, list)
+                else holder.setdefault(place, _inherited(settings, path[: depth + 1]))
+            )
+            holder[place] = holder = list(inner) if isinstance(inner, tuple) else inner
+    expand_names(settings)
+    for own, inner in within.items():
+        override(settings, own, inner)
+
+
+def _inherited(settings: dict[str, Any], path: KeyPath) -> Any:
+    """Return a copy of the mapping that a task or a stage has at `path` until it gets one of its own.
+
+    A task's value replaces the run's whole, so a dotted key that changes one entry must start from that.
+    """
+    if "env" not in path[1:-1] or path[-2:] == ("env", "arguments"):
+        return {}
+    start = path.index("env")
+    for above in (path[: start - 2], ()) if "stages" in path[:start] else [()]:
+        if (found := place_of(settings, (*above, *path[start:]))) and isinstance(found[0][found[1]], dict):
+            return respell(found[0][found[1]], path, {})
+    return {}

@@ -1,0 +1,151 @@
+"""Users' own methods and environments, from Python files that they name on the command line."""
+
+import importlib
+import random
+import sys
+import traceback
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec, spec_from_file_location
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from crl_envs import EnvOptions
+from crl_jax.names import canonical
+from crl_jax.recipe import Recipe
+from crl_lab.config.catalogue import ENVIRONMENTS, METHODS
+from crl_lab.config.registries import entry_modules, registered_ids
+from crl_lab.config.user_code import SourceFile, UserCode, is_installed, source_file, top_level_spec
+from crl_lab.errors import CrlError
+from crl_lab.paths import local_path
+
+_SEED = 0
+
+
+class Plugin(NamedTuple):
+    """A file that was run, with the names that it offers and the environment ids that it registered."""
+
+    source: SourceFile
+    methods: set[str]
+    environments: set[str]
+    ids: set[tuple[str, str]]
+
+
+_LOADED: dict[Path, Plugin] = {}
+
+
+def loaded_plugins() -> list[Path]:
+    return list(_LOADED)
+
+
+def plugin_details() -> list[Plugin]:
+    """Return what is known of each plugin that this process has loaded."""
+    return list(_LOADED.values())
+
+
+def load_plugin(path: str | PathLike[str]) -> None:
+    """Run a file, once, and offer by name what its dictionaries `METHODS` and `ENVIRONMENTS` hold.
+
+    The file can import the modules beside it, but an installed package of the same name comes first.
+    """
+    file = local_path(path).resolve()
+    if file in _LOADED:
+        return
+    if file.suffix.lower() != ".py" or not file.is_file():
+        raise CrlError(f"there is no Python file {path}. Check the path after --plugin.")
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))  # Workers inherit this path.
+    importlib.invalidate_caches()
+    before = registered_ids()
+    source, names = _run(path, file)
+    ids = {key for key, entry in registered_ids().items() if before.get(key) is not entry}
+    _refuse_namesakes(path, file.parent, [name for key in ids for name in entry_modules(*key)])
+    methods = _new_entries(path, names, "METHODS", METHODS, lambda one: isinstance(one, Recipe), "a Recipe")
+    environments = _new_entries(
+        path,
+        names,
+        "ENVIRONMENTS",
+        ENVIRONMENTS,
+        lambda one: isinstance(one, type) and issubclass(one, EnvOptions),
+        "a subclass of EnvOptions",
+    )
+    METHODS.update(methods)
+    ENVIRONMENTS.update(environments)
+    UserCode().add_file(source)  # This notes its modules as they are now, before any later edit.
+    _LOADED[file] = Plugin(source, set(methods), set(environments), ids)
+
+
+def _run(path: Any, file: Path) -> tuple[SourceFile, dict[str, Any]]:
+    """Run the file as a module that stays imported, which dataclasses and pickle rely on."""
+    name, found = file.stem, top_level_spec(file.stem) if file.stem.isidentifier() else None
+    if name in sys.modules or not (found and found.origin == str(file)):
+        name = f"crl_plugin_{zlib.crc32(bytes(file)):08x}"
+    spec = spec_from_file_location(name, file) or ModuleSpec(name, None, origin=str(file))
+    module = sys.modules[name] = module_from_spec(spec)
+    try:
+        source = source_file(name, file)
+        _refuse_namesakes(path, file.parent, source.imports())
+        with _constant_seeds():
+            exec(compile(source.content, file, "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        del sys.modules[name]
+        if isinstance(error, CrlError):
+            raise
+        raise CrlError(f"{path} failed:\n{traceback.format_exc(limit=-2).rstrip()}") from None
+    # Workers then get its classes as this process made them, and do not run the file again.
+    cloudpickle.register_pickle_by_value(module)
+    return source, vars(module)
+
+
+@contextmanager
+def _constant_seeds() -> Iterator[None]:
+    """What a plugin draws as it loads, such as a maze, must be the same in every process and on resuming."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    random.seed(_SEED)
+    np.random.seed(_SEED)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _refuse_namesakes(path: Any, folder: Path, modules: Iterable[str]) -> None:
+    """Python keeps one module of each name, so a plugin could silently get another plugin's neighbour."""
+    for top in {name.partition(".")[0] for name in modules}:
+        own, found = PathFinder.find_spec(top, [str(folder)]), top_level_spec(top)
+        if not (own and found and own.origin and found.origin) or is_installed(top):
+            continue
+        if own.origin != found.origin and _contents(own) != _contents(found):
+            raise CrlError(
+                f"{path} uses the module {top}, but Python finds {found.origin} before {own.origin}. "
+                "Rename one of the two."
+            )
+
+
+def _contents(spec: ModuleSpec) -> list[bytes]:
+    folders = spec.submodule_search_locations or ()
+    files = [file for folder in folders for file in sorted(Path(folder).rglob("*.py"))]
+    return [file.read_bytes() for file in files or [Path(str(spec.origin))] if file.is_file()]
+
+
+def _new_entries(
+    path: Any, names: dict[str, Any], title: str, known: dict[str, Any], fits: Any, kind: str
+) -> dict[str, Any]:
+    given = names.get(title, {})
+    if not isinstance(given, dict):
+        raise CrlError(f"{path}: {title} should be a dictionary from names to {kind}")
+    entries = {canonical(str(name)): entry for name, entry in given.items()}
+    for name, entry in entries.items():
+        if not fits(entry):
+            raise CrlError(f"{path}: {title}[{name!r}] should be {kind}")
+        if known.get(name, entry) is not entry:
+            raise CrlError(f"{path}: the name {name!r} is taken; choose another")
+    # A plugin that imports our own dictionaries does not offer all that is in them.
+    return {name: entry for name, entry in entries.items() if name not in known}

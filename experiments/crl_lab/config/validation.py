@@ -1,0 +1,141 @@
+"""Checking settings against their options, with messages that name the key and the fix."""
+
+import difflib
+import reprlib
+from collections.abc import Collection, Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from crl_jax.names import canonical, unknown_name
+from crl_jax.options import Options
+from crl_lab.config.catalogue import ENVIRONMENTS, METHODS
+from crl_lab.config.config import Config
+from crl_lab.config.schema import EvaluatedTaskConfig, EvaluationConfig, StageConfig, TaskConfig, options_of
+from crl_lab.config.spelling import spell_options
+from crl_lab.errors import CrlError
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+_EXPECTED = {
+    "tuple_type": "should be a list, written [a, b]",
+    "dict_type": "should hold `key: value` lines",
+    "model_type": "should hold `key: value` lines",
+    "int_parsing": "should be a whole number, such as 3000000 or 3e6",
+    "float_parsing": "should be a number, such as 0.0004 or 4e-4",
+    "bool_parsing": "should be true or false",
+}
+_EXAMPLE_PLACES = {"tasks": "tasks.0", "stages": "tasks.0.stages.0", "map": "env.map"}
+
+
+def choose(kind: str, name: Any, known: Collection[str]) -> str:
+    """The entry of `known` that `name` spells."""
+    if name is None:
+        raise CrlError(f"no {kind} is named. Choose from: {', '.join(known)}")
+    if canonical(str(name)) not in known:
+        own = ". For your own, add --plugin FILE.py" if kind in ("method", "environment") else ""
+        listed_by = "crl list" if kind == "preset" else ""
+        raise CrlError(unknown_name(kind, canonical(str(name)), known, listed_by) + own)
+    return canonical(str(name))
+
+
+def validate(settings: dict[str, Any]) -> Config:
+    """The configuration of complete settings, with every option of its method and environment filled in."""
+    recipe, env_options = METHODS[settings["method"]["name"]], ENVIRONMENTS[settings["env"]["name"]]
+    sections: dict[str, type[Options]] = {
+        "": Config,
+        "method": recipe.options,
+        "learner": recipe.learner_options,
+        "env": env_options,
+        "evaluation": EvaluationConfig,
+        "tasks": TaskConfig,
+        "stages": StageConfig,
+    }
+    for name, field in env_options.model_fields.items():
+        if isinstance(field.default, Options):
+            sections[name] = type(field.default)
+
+    def check(options: type[OptionsT], values: dict[str, Any], *path: str | int) -> OptionsT:
+        try:
+            return options.model_validate(spell_options(values, options) if path else values)
+        except ValidationError as error:
+            # A misspelt key is also a missing one, and the spelling is the cause.
+            first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+            raise CrlError(_explain(first, (*path, *first["loc"]), sections)) from None
+
+    config = check(Config, settings)
+    if not config.tasks:
+        raise CrlError("tasks is empty; list at least one task, or name a preset")
+    resolved = config.model_dump(exclude_none=True)
+    resolved["learner"] = check(recipe.learner_options, config.learner, "learner").model_dump(mode="json")
+    method = check(recipe.options, options_of(config.method), "method")
+    resolved["method"] = {"name": config.method["name"], **method.model_dump(mode="json")}
+    resolved["env"] = {
+        "name": config.env["name"],
+        **check(env_options, options_of(config.env), "env").to_dict(),
+    }
+
+    def check_env(holder: dict[str, Any], above: dict[str, Any], *path: str | int) -> list[set[str]]:
+        """Respell a task's or a stage's overrides. Gives, for each stage, the keys that are overridden."""
+        own = spell_options(holder.get("env", {}), env_options)
+        if own:
+            options = check(env_options, options_of(resolved["env"]) | above | own, *path, "env")
+            holder["env"] = {key: value for key, value in options.to_dict().items() if key in own}
+        below = enumerate(holder.get("stages", ()))
+        return [keys for i, stage in below for keys in check_env(stage, own, *path, "stages", i)] or [
+            {*above, *own}
+        ]
+
+    overridden = []
+    for *path, tasks in (
+        ("tasks", resolved["tasks"]),
+        ("evaluation", "tasks", resolved["evaluation"]["tasks"]),
+    ):
+        overridden += [keys for index, task in enumerate(tasks) for keys in check_env(task, {}, *path, index)]
+    usual = env_options.model_construct().model_dump(mode="json")
+    for key in sorted(set.intersection(*overridden) - {*env_options.identifying}):
+        if resolved["env"][key] != usual.get(key) and isinstance(usual.get(key), dict):
+            raise CrlError(
+                f"env.{key} would have no effect, because every task has its own. "
+                f"Change those, as in tasks.0{'.stages.0' * ('stages' in resolved['tasks'][0])}.env.{key}."
+            )
+    config = Config.model_validate(resolved)
+    config.build_learner()
+    return config
+
+
+def explain_value(error: Mapping[str, Any], key: str) -> str:
+    """The message for one of pydantic's errors, other than an unknown key."""
+    if error["type"] == "missing":
+        return f"{key} is missing; add it"
+    if error["type"] == "value_error":
+        return f"{key}: " * bool(key) + str(error["ctx"]["error"])
+    if error["input"] is None:
+        return f"{key} is empty; give it a value"
+    expected = _EXPECTED.get(error["type"], error["msg"].removeprefix("Input "))
+    return f"{key} is {reprlib.repr(error['input'])}: {expected}"
+
+
+def _explain(
+    error: Mapping[str, Any], path: tuple[str | int, ...], sections: dict[str, type[Options]]
+) -> str:
+    if error["type"] == "extra_forbidden":
+        return _unknown_key(path, sections)
+    lacks_preset = error["type"] == "missing" and len(path) == 1
+    return explain_value(error, ".".join(map(str, path))) + ", or name a preset" * lacks_preset
+
+
+def _unknown_key(path: tuple[str | int, ...], sections: dict[str, type[Options]]) -> str:
+    *parents, key = map(str, path)
+    section = next((part for part in reversed(parents) if part in sections), "")
+    options = EvaluatedTaskConfig if parents[:-1] == ["evaluation", "tasks"] else sections[section]
+    siblings = list(options.model_fields)
+    places = {
+        field: f"{_EXAMPLE_PLACES.get(name, name)}.{field}".lstrip(".")
+        for name, known in reversed(sections.items())
+        for field in known.model_fields
+    } | {field: ".".join([*parents, field]) for field in siblings}
+    nearest = difflib.get_close_matches(key[:80], places, n=1)
+    hint = f" Did you mean {places[nearest[0]]!r}?" if nearest else ""
+    choices = f"Keys here: {', '.join(siblings)}" if siblings else f"This {section} has no options."
+    return f"unknown key {'.'.join([*parents, key[:80]])!r}.{hint} {choices}"

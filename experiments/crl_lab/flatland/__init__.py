@@ -1,0 +1,1 @@
+"""Flatland's scenario pools and scenario files, which no other environment has."""

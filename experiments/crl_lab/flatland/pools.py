@@ -1,0 +1,133 @@
+"""Flatland's scenario pools: made once on all cores, kept on disk, and put on the device."""
+
+import hashlib
+import tempfile
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from crl_envs.flatland.files import archive
+from crl_envs.flatland.files.plain_data import ScenarioFileError
+from crl_envs.flatland.host.mirrored import MirrorParams
+from crl_envs.flatland.maps.splits import SCENARIOS_PER_MAP, ScenarioList, fingerprint
+from crl_envs.flatland.native import make_pools
+from crl_envs.flatland.native.checks import check_size
+from crl_envs.flatland.scenario import NoScenarioError, Scenario, UnsupportedScenarioError
+from crl_lab.errors import CrlError
+from crl_lab.messages import Say, silent
+from crl_lab.parallel import parallel_map
+from crl_lab.paths import cache_folder
+
+# Fewer are made sooner than a worker starts.
+_MAPS_FOR_WORKERS = 64
+
+
+def lists_in(planned: Any) -> list[ScenarioList]:
+    """Those among the pytree's leaves, each once."""
+    return list(dict.fromkeys(leaf for leaf in jax.tree.leaves(planned) if isinstance(leaf, ScenarioList)))
+
+
+def with_pools(planned: Any, trains: int, say: Say = silent) -> tuple[Any, str]:
+    """The pytree `planned`, with a pool in place of each `ScenarioList`. Also a digest of their scenarios."""
+    lists = lists_in(planned)
+    if not lists:
+        return planned, ""
+    groups = cached_scenarios(lists, say)
+    if any(map(_is_mirrored, jax.tree.leaves(planned, _is_mirrored))):
+        for wanted, group in zip(lists, groups, strict=True):
+            _check_redrawn(wanted, group)
+    try:
+        pools = dict(zip(lists, make_pools(groups, trains), strict=True))
+    except UnsupportedScenarioError as error:
+        raise CrlError(str(error)) from None
+    filled = jax.tree.map(lambda leaf: pools[leaf] if isinstance(leaf, ScenarioList) else leaf, planned)
+    return filled, _digest(groups)
+
+
+def cached_scenarios(lists: Sequence[ScenarioList], say: Say = silent) -> list[list[Scenario]]:
+    """What each list's `draw` gives, made only where no file has it yet."""
+    groups = [_stored(wanted, say) for wanted in lists]
+    short = [(wanted, group) for wanted, group in zip(lists, groups, strict=True) if len(group) < wanted.size]
+    try:
+        for wanted, group in short:
+            _begin(wanted, group)
+        missing = [range(len(group) // SCENARIOS_PER_MAP, wanted.maps) for wanted, group in short]
+        many = sum(map(len, missing)) >= _MAPS_FOR_WORKERS
+        if many:
+            total, split = sum(wanted.size for wanted, _ in short), short[0][0].split
+            say(f"Making {total:,} {split} scenarios, once, in {scenario_folder()}.")
+        with parallel_map(many) as apply:
+            for (wanted, group), numbers in zip(short, missing, strict=True):
+                group += [scenario for made in apply(wanted.draw_on_map, numbers) for scenario in made]
+                _store(wanted, group, say)
+    except (NoScenarioError, UnsupportedScenarioError) as error:
+        raise CrlError(str(error)) from None
+    return [group[: wanted.size] for wanted, group in zip(lists, groups, strict=True)]
+
+
+def scenario_folder() -> Path:
+    return cache_folder() / "scenarios"
+
+
+def _is_mirrored(params: Any) -> bool:
+    return isinstance(params, MirrorParams)
+
+
+def _check_redrawn(wanted: ScenarioList, group: list[Scenario]) -> None:
+    """The host draws its scenarios anew, and the device must have the same ones."""
+    try:
+        redrawn = wanted.draw_on_map(0)[: len(group)]
+    except NoScenarioError as error:
+        raise CrlError(str(error)) from None
+    if _digest([redrawn]) != _digest([group[: len(redrawn)]]):
+        raise CrlError(
+            f"this machine draws other scenarios than those stored as {wanted.file_name}, so the host back "
+            f"end cannot play them. Use the native one, or delete that file if it is in {scenario_folder()}."
+        )
+
+
+def _digest(groups: Sequence[Sequence[Scenario]]) -> str:
+    digest = hashlib.sha256()
+    for scenario in chain(*groups):
+        times = [(train.start, train.earliest_departure, train.latest_arrival) for train in scenario.trains]
+        digest.update(
+            fingerprint(scenario) + repr((times, scenario.time_limit, *scenario.malfunctions)).encode()
+        )
+    return digest.hexdigest()
+
+
+def _stored(wanted: ScenarioList, say: Say) -> list[Scenario]:
+    found = wanted.shipped()
+    for path in (scenario_folder() / name for name in archive.readable_names(wanted.file_name)):
+        try:
+            if len(found) < wanted.size and path.is_file():
+                with path.open("rb") as file:
+                    found = max(found, archive.read_scenarios(file), key=len)
+        except (ScenarioFileError, OSError):
+            say(f"warning: {path} cannot be read, and will be made again.")
+    return found
+
+
+def _begin(wanted: ScenarioList, group: list[Scenario]) -> None:
+    """Add two maps' scenarios, so that a list that cannot be made or used fails now and not hours in."""
+    have = len(group) // SCENARIOS_PER_MAP
+    for number in range(have, min(have + 2, wanted.maps)):
+        group += wanted.draw_on_map(number)
+    track_varies = group[0].rail.key != group[-1].rail.key
+    check_size([group[:SCENARIOS_PER_MAP]], times=wanted.maps if track_varies else 1)
+
+
+def _store(wanted: ScenarioList, scenarios: list[Scenario], say: Say) -> None:
+    """Whole or not at all, since jobs may share the folder."""
+    try:
+        scenario_folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=scenario_folder()) as scratch:
+            with (path := Path(scratch, wanted.file_name)).open("wb") as file:
+                archive.write_scenarios(file, scenarios)
+            path.replace(scenario_folder() / path.name)
+    except OSError as error:
+        fix = "Set XDG_CACHE_HOME to another folder."
+        say(f"warning: scenarios cannot be kept in {scenario_folder()}: {error.strerror}. {fix}")

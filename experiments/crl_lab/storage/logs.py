@@ -1,0 +1,138 @@
+"""A run's CSV logs and TensorBoard events, which can be wound back to a checkpoint."""
+
+import os
+import time
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
+
+from crl_lab.errors import CrlError
+from crl_lab.storage.csv_tables import (
+    EVALUATIONS,
+    REFERENCES,
+    TRAINING,
+    CsvTable,
+    Mark,
+    Row,
+    csv_bytes,
+    mark_of,
+)
+from crl_lab.storage.run_directory import RunDirectory, replace_file
+
+EMPTY_LOGS = {"evaluations": (0, 0), "training": (0, 0)}
+
+
+def write_references(
+    run: RunDirectory,
+    seeds: Sequence[int],
+    results: Sequence[Mapping[str, Mapping[str, np.ndarray]]],
+    first_row: int,
+) -> None:
+    rows = [
+        REFERENCES.row(seed, policy, eval_task, metric, value=values[row])
+        for row, seed in enumerate(seeds, first_row)
+        for eval_task, policies in enumerate(results)
+        for policy, metrics in policies.items()
+        for metric, values in metrics.items()
+    ]
+    replace_file(run.references, csv_bytes([REFERENCES.columns, *rows]).decode())
+
+
+class _CsvLog:
+    """Opening it changes nothing. It checks that the file still has the rows that the checkpoint saw."""
+
+    def __init__(self, path: Path, table: CsvTable, step: int, mark: Mark) -> None:
+        self.path, self._table = path, table
+        self.length, self.crc = mark
+        self._rebuilt = None
+        if mark_of(path.read_bytes()[: self.length] if path.exists() else b"") != mark:
+            self._rebuilt = table.rebuild(table.read(path), step, mark)
+            if self._rebuilt is None:
+                raise CrlError(
+                    f"{path} was changed or removed after the last checkpoint, so the run cannot be "
+                    "continued. Restore the file, or train again in a new folder with --out."
+                )
+
+    def rewind(self) -> None:
+        if self._rebuilt:
+            replace_file(self.path, self._rebuilt.decode())
+        with self.path.open("ab") as file:
+            file.truncate(self.length)
+        if not self.length:
+            self._write(csv_bytes([self._table.columns]))
+
+    def append(self, rows: Iterable[Row]) -> None:
+        """Add all of one step's rows. A second call for that step would break the file's order."""
+        self._write(csv_bytes(self._table.in_order(rows)))
+
+    def _write(self, data: bytes) -> None:
+        with self.path.open("ab") as file:
+            file.write(data)
+        self.length, self.crc = self.length + len(data), zlib.crc32(data, self.crc)
+
+    def mark(self) -> tuple[int, int]:
+        with self.path.open("ab") as file:
+            os.fsync(file.fileno())
+        return self.length, self.crc
+
+
+class Logs:
+    """Entering it drops whatever was logged after the checkpoint that gave `step` and `marks`."""
+
+    def __init__(
+        self, run: RunDirectory, seeds: Sequence[int], step: int, marks: Mapping[str, tuple[int, int]]
+    ) -> None:
+        self._run, self._seeds, self._step = run, seeds, step
+        self._evaluations = _CsvLog(run.evaluations, EVALUATIONS, step, marks["evaluations"])
+        self._training = _CsvLog(run.training, TRAINING, step, marks["training"])
+
+    def __enter__(self) -> "Logs":
+        self._evaluations.rewind()
+        self._training.rewind()
+        self._run.tensorboard.mkdir(exist_ok=True)
+        # Unlike SummaryWriter, this has no thread, on which a failed write would go unnoticed.
+        # The suffix keeps a quick restart from reusing the last file's name.
+        self._events = EventsWriter(str(self._run.tensorboard.absolute() / "events"), f".{self._step}")
+        start = SessionLog(status=SessionLog.START)  # TensorBoard drops older points from this step on.
+        self._events.write_event(Event(step=self._step + 1 if self._step else 0, session_log=start))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._events.close()
+
+    def evaluation(self, step: int, train_task: int, results: Sequence[Mapping[str, np.ndarray]]) -> None:
+        self._evaluations.append(
+            EVALUATIONS.row(seed, step, train_task, eval_task, metric, value=values[row])
+            for row, seed in enumerate(self._seeds)
+            for eval_task, metrics in enumerate(results)
+            for metric, values in metrics.items()
+        )
+        for eval_task, metrics in enumerate(results):
+            for metric, values in metrics.items():
+                self._plot(f"{metric}/task_{eval_task}", values, step)
+
+    def training(self, step: int, train_task: int, *groups: Mapping[str, np.ndarray]) -> None:
+        metrics = [item for group in groups for item in group.items()]
+        self._training.append(
+            TRAINING.row(seed, step, train_task, metric, value=values[row])
+            for row, seed in enumerate(self._seeds)
+            for metric, values in metrics
+        )
+        for metric, values in metrics:
+            self._plot(f"training/{metric}", values, step)
+
+    def marks(self) -> dict[str, tuple[int, int]]:
+        """Put the logs on disk, and say where they end."""
+        self._events.flush()
+        return {"evaluations": self._evaluations.mark(), "training": self._training.mark()}
+
+    def _plot(self, tag: str, values: np.ndarray, step: int) -> None:
+        if np.isfinite(values).all():
+            self._events.write_event(
+                Event(wall_time=time.time(), step=step, summary=scalar(tag, values.mean()))
+            )

@@ -1,0 +1,106 @@
+"""How many seeds fit in memory at once."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+import psutil
+
+from crl_lab import resources
+from crl_lab.config.catalogue import METHODS
+from crl_lab.errors import CrlError
+from crl_lab.training.experiment import Experiment
+
+# Saving and loading a checkpoint hold about this many copies of the state on the host.
+_STATES_ON_HOST = 2.5
+# Waves leave the rest for the compiler, for simulators and for fragmentation.
+_USABLE_SHARE = 0.8
+_FIX = "Lower learner.batch_size, the replay's size or --seeds; train other seeds apart, with --first-seed."
+
+
+class Need(NamedTuple):
+    """Bytes on the host, and on each accelerator."""
+
+    host: float
+    device: float
+
+
+def bytes_of(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def estimate(experiment: Experiment, rows: int, scratch: int = 0) -> Need:
+    """The state, its copies for a checkpoint, and `scratch`: one device's intermediate results.
+
+    Those are at least an update's observations, at a byte per number.
+    """
+    state, devices = rows * bytes_of(experiment.state_shapes(rows=1)), experiment.devices.count
+    observation = math.prod(experiment.tasks[0].env.spec.observation_shape)
+    working = max(rows * experiment.learner.steps_per_update * observation, devices * scratch)
+    if jax.default_backend() == "cpu":
+        return Need(_STATES_ON_HOST * state + working, 0)
+    return Need(_STATES_ON_HOST * state, (state + working) / devices)
+
+
+def check_memory(experiment: Experiment) -> None:
+    """Refuse a run that cannot fit, before anything is compiled."""
+    config, need = experiment.config, estimate(experiment, experiment.rows)
+    needed, available = max(zip(need, _available(), strict=True), key=lambda pair: pair[0] / pair[1])
+    if needed <= available:
+        return
+    option, fix = METHODS[config.method["name"]].memory_option, _FIX
+    if option and 2 * (replay := bytes_of(experiment.state_shapes().method)) > need.host / _STATES_ON_HOST:
+        fix = (
+            f"Replay takes {replay / 1e9:,.1f} GB, and more to checkpoint: "
+            f"lower method.{option} from {config.method[option]:,}, or --seeds."
+        )
+    raise CrlError(
+        f"this run needs at least {needed / 1e9:,.1f} GB of memory, "
+        f"and there are {available / 1e9:,.1f}. {fix}"
+    )
+
+
+def wave_rows(experiment: Experiment, seeds: int, most: int, compiled: bool = True) -> int:
+    """The size of the fewest equal waves that hold `seeds`, fit in memory, and have at most `most` rows.
+
+    If `compiled`, it asks the compiler, whose work the waves then use.
+    """
+    devices, room = experiment.devices, _room()
+
+    def fullness(rows: int, scratch: int = 0) -> float:
+        return max(used / free for used, free in zip(estimate(experiment, rows, scratch), room, strict=True))
+
+    while True:
+        waves = -(-seeds // max(devices.count, most - most % devices.count))
+        rows = devices.round_up(-(-seeds // waves))
+        share = fullness(rows)
+        if compiled and share <= 1 and rows > devices.count:
+            share = fullness(rows, experiment.with_runs([experiment.config], rows).scratch_bytes())
+        if share <= 1 or rows == devices.count:
+            return rows
+        most = int(rows / share)
+
+
+def _room() -> Need:
+    host, device = _available()
+    left = min(host - psutil.Process().memory_info().rss, psutil.virtual_memory().available)
+    return Need(_USABLE_SHARE * max(1, left), _USABLE_SHARE * device)
+
+
+def _available() -> Need:
+    device = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or math.inf
+    return Need(resources.host_memory(), device)
+
+
+@contextmanager
+def explaining_exhaustion() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise CrlError(
+            f"the device ran out of memory. {_FIX} Use a new --out. In a sweep, just lower runs_per_job."
+        ) from error

@@ -1,0 +1,109 @@
+"""What run.json says of a run: what it is, and what software and hardware made it."""
+
+import json
+import platform
+import subprocess
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+import joblib
+
+from crl_lab.config.catalogue import METHODS
+from crl_lab.config.config import Config
+from crl_lab.config.resolve import changes_from_preset
+from crl_lab.training.experiment import Experiment
+
+_PACKAGES = (
+    "crl-jax",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "numpy",
+    "envpool",
+    "gymnasium",
+    "gymnax",
+    "minigrid",
+    "flatland-rl",
+    "flatland-baselines",
+)
+
+
+def describe_config(config: Config) -> dict[str, Any]:
+    """What must stand beside any result."""
+    return {
+        "name": config.name,
+        "method": config.method["name"],
+        "scale": config.scale,
+        "changes": changes_from_preset(config),
+        "caveat": METHODS[config.method["name"]].caveat,
+        "seeds": config.seed_list,
+    }
+
+
+def describe_run(experiment: Experiment, config: Config) -> dict[str, Any]:
+    """Enough to report on the run without building its learner."""
+    sequence = experiment.sequence
+    tasks = [
+        {
+            "name": task.name,
+            "actions": list(task.actions),
+            "env": {"name": config.env["name"], **options.model_dump(mode="json")},
+            "identity": identity,
+        }
+        for task, options, identity in zip(
+            sequence.tasks, sequence.options, experiment.identities, strict=True
+        )
+    ]
+    return {
+        **describe_config(config),
+        "tasks": [
+            tasks[index]
+            | {"budget": task.steps, "last_step": experiment.schedule.boundaries[index + 1]}
+            | config.tasks[index].model_dump(mode="json", include={"stages"}, exclude_none=True)
+            for index, task in enumerate(sequence.curriculum)
+        ],
+        "evaluated_only": tasks[sequence.trained :],
+        "headline": {"task": sequence.headline, "metrics": list(sequence.options[0].headline_metrics)},
+        "config": config.to_dict(),
+        **describe_machine(),
+        "resumed": [],
+    }
+
+
+def describe_machine() -> dict[str, Any]:
+    return {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "device": jax.devices()[0].device_kind,
+        "cores": joblib.cpu_count(),
+        **_describe_software(),
+    }
+
+
+@cache
+def _describe_software() -> dict[str, Any]:
+    installed = {found.name.lower().replace("_", "-"): found.version for found in metadata.distributions()}
+    return {
+        "versions": {"python": platform.python_version()} | {name: installed.get(name) for name in _PACKAGES},
+        "commit": _commit(),
+    }
+
+
+def _commit() -> str | None:
+    """The commit of crl-jax itself, from its checkout or from pip's record of a git install."""
+    root = Path(__file__).resolve().parents[3]
+    try:
+        if (root / "experiments" / "crl_lab").is_dir() and (root / ".git").exists():
+            # `git describe --dirty` would lock the user's index, and a kill could leave the lock behind.
+            command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
+            lines = subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.splitlines()
+            return lines[0].split()[-1] + "-dirty" * (not lines[-1].startswith("#")) if lines else None
+        origin = json.loads(metadata.distribution("crl-jax").read_text("direct_url.json") or "{}")
+    except (OSError, metadata.PackageNotFoundError):
+        return None
+    return origin.get("vcs_info", {}).get("commit_id")

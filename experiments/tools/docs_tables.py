@@ -1,0 +1,135 @@
+"""Rewrite the docs' tables of results from the CSV files in experiments/results."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from crl_lab.report.statistics import format_estimate
+from crl_lab.report.tables import reference_label
+from crl_lab.studies.tables import SHORT_NAMES, cell
+
+RESULTS = Path(__file__).parents[1] / "results"
+PAGES = sorted(RESULTS.parents[1].glob("docs/**/*.md"))
+_TABLE = re.compile(r"(<!-- table: ([\w-]+) -->\n)(?:\|.*\n)*")
+
+# The weights that the repository has, by their digests.
+_PLUS_SEEDS = ["seed0-51c573ef", "seed1-ed6ba840", "seed2-67fb60f3"]
+_PLUS_MAPS = {
+    "corridor": "Corridor",
+    "30x30": "Sparse 30×30, 7 trains",
+    "64x64": "Sparse 64×64, 14 trains",
+    "50-trains": "Sparse 64×64, 50 trains",
+    "other-traffic": "30×30, other speeds and breakdowns",
+}
+_REFERENCES = ["deadlock-avoidance", "shortest-path", "random"]
+_UNDONE = {
+    "everything": "None: `flatland-plus`",
+    "tree": "The paper's tree for `routes`",
+    "papers-reward": "The paper's reward for the penalties",
+    "no-standing-penalty": "No `standing_penalty`",
+    "asked-everywhere": "No `choices_only`",
+    "asked-every-step": "`wait_steps` of 1",
+    "five-actions": "Five masked actions",
+    "five-actions-unmasked": "Five unmasked actions",
+    "one-step-targets": "1-step targets",
+    "plain-network": "No double, dueling or layer norm",
+    "one-kind-of-map": "Only 64×64 maps with 14 trains, not `varied`",
+    "no-skills": "No Pathfinding, Malfunction or Deadlock first",
+    "plain-dqn": "Plain DQN for CDE",
+}
+_SEQUENCES = ["minigrid-expansion", "minigrid-contraction"]
+_CONTINUAL = ["continual_return", "forgetting", "forward_transfer"]
+_CURRICULA = ["flatland-none", "flatland-naive", "flatland-custom", "flatland-rehearsal"]
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    first, *others = (f"| {' | '.join(row)} |\n" for row in [header, *rows])
+    return "".join([first, "|---|" + "--:|" * (len(header) - 1) + "\n", *others])
+
+
+def flatland_plus() -> str:
+    episodes, rows = pd.read_csv(RESULTS / "flatland-plus.csv"), []
+    for name, label in _PLUS_MAPS.items():
+        played = episodes[episodes["map"] == name].pivot(
+            index="episode", columns="player", values="completion"
+        )
+        seeds = played[_PLUS_SEEDS].to_numpy()
+        lead = seeds.mean(axis=1) - played[_REFERENCES[0]].to_numpy()
+        references = [f"{played[policy].mean():.3f}" for policy in _REFERENCES]
+        references.append(f"{played.filter(like='always-').mean().max():.3f}")
+        rows.append([label, format_estimate(seeds.mean(axis=0)), *references, format_estimate(lead)])
+    return markdown(
+        ["Map", "`flatland-plus`", *(f"`{name}`" for name in [*_REFERENCES, "best-constant"]), "Lead"], rows
+    )
+
+
+def flatland_ablation() -> str:
+    table = pd.read_csv(RESULTS / "flatland-ablation.csv").pivot_table("completion", "variant", "map")
+    maps = {"Corridor": "Corridor", "Sparse 30×30": "30×30", "Sparse": "64×64", "Varied": "Varied"}
+    rows = [
+        [label, *(f"{table.loc[variant, name]:.2f}" for name in maps)]
+        for variant, label in _UNDONE.items()
+        if variant in table.index
+    ]
+    return markdown(["Change", *maps.values()], rows)
+
+
+def beside_the_papers(stem: str, columns: Mapping[str, tuple[str, str]]) -> str:
+    """A row for each method of a study's CSV file. `columns` has each heading's preset and metric."""
+    seeds = pd.read_csv(RESULTS / f"{stem}.csv")
+    published = pd.read_csv(RESULTS / "papers.csv").set_index(["name", "method", "metric"])["mean"]
+
+    def figures(method: str, preset: str, metric: str) -> str:
+        own = seeds[(seeds.method == method) & (seeds.name == preset) & (seeds.metric == metric)]
+        theirs = published.get((preset, method, metric))
+        return "" if own.empty else cell(own) + ("" if theirs is None else f" *({theirs:z.2f})*")
+
+    methods = sorted(seeds.method.unique(), key=lambda method: method.endswith(reference_label("")))
+    rows = [
+        [re.sub(r"^\S+", r"`\g<0>`", method), *(figures(method, *key) for key in columns.values())]
+        for method in methods
+    ]
+    return markdown(["Method", *columns], rows)
+
+
+def minigrid(stem: str) -> str:
+    columns = {
+        f"{preset.removeprefix('minigrid-').title()}: {SHORT_NAMES.get(metric, metric)}": (preset, metric)
+        for preset in _SEQUENCES
+        for metric in _CONTINUAL
+    }
+    return beside_the_papers(stem, columns)
+
+
+def one_preset(stem: str, preset: str, metrics: Sequence[str]) -> str:
+    return beside_the_papers(stem, {SHORT_NAMES.get(key, key).title(): (preset, key) for key in metrics})
+
+
+def flatland_curricula(stem: str) -> str:
+    return beside_the_papers(stem, {f"`{preset}`": (preset, "completion") for preset in _CURRICULA})
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "minigrid-cpu": partial(minigrid, "aacl_table_16-cpu"),
+    "minigrid-paper": partial(one_preset, "aacl_table_1-paper", "minigrid-contraction", _CONTINUAL),
+    "minigrid-complete-cpu": partial(one_preset, "aacl_complete_change-cpu", "minigrid-complete", _CONTINUAL),
+    "flatland-methods-cpu": partial(
+        one_preset, "cde_table_2-cpu", "flatland-custom", ["completion", "score"]
+    ),
+    "flatland-curricula-cpu": partial(flatland_curricula, "cde_table_1-cpu"),
+    "flatland-plus": flatland_plus,
+    "flatland-ablation": flatland_ablation,
+}
+
+
+def with_current_tables(text: str) -> str:
+    """A table follows a line such as `<!-- table: flatland-plus -->`."""
+    return _TABLE.sub(lambda found: found[1] + TABLES[found[2]](), text)
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(with_current_tables(page.read_text("utf-8")), "utf-8")
