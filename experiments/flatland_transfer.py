@@ -7,7 +7,7 @@ import pandas as pd
 
 import crl_lab
 from crl_jax.task import ActiveTask
-from crl_lab.training.evaluation_tasks import references_of
+from crl_lab.training.evaluation_tasks import reference_tasks
 from crl_lab.training.hosting import hosting
 from crl_lab.training.restore import RestoredRun
 
@@ -15,7 +15,7 @@ from crl_lab.training.restore import RestoredRun
 def completions(run: RestoredRun, task: ActiveTask, episodes: int, reference: bool = False) -> np.ndarray:
     """Of all the seeds' episodes, played by their own policies or by the shortest path."""
     if reference:
-        task = references_of(run.experiment.sequence.options[int(task.position)], task)["shortest-path"]
+        task = reference_tasks(run.experiment.sequence.options[int(task.position)], task)["shortest-path"]
     with hosting():
         return run.experiment.play_episodes(None if reference else run.state, task, episodes)["completion"]
 

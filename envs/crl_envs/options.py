@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from crl_envs.flatland.maps.splits import Split
+from crl_envs.split import Split
 from crl_jax.environment import Environment
 from crl_jax.options import Options
 
@@ -26,6 +26,8 @@ class EnvOptions(Options):
     headline_metrics: ClassVar[tuple[str, ...]] = ()
     # The options that say which environment it is. Reports always give them.
     identifying: ClassVar[tuple[str, ...]] = ()
+    # The values of the option `backend`, if a run that was trained on one of them can play on the others.
+    backend_choices: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def overridden(cls, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -45,6 +47,16 @@ class EnvOptions(Options):
     def imposed_time_limit(self) -> int | None:
         """The steps after which evaluation cuts an episode, or None if the environment ends them all."""
         return LONGEST_EPISODE
+
+    @property
+    def simulator_package(self) -> str | None:
+        """The package that simulates the environment, if it is not ours. A run records its version."""
+        return None
+
+    @property
+    def backend_note(self) -> str | None:
+        """A sentence that says which implementation these options select, if that is not evident."""
+        return None
 
     def to_dict(self) -> dict[str, Any]:
         """Return every option's value as a configuration stores it."""

@@ -6,7 +6,10 @@ from pathlib import Path
 
 
 class CrlError(Exception):
-    """Bad input or an unusable file. The message names the cause and the fix."""
+    """An error that the user can mend, such as bad input or an unusable file.
+
+    Its message names the cause and the fix. The `crl` command prints it without a traceback.
+    """
 
 
 @contextmanager

@@ -15,7 +15,11 @@ RESUME_HINT = " Run the same command again to resume."
 
 @contextmanager
 def as_command(hint: str = "") -> Iterator[None]:
-    """`hint` is shown after an interruption."""
+    """Turn errors and interruptions into a message and an exit status, as a command should.
+
+    Args:
+        hint: Text to show after an interruption, such as how to resume.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A job's locale may have no ±.
     try:

@@ -12,7 +12,7 @@ _MOST_WORKERS = 32
 
 @contextmanager
 def parallel_map(wanted: bool = True) -> Iterator[Callable[..., Iterator[Any]]]:
-    """A function like `map`. Unless `wanted`, it is `map`."""
+    """Provide a function like `map` that works on all cores, or `map` itself unless it is `wanted`."""
     if not wanted or loky.cpu_count() == 1:
         yield map
         return

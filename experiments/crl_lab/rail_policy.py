@@ -26,9 +26,14 @@ _TRAINS = 16
 
 
 class RailPolicy(RailEnvPolicy):
-    """The greedy policy of a Flatland run or export. Its observations are the `RailEnv` itself, which
-    Flatland's `FullEnvObservation` gives. flatland-rl does the simulating, so the environment may have any
-    effects generator, malfunction generator and rewards.
+    """The greedy policy of a Flatland run or export, for flatland-rl's own runners.
+
+    Its observations are the `RailEnv` itself, which Flatland's `FullEnvObservation` gives. flatland-rl does
+    the simulating, so the environment may have any effects generator, malfunction generator and rewards.
+
+    Args:
+        path: A run directory or an export.
+        seed: Whose policy to use. By default, the first seed's.
     """
 
     def __init__(self, path: str | PathLike[str], seed: int | None = None) -> None:
@@ -41,6 +46,15 @@ class RailPolicy(RailEnvPolicy):
         self._drive = jax.jit(partial(_drive, options.controls, options.action_mask))
 
     def act_many(self, handles: list[int], observations: list[Any], **_: Any) -> dict[int, RailEnvActions]:
+        """Choose the next action of each train.
+
+        Args:
+            handles: The numbers of the trains.
+            observations: The `RailEnv`, once for each train.
+
+        Returns:
+            Each train's action, by its number.
+        """
         env = observations[0]
         if not isinstance(env, RailEnv):
             raise CrlError(
@@ -75,7 +89,10 @@ class RailPolicy(RailEnvPolicy):
 
 @cache
 def shared_policy(path: str, seed: int | None) -> RailPolicy:
-    """One for each process. A script's own cache would not last from one of a worker's jobs to the next."""
+    """Return a `RailPolicy` that is loaded once in each process.
+
+    A script's own cache would not last from one of a worker's jobs to the next.
+    """
     return RailPolicy(path, seed)
 
 

@@ -12,14 +12,14 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def limit_threads() -> None:
-    """In a Slurm job. It must come before NumPy or JAX is imported."""
+    """Limit all thread pools to the cores that Slurm granted. Call it before importing NumPy or JAX."""
     if cores := _granted_cores():
         for variable in THREAD_LIMITS:
             os.environ[variable] = str(min(cores, _number(variable) or cores))
 
 
 def host_memory() -> int:
-    """In bytes."""
+    """Return the bytes that this process may use: the least of the machine's, Slurm's and a container's."""
     megabytes = _number("SLURM_MEM_PER_NODE") or _number("SLURM_MEM_PER_CPU") * _granted_cores()
     limits = [psutil.virtual_memory().total, megabytes << 20]
     with suppress(OSError, ValueError):

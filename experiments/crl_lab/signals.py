@@ -13,7 +13,7 @@ _SECONDS_UNTIL_ASKING_AGAIN = 0.5
 
 
 class Stopped(KeyboardInterrupt):
-    """What Ctrl-C raises, for another signal."""
+    """The `KeyboardInterrupt` that a scheduler's signal raises, with that `signal`."""
 
     def __init__(self, number: int) -> None:
         self.signal = signal.Signals(number)
@@ -21,7 +21,7 @@ class Stopped(KeyboardInterrupt):
 
 @contextmanager
 def _handling(numbers: Iterable[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
-    """Signals that are ignored stay so. Only the main thread can handle any."""
+    """Handle these signals inside the block. Ignored ones stay ignored, and only the main thread has any."""
     in_main = threading.current_thread() is threading.main_thread()
     heard = [
         number for number in numbers if in_main and signal.getsignal(number) not in (signal.SIG_IGN, None)
@@ -36,7 +36,10 @@ def _handling(numbers: Iterable[int], handler: Callable[[int, Any], None]) -> It
 
 @contextmanager
 def raising_stopped() -> Iterator[None]:
-    """Except on the way out, which must not be cut short: Slurm sends several signals."""
+    """Raise `Stopped` inside the block when a scheduler's signal arrives.
+
+    Signals that arrive while that exception unwinds are dropped, since Slurm sends several.
+    """
     alarms = ExitStack()
 
     def stop(number: int, _: Any) -> None:
@@ -58,7 +61,10 @@ def _is_stopping(error: BaseException | None) -> bool:
 
 @contextmanager
 def postponing_stops() -> Iterator[list[int]]:
-    """Gives the signals received so far. On leaving, the first takes its usual course."""
+    """Hold back requests to stop until the block ends, and provide the list of those received so far.
+
+    The first is then raised again, and takes its usual course. A second Ctrl-C is not held back.
+    """
     received: list[int] = []
 
     def note(number: int, _: Any) -> None:

@@ -9,12 +9,12 @@ from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
 from crl_envs.flatland.host.hosted import HostedFlatland
 from crl_envs.flatland.host.mirror import as_seen
-from crl_envs.flatland.host.mirrored import Listed, MirroredFlatland, MirrorParams, MirrorSetup
+from crl_envs.flatland.host.mirrored import ListedScenarios, MirroredFlatland, MirrorParams, MirrorSetup
 from crl_envs.flatland.host.simulator import FlatlandSetup
 from crl_envs.flatland.maps.corridor import Corridor
 from crl_envs.flatland.maps.skills import LADDER_WIDTH, Ladder, Lanes, Pathfinding
 from crl_envs.flatland.maps.sparse import Sparse
-from crl_envs.flatland.maps.splits import ScenarioList, Split
+from crl_envs.flatland.maps.splits import ScenarioList
 from crl_envs.flatland.maps.varied import Varied
 from crl_envs.flatland.measures import REFERENCES
 from crl_envs.flatland.native import Flatland, FlatlandParams, Penalties, make_pool
@@ -31,6 +31,7 @@ from crl_envs.flatland.scenario import (
 )
 from crl_envs.host.bridge import register, registered
 from crl_envs.options import TimedOptions
+from crl_envs.split import Split
 from crl_jax.environment import Environment
 from crl_jax.names import canonical, unknown_name
 from crl_jax.options import AnySpelling, Count, Options
@@ -78,6 +79,7 @@ def _read_ratio(value: Any) -> Any:
 Ratio = Annotated[float, BeforeValidator(_read_ratio)]
 Side = Annotated[Count, Field(ge=3, le=MAX_SIDE)]
 Backend = Literal["native", "host"]
+Implementation = Literal["native", "hosted", "mirrored"]
 PoolSize = Annotated[Count, Field(ge=1, le=1_000_000)]
 Penalty = Annotated[float, Field(ge=0, le=1e6)]
 Few = Annotated[Count, Field(ge=1, le=16)]
@@ -148,6 +150,7 @@ class FlatlandOptions(TimedOptions):
     """Flatland's train scheduling, compiled or in flatland-rl (the `flatland` extra)"""
 
     headline_metrics = ("completion", "score", "normalised_reward")
+    backend_choices = get_args(Backend)
 
     backend: Annotated[Backend, AnySpelling] = "native"
     observation: Annotated[Observation, AnySpelling] = "compact"
@@ -173,11 +176,46 @@ class FlatlandOptions(TimedOptions):
     def agents(self) -> int:
         return self.map.trains
 
+    @property
+    def implementation(self) -> Implementation:
+        """Which of the three implementations these options select.
+
+        - "native" is the compiled simulator.
+        - "hosted" is flatland-rl, with the paper's observations and rewards computed beside it on the host.
+          It draws a new scenario for each episode.
+        - "mirrored" is flatland-rl too, but its trains are copied to the device at each step, where the
+          compiled code computes the observations and rewards. Its scenarios are those of the pools.
+
+        `backend: host` is "hosted" unless an option asks for something that only the compiled code computes.
+        """
+        if self.backend == "native":
+            return "native"
+        return "mirrored" if self._compiled_only_options else "hosted"
+
+    @property
+    def simulator_package(self) -> str | None:
+        """The module of flatland-rl on the host back end, and None on the compiled one."""
+        return "flatland" if self.backend == "host" else None
+
+    @property
+    def backend_note(self) -> str | None:
+        """A sentence that says which of its two implementations the host back end uses, and why."""
+        if self.implementation == "native":
+            return None
+        if self.implementation == "hosted":
+            return (
+                "The host back end is hosted: observations and rewards are computed beside flatland-rl, "
+                "and each episode draws a new scenario."
+            )
+        return (
+            f"The host back end is mirrored, because of {', '.join(self._compiled_only_options)}: compiled "
+            "code computes observations and rewards from flatland-rl's trains, and scenarios come from pools."
+        )
+
     def idle_options(self) -> dict[str, str]:
         """Return the options that can have no effect, given the others, each with the reason."""
         idle = {f"map.{name}": reason for name, reason in self.map.idle_options().items()}
-        # With other controls or rewards than the paper's, the host draws from the pools too.
-        if self._needs_no_pool:
+        if self.implementation == "hosted":
             reason = "the host back end draws a new scenario for each episode"
             idle |= dict.fromkeys(("pool_size", "evaluation_pool_size"), reason)
         # A lone train is also stuck where the track breaks off, which flatland-rl's own maps do not rule out.
@@ -201,14 +239,16 @@ class FlatlandOptions(TimedOptions):
         )
 
     def plan(self, agents: int, split: Split) -> tuple[Environment, Any]:
-        if self._needs_no_pool:
+        if self.implementation == "hosted":
             return self._hosted(self.map.build(), max(agents, self.agents))
-        return self._pooled(self.scenarios(split), Listed(self.scenarios(split)), max(agents, self.agents))
+        return self._pooled(
+            self.scenarios(split), ListedScenarios(self.scenarios(split)), max(agents, self.agents)
+        )
 
     def build_for(self, scenario: Scenario, agents: int = 1) -> tuple[Environment, Any]:
         """As `build`, with one scenario in place of the map."""
         agents = max(agents, scenario.train_count)
-        if self._needs_no_pool:
+        if self.implementation == "hosted":
             return self._hosted(scenario, agents)
         pool = make_pool([as_seen(scenario) if self.backend == "host" else scenario], agents)
         return self._pooled(pool, scenario, agents)
@@ -229,16 +269,20 @@ class FlatlandOptions(TimedOptions):
         return Penalties(*given) if any(given) else None
 
     @property
-    def _needs_no_pool(self) -> bool:
-        """The host computes the paper's observations and rewards itself."""
-        papers_controls = self.controls in map(Controls, get_args(Layout))
-        return self.backend == "host" and papers_controls and self.progress_reward and not self._penalties
+    def _compiled_only_options(self) -> list[str]:
+        """The options that ask for other observations, controls or rewards than the paper's."""
+        names = ["choices_only", "route_actions", "wait_steps", "progress_reward"]
+        names += [f"{cause}_penalty" for cause in ("delay", "overdue", "deadlock", "standing")]
+        changed = [
+            name for name in names if getattr(self, name) != FlatlandOptions.model_fields[name].default
+        ]
+        return changed if self.observation in get_args(Layout) else ["observation", *changed]
 
     def _hosted(self, source: ScenarioSource, agents: int) -> tuple[Environment, Any]:
         env = HostedFlatland(agents, cast(Layout, self.observation))
         return env, env.params_of(FlatlandSetup(source, self.action_mask, self.lateness_penalty))
 
-    def _pooled(self, pool: Any, source: Listed | Scenario, agents: int) -> tuple[Environment, Any]:
+    def _pooled(self, pool: Any, source: ListedScenarios | Scenario, agents: int) -> tuple[Environment, Any]:
         env = Flatland(agents, self.observation, None, self.choices_only, self.route_actions, self.wait_steps)
         params = FlatlandParams(
             pool, self.action_mask, self.progress_reward, self.lateness_penalty, penalties=self._penalties

@@ -75,7 +75,7 @@ class EnvpoolSetup:
         ]
 
 
-class Seen(NamedTuple):
+class MaskedFrame(NamedTuple):
     """One game's frame, and the actions that are illegal there if the game has masks."""
 
     frame: np.ndarray | None = None
@@ -90,7 +90,7 @@ class EnvpoolBatch:
         self._setup, self._pool, self._actions = setup, pool, np.array(setup.actions)
         self._times, self._lives = np.zeros((2, len(pool)), int)
 
-    def reset(self, rows: np.ndarray) -> list[Seen]:
+    def reset(self, rows: np.ndarray) -> list[MaskedFrame]:
         observations, info = self._pool.reset(rows.astype(np.int32))
         for press in self._setup.presses:
             observations, *_, info = self._pool.step(np.full(len(rows), press), rows)
@@ -104,7 +104,7 @@ class EnvpoolBatch:
         self, games: Sequence[int], actions: Sequence[Sequence[int]], restarts: Sequence[bool]
     ) -> list[Outputs]:
         rows, chosen = np.array(games), self._actions[np.ravel(actions)]
-        reached: dict[int, Seen] = {}
+        reached: dict[int, MaskedFrame] = {}
         totals, going = np.zeros((len(rows), len(Status._fields))), np.arange(len(rows))
         for _ in range(self._setup.repeat):
             seen, status = self._play(rows[going], chosen[going])
@@ -115,13 +115,13 @@ class EnvpoolBatch:
                 break
         over = np.setdiff1d(rows[np.array(restarts)], rows[going])
         firsts = dict(zip(over.tolist(), self.reset(over), strict=True)) if len(over) else {}
-        pairs = [(reached[game], firsts.get(game, Seen())) for game in games]
+        pairs = [(reached[game], firsts.get(game, MaskedFrame())) for game in games]
         return [
             self.reader.outputs(last.frame, first.frame, Status(*total), last.illegal, first.illegal)
             for (last, first), total in zip(pairs, totals.tolist(), strict=True)
         ]
 
-    def _play(self, rows: np.ndarray, actions: np.ndarray) -> tuple[list[Seen], Status]:
+    def _play(self, rows: np.ndarray, actions: np.ndarray) -> tuple[list[MaskedFrame], Status]:
         observations, rewards, terminated, truncated, info = self._pool.step(actions, rows)
         self._times[rows] += 1
         truncated = truncated | (self._times[rows] >= self._setup.time_limit)
@@ -130,13 +130,13 @@ class EnvpoolBatch:
         status = Status(rewards, terminated, truncated, life_lost)
         return self._read(observations, info, terminated | truncated), status
 
-    def _read(self, observations: Any, info: Any, ended: np.ndarray) -> list[Seen]:
+    def _read(self, observations: Any, info: Any, ended: np.ndarray) -> list[MaskedFrame]:
         frames = map(self.reader, _rows(observations))
         if not self._setup.action_masks:
-            return list(map(Seen, frames))
+            return list(map(MaskedFrame, frames))
         masks = zip(*masks_in(observations, info), strict=True)
         return [
-            Seen(frame, illegal_actions(own, len(self._actions), over))
+            MaskedFrame(frame, illegal_actions(own, len(self._actions), over))
             for frame, own, over in zip(frames, masks, ended, strict=True)
         ]
 

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from crl_envs.flatland.maps.splits import Split
 from crl_envs.games import action_masks
 from crl_envs.games.arguments import frozen
 from crl_envs.games.envpool_batch import EnvpoolSetup, using_envpool
@@ -13,6 +12,7 @@ from crl_envs.games.naming import Frames, HostedOptions, TimeLimit, find, time_l
 from crl_envs.games.spaces import FrameReader, action_names
 from crl_envs.host.bridge import register
 from crl_envs.options import SplitOptions, TimedOptions
+from crl_envs.split import Split
 from crl_jax.options import AnySpelling, Count
 
 # In the paper's order, with Procgen's numbers.
@@ -55,6 +55,11 @@ class BigfishOptions(SplitOptions, TimedOptions):
     time_limit: Annotated[Count, Field(ge=1, le=6000)] = 6000
     action_repeat: Annotated[Count, Field(ge=1, le=16)] = 1
 
+    @property
+    def simulator_package(self) -> str:
+        """The package whose version a run records."""
+        return "envpool"
+
     def plan(self, agents: int, split: Split) -> tuple[HostedGame, int]:
         game, actions = f"Bigfish{self.difficulty.title()}-v0", tuple(BIGFISH_ACTIONS.values())
         arguments = frozen({"channel_first": False, "num_levels": self.levels, "start_level": 0})
@@ -71,6 +76,11 @@ class AtlantisOptions(SplitOptions, TimedOptions):
     episodic_life: bool = True
     frames: Frames = 4
     time_limit: TimeLimit = 10_000
+
+    @property
+    def simulator_package(self) -> str:
+        """The package whose version a run records."""
+        return "envpool"
 
     def plan(self, agents: int, split: Split) -> tuple[HostedGame, int]:
         presses = 1, 2
@@ -94,6 +104,11 @@ class EnvpoolOptions(HostedOptions):
     """Any of envpool's games with discrete actions, by its id"""
 
     frames: Frames | None = None
+
+    @property
+    def simulator_package(self) -> str:
+        """The package whose version a run records."""
+        return "envpool"
 
     @property
     def own_time_limit(self) -> int | None:

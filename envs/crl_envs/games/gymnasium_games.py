@@ -10,7 +10,6 @@ from importlib.util import find_spec
 from inspect import signature
 from typing import Any, NamedTuple
 
-from crl_envs.flatland.maps.splits import Split
 from crl_envs.games.arguments import frozen, thawed
 from crl_envs.games.gymnasium_simulator import GymnasiumSetup
 from crl_envs.games.hosted import HostedGame
@@ -19,6 +18,7 @@ from crl_envs.games.running_statistics import statistics_sizes
 from crl_envs.games.spaces import FrameReader, action_names
 from crl_envs.games.wrapper_stacks import time_limit_of
 from crl_envs.host.bridge import register
+from crl_envs.split import Split
 from crl_jax.names import canonical
 
 # Importing these registers their environments. Each one's ids start in these ways.
@@ -40,6 +40,11 @@ class GymnasiumOptions(HostedOptions):
 
     frames: Frames = 1
     keep_statistics: bool = True
+
+    @property
+    def simulator_package(self) -> str:
+        """The package whose version a run records."""
+        return "gymnasium"
 
     @property
     def own_time_limit(self) -> int | None:

@@ -66,6 +66,11 @@ class GymnaxGame:
 class GymnaxOptions(NamedOptions, TimedOptions):
     """Any gymnax environment with discrete actions, by its id, compiled"""
 
+    @property
+    def simulator_package(self) -> str:
+        """The package whose version a run records."""
+        return "gymnax"
+
     def build(self, agents: int = 1) -> tuple[GymnaxGame, Any]:
         if not is_installed("gymnax"):
             raise ValueError(f"this environment needs gymnax. {install_hint('gymnax')}")

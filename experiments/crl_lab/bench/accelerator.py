@@ -37,7 +37,10 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 
 
 def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]:
-    """`method` replaces FT or DQN, whichever has its learner."""
+    """Check each learner against a CPU, and time it.
+
+    `method` replaces FT or DQN, whichever has its learner.
+    """
     deadline, method = time.monotonic() + MOST_SECONDS, choose("method", method, METHODS)
     own = "impala" if METHODS[method].learner_options is ImpalaOptions else "dqn"
     configs = {
@@ -97,7 +100,7 @@ def _rates(
 
 
 def _rate(config: Config, round_seconds: float) -> tuple[float, float]:
-    """Steps/s over all seeds, and the seconds of one update."""
+    """Return the steps per second over all seeds, and the seconds of one update."""
     check_memory(Experiment(config))
     with explaining_exhaustion():
         trainer = Trainer(config, round_seconds, only_training=True)
@@ -106,6 +109,7 @@ def _rate(config: Config, round_seconds: float) -> tuple[float, float]:
 
 
 def describe(figures: dict[str, Any]) -> str:
+    """Return the figures of `measure` as text."""
     lines = ["{scale} scale, on {device}".format(**figures)]
     if figures["device"] == "cpu":
         lines.append("JAX found no accelerator, so the check only compares two processes on the CPU.")

@@ -25,7 +25,10 @@ LIMITS = {"update_error": 0.02, "log_error": 0.002, "differing_simulator_values"
 
 
 def first_update(config: Config) -> Trace:
-    """Longer training would amplify rounding until no limit meant anything."""
+    """Return what one update does to the weights, the log and the simulators.
+
+    Longer training would amplify rounding until no limit meant anything.
+    """
     with jax.default_matmul_precision("highest"):  # A GPU's default rounds to 10 bits.
         experiment = Experiment(config)
         task = experiment.stages[0][0]
@@ -41,7 +44,7 @@ def first_update(config: Config) -> Trace:
 
 
 def errors(found: Trace, expected: Trace) -> dict[str, Any]:
-    """The keys of `LIMITS`. One that is not finite is None."""
+    """Return the size of each difference that `LIMITS` names, or None where it is not finite."""
     logged = ~(np.isnan(found["log"]) & np.isnan(expected["log"]))  # Means over no episodes are NaN.
     log_errors = np.abs(found["log"] - expected["log"]) / (np.abs(expected["log"]) + 1e-3)
     sizes = {
@@ -54,12 +57,16 @@ def errors(found: Trace, expected: Trace) -> dict[str, Any]:
 
 
 def agrees(sizes: Mapping[str, Any]) -> bool:
+    """Return whether all the `errors` are finite and within their limits."""
     return all(sizes[name] is not None and sizes[name] <= limit for name, limit in LIMITS.items())
 
 
 @contextmanager
 def on_a_cpu(configs: Sequence[Config]) -> Iterator[list[Trace]]:
-    """Another process works meanwhile, with the CPU's own layouts. The list is filled at the end."""
+    """Make each first update on a CPU, in another process, while the block runs.
+
+    The list that it provides is filled when the block ends.
+    """
     traces: list[Trace] = []
     with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile("w+") as log:
         for number, config in enumerate(configs):

@@ -5,8 +5,9 @@ from statistics import median
 from typing import Any
 
 from aacl_jax.options import ImpalaOptions
-from crl_envs.extras import install_hint, is_installed
+from crl_envs.extras import is_installed
 from crl_lab.bench import machine
+from crl_lab.bench.text import PEER_HINT, labelled_lines
 from crl_lab.bench.training import Trainer
 from crl_lab.config.resolve import load_config
 from crl_lab.messages import Say
@@ -15,14 +16,13 @@ from crl_lab.training.provenance import describe_machine
 METHOD = "ft"
 ROUNDS = 7
 MANY_SEEDS = 8
-_PEER_HINT = f"not measured. {install_hint('bench')}"
 
 
 def model_flops_per_step(params: Any, side: int) -> int:
-    """The matrix products that one step needs: acting, and the learner's forward and backward passes.
+    """Count the FLOPs of the matrix products for one step: acting, and the forward and backward passes.
 
-    A backward pass has two products per layer, or one where it needs no gradient for the first layer's
-    input or for the frozen decoder's weights. Valuing bootstrap states is overhead, and not counted.
+    A backward pass has two products per layer, or one where it needs no gradient for the first layer's input
+    or for the frozen decoder's weights. Valuing bootstrap states is overhead, and not counted.
     """
     layers = {f"trunk/{name}": layer for name, layer in params["trunk"].items()}
     layers |= {name: layer for name, layer in params.items() if name != "trunk"}
@@ -36,7 +36,10 @@ def model_flops_per_step(params: Any, side: int) -> int:
 
 
 def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]:
-    """Rates are medians over rounds. A round times the matmul, 1 seed and 8, so noise hits all alike."""
+    """Measure the speed and the memory of 1 seed and of 8, beside the matmul rate and the peer.
+
+    Rates are medians over rounds. Each round times the matmul, 1 seed and 8, so that noise hits all alike.
+    """
     overrides = {"steps_per_task": 2_000_000_000}
     config = load_config("minigrid-contraction", method=method, scale=scale, overrides=overrides)
     round_seconds = seconds / ROUNDS / 3
@@ -84,7 +87,7 @@ def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]
 
 def _peer_rate(options: ImpalaOptions, say: Say) -> float | None:
     if not is_installed("bench"):
-        say(f"Stable-Baselines3: {_PEER_HINT}")
+        say(f"Stable-Baselines3: {PEER_HINT}")
         return None
     say("Timing Stable-Baselines3")
     from crl_lab.bench import peer
@@ -95,6 +98,7 @@ def _peer_rate(options: ImpalaOptions, say: Say) -> float | None:
 
 
 def describe(figures: dict[str, Any]) -> str:
+    """Return the figures of `measure` as text."""
     lines = {
         "1 seed": "{steps_per_s:,.0f} steps/s ({steps_per_s_range[0]:,.0f} to {steps_per_s_range[1]:,.0f})",
         "8 seeds": "{steps_per_s_8_seeds:,.0f} steps/s in all; seed efficiency {seed_efficiency:.2f}",
@@ -103,7 +107,7 @@ def describe(figures: dict[str, Any]) -> str:
         "Matmul fraction": "{matmul_fraction:.2f}, at {model_flops_per_step:,} model FLOP per step",
         "Peak memory": "{peak_memory_mb:,.0f} MB for 1 seed, {peak_memory_mb_8_seeds:,.0f} MB with 8 more",
         "Memory growth": "{memory_growth_mb:+.0f} MB while training 1 seed",
-        "Stable-Baselines3": _PEER_HINT,
+        "Stable-Baselines3": PEER_HINT,
     }
     if figures["peer_speedup"]:
         lines["Stable-Baselines3"] = (
@@ -114,4 +118,4 @@ def describe(figures: dict[str, Any]) -> str:
             "{peak_device_memory_mb:,.0f} MB for 1 seed, {peak_device_memory_mb_8_seeds:,.0f} MB with 8 more"
         )
     title = "{method} on MiniGrid, {scale} scale, on {device}"
-    return "\n".join([title, *(f"  {name:<18} {line}" for name, line in lines.items())]).format(**figures)
+    return "\n".join([title, *labelled_lines(lines)]).format(**figures)

@@ -13,7 +13,7 @@ from torch import nn
 from aacl_jax.options import ImpalaOptions
 
 
-class _Trunk(BaseFeaturesExtractor):
+class _Torso(BaseFeaturesExtractor):
     def __init__(self, observation_space: gymnasium.Space, options: ImpalaOptions) -> None:
         super().__init__(observation_space, options.hidden_size)
         inputs, side, _ = observation_space.shape
@@ -30,7 +30,7 @@ class _Trunk(BaseFeaturesExtractor):
 
 
 def make_a2c(options: ImpalaOptions) -> A2C:
-    """All rooms step in one process: a worker's round trip costs more than a room's step."""
+    """Build the peer. All rooms step in one process, since a worker's round trip costs more than a step."""
     rooms = DummyVecEnv(
         [lambda: ImgObsWrapper(gymnasium.make("MiniGrid-Empty-Random-6x6-v0"))] * options.batch_size
     )
@@ -42,7 +42,7 @@ def make_a2c(options: ImpalaOptions) -> A2C:
         ent_coef=options.entropy_cost,
         seed=0,
         policy_kwargs={
-            "features_extractor_class": _Trunk,
+            "features_extractor_class": _Torso,
             "features_extractor_kwargs": {"options": options},
             "net_arch": [],
             "normalize_images": False,
@@ -51,6 +51,7 @@ def make_a2c(options: ImpalaOptions) -> A2C:
 
 
 def steps_per_second(model: A2C, updates: int) -> float:
+    """Train the peer for that many updates, and return its speed."""
     before, start = model.num_timesteps, time.perf_counter()
     model.learn(updates * model.n_steps * model.n_envs, reset_num_timesteps=False)
     return (model.num_timesteps - before) / (time.perf_counter() - start)

@@ -26,12 +26,17 @@ _STEPS_PER_SECOND = 1000
 
 
 class Cost(NamedTuple):
+    """The time and the memory that one command took."""
+
     seconds: float
     peak_megabytes: float
 
 
 def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]:
-    """Whole commands are timed. Each way begins with an empty compilation cache, which its runs share."""
+    """Time a sweep as one command, and then its runs as one command each.
+
+    Each of the two ways begins with an empty compilation cache, which its runs share.
+    """
     jax.config.update("jax_platforms", "cpu")  # An accelerator may serve only one process.
     config = load_config(PRESET, method=method, scale=scale)
     settings = {
@@ -91,6 +96,7 @@ def _cost(arguments: Sequence[Any], cache: Path) -> Cost:
 
 
 def describe(figures: dict[str, Any]) -> str:
+    """Return the figures of `measure` as text."""
     return "\n".join(
         [
             "{runs} runs of {steps_per_run:,} steps on MiniGrid, {scale} scale, on {device}",

@@ -9,9 +9,10 @@ from crl_lab.training.experiment import Experiment
 
 
 class Trainer:
-    """Trains on the first task, in rounds of about `seconds`. `log` is that of the last round.
+    """A run that trains on its first task in rounds of about `seconds`, and times them.
 
-    With `only_training`, evaluation is not compiled, and there is no compile time.
+    `log` is that of the last round. With `only_training`, evaluation is not compiled, and there is no compile
+    time.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Trainer:
         self._fit_rounds()
 
     def move_to(self, task: ActiveTask, new_task: bool) -> None:
+        """Go on with `task`, as a new task or as the next stage of the present one."""
         if new_task:
             self.state = self.experiment.begin_task(self.experiment.end_task(self.state, self.task), task)
         else:
@@ -40,6 +42,7 @@ class Trainer:
         self._fit_rounds()
 
     def steps_per_second(self) -> float:
+        """Train for one round, and return its speed over all seeds."""
         steps = self.updates * self.experiment.learner.steps_per_update * self.experiment.config.seeds
         return steps / self._train(self.updates)
 

@@ -13,6 +13,7 @@ _PATH_OPTIONS = ("source", "file", "path", "paths", "out", "scenario", "scenario
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the `crl` command with `arguments`, which default to those of the process."""
     given = list(sys.argv[1:] if arguments is None else arguments)
     options = vars(make_parser().parse_args(given or ["--help"]))
     function = options.pop("function")

@@ -9,6 +9,7 @@ from crl_lab.bench import BENCHMARKS
 
 
 def make_parser() -> argparse.ArgumentParser:
+    """Build the parser. Each subcommand sets `function` to the name of its function in `commands`."""
     # Abbreviated flags would break users' scripts whenever a flag is added.
     parser = argparse.ArgumentParser(
         prog="crl", description="Continual reinforcement learning in JAX.", allow_abbrev=False

@@ -1,4 +1,7 @@
-"""What each `crl` subcommand does and prints. Each imports only what it needs."""
+"""What each `crl` subcommand does and prints.
+
+The names under `crl_lab`, `report` and `sweeps` load on first use, so a command imports only what it needs.
+"""
 
 import json
 import shlex
@@ -9,7 +12,9 @@ from typing import Any
 
 import jax
 
+import crl_lab
 from crl_jax.metrics import Averaging
+from crl_lab import report, sweeps
 from crl_lab.bench import BENCHMARKS
 from crl_lab.config.catalogue import ENVIRONMENTS, METHODS
 from crl_lab.config.presets import PRESETS
@@ -24,6 +29,7 @@ from crl_lab.training.process import set_up_process
 
 
 def list_names() -> None:
+    """Print every name that a configuration can use, for `crl list`."""
     groups: dict[str, dict[str, Any]] = {
         "Presets": {name: preset.help for name, preset in PRESETS.items()},
         "Methods": {name: recipe.help for name, recipe in METHODS.items()},
@@ -43,40 +49,33 @@ def train_run(
     allow_changes: bool,
     **choices: Any,
 ) -> None:
+    """Train or resume one run and print its metrics, for `crl train`."""
     check_platforms()
     config = load_config(source, **choices, overrides=parse_assignments(assignments))
-    from crl_lab.report.comparison import Comparison
-    from crl_lab.report.formats import print_table
-    from crl_lab.report.tables import metrics_table
-    from crl_lab.training.driver import train
 
     set_up_process()
-    results = train(config, out, checkpoint_seconds=checkpoint_seconds, allow_changes=allow_changes)
-    print_table(metrics_table(Comparison([results])))
+    results = crl_lab.train(config, out, checkpoint_seconds=checkpoint_seconds, allow_changes=allow_changes)
+    report.formats.print_table(report.tables.metrics_table(report.comparison.Comparison([results])))
 
 
 def run_sweep(
     file: Path, out: Path | None, scale: str | None, seeds: Any, view: str | None, **choices: Any
 ) -> None:
-    from crl_lab.sweeps.plan import load_sweep
-
+    """Train, submit or describe the runs of a sweep file, for `crl sweep`."""
     if view == "status" or (not view and choices["executor"].lower() == "slurm"):
         jax.config.update("jax_platforms", "cpu")  # The accelerator may be in a job's hands.
     check_platforms()
-    plan = load_sweep(file, out, scale=scale, seeds=seeds)
-    from crl_lab.report.formats import print_table
-    from crl_lab.sweeps import execution, views
-    from crl_lab.sweeps.status import sweep_status
+    plan = crl_lab.load_sweep(file, out, scale=scale, seeds=seeds)
 
     set_up_process()
     if view:
-        statuses = sweep_status(plan)
-        print_table(views.status_table(plan, statuses))
+        statuses = crl_lab.sweep_status(plan)
+        report.formats.print_table(sweeps.views.status_table(plan, statuses))
         if view == "dry-run" and any(status.needs_a_job for status in statuses):
-            print_table(views.cost_table(plan, statuses))
+            report.formats.print_table(sweeps.views.cost_table(plan, statuses))
         return
-    statuses = execution.sweep(plan, **choices)
-    print(views.tally(plan, statuses))
+    statuses = crl_lab.sweep(plan, **choices)
+    print(sweeps.views.tally(plan, statuses))
     for status in statuses:
         if status.state == "diverged":
             print(f"Diverged: {status.run.path}")
@@ -89,53 +88,45 @@ def run_sweep(
 def evaluate_run(
     path: Path, after_task: int | None, backend: str | None, as_json: bool, **choices: Any
 ) -> None:
-    from crl_lab.report.evaluation import describe_evaluation, evaluation_table
-    from crl_lab.report.formats import print_table
-    from crl_lab.training.restore import load_run
-
+    """Restore a run, evaluate it and print the results, for `crl eval`."""
     set_up_process()
     check_platforms()
-    run = load_run(path, after_task=after_task, backend=backend)
-    evaluation = describe_evaluation(run, say=notify, **choices)
+    run = crl_lab.load_run(path, after_task=after_task, backend=backend)
+    evaluation = report.evaluation.describe_evaluation(run, say=notify, **choices)
     if as_json:
         print(json.dumps(evaluation, indent=2, allow_nan=False))
     else:
-        print_table(evaluation_table(evaluation))
+        report.formats.print_table(report.evaluation.evaluation_table(evaluation))
 
 
 def render_run(**choices: Any) -> None:
-    from crl_lab.render.gif import render_gif
-
+    """Write one episode as a GIF, for `crl render`."""
     set_up_process()
     check_platforms()
-    print(f"GIF: {render_gif(**choices)}")
+    print(f"GIF: {crl_lab.render_gif(**choices)}")
 
 
 def export_run(out: Path, **choices: Any) -> None:
-    from crl_lab.training.restore import export_policy
-
+    """Write one seed's policies to a new folder, for `crl export`."""
     check_platforms()
-    export_policy(out=out, **choices)
+    crl_lab.export_policy(out=out, **choices)
     print(f"Export: {out}")
 
 
 def report_runs(paths: Sequence[Path], out: Path, averaging: Averaging, allow_changes: bool) -> None:
-    from crl_lab.report.files import PAGE, write_report
-    from crl_lab.report.formats import print_table
-    from crl_lab.report.rankings import main_tables
-    from crl_lab.report.tables import matrix_tables, metrics_table
-
-    for comparison in write_report(paths, out, averaging=averaging, allow_changes=allow_changes):
+    """Write a report and print its main tables, for `crl report`."""
+    for comparison in crl_lab.write_report(paths, out, averaging=averaging, allow_changes=allow_changes):
         for table in [
-            *matrix_tables(comparison),
-            *main_tables(comparison),
-            metrics_table(comparison, averaging),
+            *report.tables.matrix_tables(comparison),
+            *report.rankings.main_tables(comparison),
+            report.tables.metrics_table(comparison, averaging),
         ]:
-            print_table(table)
-    print(f"Report: {out / PAGE}")
+            report.formats.print_table(table)
+    print(f"Report: {out / report.files.PAGE}")
 
 
 def run_benchmark(name: str, method: str | None, scale: str | None, seconds: float, as_json: bool) -> None:
+    """Run a benchmark and print its figures, for `crl bench`."""
     check_platforms()
     module = import_module("crl_lab.bench." + choose("benchmark", name, BENCHMARKS).replace("-", "_"))
     jax.config.update("jax_enable_compilation_cache", False)  # Or the compile time would be a cache's.

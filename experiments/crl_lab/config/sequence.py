@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from crl_envs import EnvOptions, HostError
-from crl_envs.flatland.maps.splits import Split
+from crl_envs.split import Split
 from crl_jax.environment import Environment
 from crl_jax.task import Stage, Task
 from crl_lab.config.catalogue import ENVIRONMENTS

@@ -21,17 +21,19 @@ from crl_lab.messages import Say, silent
 from crl_lab.parallel import parallel_map
 from crl_lab.paths import cache_folder
 
+# What messages and run.json call a change in the pools.
+SCENARIOS = "Flatland's scenarios"
 # Fewer are made sooner than a worker starts.
 _MAPS_FOR_WORKERS = 64
 
 
 def lists_in(planned: Any) -> list[ScenarioList]:
-    """Those among the pytree's leaves, each once."""
+    """Return the distinct `ScenarioList`s among the leaves of the pytree `planned`."""
     return list(dict.fromkeys(leaf for leaf in jax.tree.leaves(planned) if isinstance(leaf, ScenarioList)))
 
 
 def with_pools(planned: Any, trains: int, say: Say = silent) -> tuple[Any, str]:
-    """The pytree `planned`, with a pool in place of each `ScenarioList`. Also a digest of their scenarios."""
+    """Return `planned` with a pool in place of each `ScenarioList`, and a digest of all their scenarios."""
     lists = lists_in(planned)
     if not lists:
         return planned, ""
@@ -48,7 +50,15 @@ def with_pools(planned: Any, trains: int, say: Say = silent) -> tuple[Any, str]:
 
 
 def cached_scenarios(lists: Sequence[ScenarioList], say: Say = silent) -> list[list[Scenario]]:
-    """What each list's `draw` gives, made only where no file has it yet."""
+    """Return the scenarios of each list, making and storing only those that no file has yet.
+
+    Args:
+        lists: Descriptions of scenarios, such as those of `FlatlandOptions.scenarios`.
+        say: Is given a message when making them takes long, or when the cache cannot be used.
+
+    Returns:
+        For each list, the same scenarios that its `draw` gives.
+    """
     groups = [_stored(wanted, say) for wanted in lists]
     short = [(wanted, group) for wanted, group in zip(lists, groups, strict=True) if len(group) < wanted.size]
     try:
@@ -69,6 +79,7 @@ def cached_scenarios(lists: Sequence[ScenarioList], say: Say = silent) -> list[l
 
 
 def scenario_folder() -> Path:
+    """Return the folder in which scenarios are kept between runs."""
     return cache_folder() / "scenarios"
 
 
@@ -77,7 +88,7 @@ def _is_mirrored(params: Any) -> bool:
 
 
 def _check_redrawn(wanted: ScenarioList, group: list[Scenario]) -> None:
-    """The host draws its scenarios anew, and the device must have the same ones."""
+    """Check that the host, which draws its scenarios anew, gets the same ones as the device has."""
     try:
         redrawn = wanted.draw_on_map(0)[: len(group)]
     except NoScenarioError as error:
@@ -121,7 +132,7 @@ def _begin(wanted: ScenarioList, group: list[Scenario]) -> None:
 
 
 def _store(wanted: ScenarioList, scenarios: list[Scenario], say: Say) -> None:
-    """Whole or not at all, since jobs may share the folder."""
+    """Write the scenarios to the cache atomically, since several jobs may share the folder."""
     try:
         scenario_folder().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=scenario_folder()) as scratch:

@@ -7,7 +7,10 @@ INK = (40, 40, 40)
 
 
 class Canvas:
-    """Draw what never changes on `background`, through `pen`. Each frame starts as a copy of it."""
+    """A grid of cells under a caption, from which an episode's frames are made.
+
+    Draw what never changes on `background`, through `pen`. Each frame starts as a copy of it.
+    """
 
     def __init__(self, rows: int, columns: int) -> None:
         self.cell = max(2, min(48, _LONGEST_SIDE // columns, 720 // rows))
@@ -18,14 +21,15 @@ class Canvas:
         self._font = ImageFont.load_default(14)
 
     def point(self, row: float, column: float) -> tuple[float, float]:
-        """Whole numbers are the centres of cells."""
+        """Return the pixel coordinates of a place in the grid. Whole numbers are the centres of cells."""
         return self._left + (column + 0.5) * self.cell, _CAPTION + (row + 0.5) * self.cell
 
     def square(self, row: float, column: float, radius: float = 0.5) -> list[tuple[float, float]]:
+        """Return two opposite corners of the square that reaches `radius` cells around a place."""
         return [self.point(row - radius, column - radius), self.point(row + radius, column + radius)]
 
     def arrow(self, row: int, column: int, down: int, right: int, length: float) -> list[tuple[float, float]]:
-        """A triangle that points that way, `length` cells long."""
+        """Return the corners of a triangle, `length` cells long, that points `down` and `right`."""
         corners = (0.5, 0.0), (-0.5, 0.45), (-0.5, -0.45)
         return [
             self.point(
@@ -36,6 +40,7 @@ class Canvas:
         ]
 
     def frame(self, caption: str) -> tuple[Image.Image, ImageDraw.ImageDraw]:
+        """Return a copy of the background with a caption, and a pen to draw on it."""
         image = self.background.copy()
         pen = ImageDraw.Draw(image)
         pen.text((_MARGIN, 4), caption, INK, self._font)

@@ -15,6 +15,7 @@ from crl_envs import EmptyRoom
 from crl_envs.flatland.host.hosted import HostedFlatland
 from crl_envs.flatland.host.mirrored import MirroredFlatland
 from crl_envs.flatland.native import Flatland
+from crl_envs.flatland.scenario import Scenario
 from crl_envs.games.hosted import HostedGame
 from crl_envs.host.bridge import registered, seed_of
 from crl_envs.minigrid.mazes import Maze
@@ -24,19 +25,20 @@ from crl_jax.learner import Policy
 from crl_jax.task import ActiveTask
 from crl_lab.config.schema import MAX_EPISODES
 from crl_lab.errors import CrlError
+from crl_lab.flatland.pools import cached_scenarios, lists_in
 from crl_lab.paths import local_path
 from crl_lab.render import railway, room, screen
-from crl_lab.training.evaluation_tasks import Arena
+from crl_lab.training.evaluation_tasks import EvaluationTask
 from crl_lab.training.experiment import evaluation_key
 from crl_lab.training.hosting import hosting
-from crl_lab.training.restore import load_run, refuse_diverged
+from crl_lab.training.restore import RestoredRun, load_run, refuse_diverged
 
 MOST_FRAMES = 400
 _LAST_FRAME_MILLISECONDS = 1500
 
 
 class Rollout(NamedTuple):
-    """`states` are those before each of the `actions`, and `last` the one after them all."""
+    """One episode. `states` are those before each of the `actions`, and `last` is the one after them all."""
 
     states: list[Any]
     actions: list[np.ndarray]
@@ -54,9 +56,20 @@ def render_gif(
     episode: int = 0,
     backend: str | None = None,
 ) -> Path:
-    """Draw one of the greedy episodes that `crl eval` plays, and return the GIF's path.
+    """Draw one of the greedy episodes that `crl eval` plays, as a GIF.
 
-    The defaults: the run's last listed task, its first seed, and a file named after it in the working folder.
+    Args:
+        path: A run directory or an export.
+        out: The file to write. By default, one that is named after the run, in the working folder.
+        task: The position of the task to play. By default, the run's last listed task.
+        scenario: One of Flatland's `.pkl` or `.mpk` files, to play in place of a task.
+        seed: Whose policy and episodes to use. By default, the first seed's.
+        after_task: Use the checkpoint from the end of the task at this position, and not the newest.
+        episode: The number of the evaluation episode, from 0.
+        backend: Play Flatland on this back end, "native" or "host", and not on the run's own.
+
+    Returns:
+        The path of the GIF.
     """
     file = Path(f"{Path(path).resolve().name}.gif") if out is None else local_path(out)
     scenario = scenario and local_path(scenario)
@@ -68,8 +81,8 @@ def render_gif(
         raise CrlError(f"episode is {episode}: should be from 0 to {MAX_EPISODES - 1}")
     run = load_run(path, after_task=after_task, backend=backend)
     position = run.experiment.sequence.headline if task is None else task
-    arena = run.arena(position) if scenario is None else run.scenario(scenario)
-    env = arena.task.env
+    evaluated = run.evaluation_task(position) if scenario is None else run.scenario(scenario)
+    env = evaluated.task.env
     has_screen = isinstance(env, HostedGame) and is_screen(env.frame_shape) and env.dtype == "uint8"
     if not (has_screen or isinstance(env, EmptyRoom | Maze | Flatland | HostedFlatland | MirroredFlatland)):
         raise CrlError(
@@ -79,15 +92,15 @@ def render_gif(
     policy = run.policy(seed, position if scenario is None else None)
     refuse_diverged(policy, seed)
 
-    key = evaluation_key(seed, arena.task)
+    key = evaluation_key(seed, evaluated.task)
     with hosting():
-        rollout = roll_out(policy, arena.task, key, episode)
-    _write(file, *_frames(arena, rollout, episode_keys(key, jnp.array([episode]), 0)[0]))
+        rollout = roll_out(policy, evaluated.task, key, episode)
+    _write(file, *_frames(run, evaluated, rollout, episode_keys(key, jnp.array([episode]), 0)[0]))
     return file
 
 
 def roll_out(policy: Policy, task: ActiveTask, key: jax.Array, episode: int) -> Rollout:
-    """The episode of that number among those that `evaluate` plays with `key`."""
+    """Play the episode of that number among those that `evaluate` plays with `key`."""
     numbers = jnp.array([episode])
 
     @jax.jit
@@ -107,9 +120,11 @@ def roll_out(policy: Policy, task: ActiveTask, key: jax.Array, episode: int) -> 
     return rollout._replace(last=jax.tree.map(lambda x: np.asarray(x)[0], state))
 
 
-def _frames(arena: Arena, rollout: Rollout, reset_key: jax.Array) -> tuple[Iterator[Image.Image], int]:
-    """The frames, and the milliseconds between them. A long episode skips steps."""
-    task, length = arena.task, len(rollout.actions)
+def _frames(
+    run: RestoredRun, evaluated: EvaluationTask, rollout: Rollout, reset_key: jax.Array
+) -> tuple[Iterator[Image.Image], int]:
+    """Return an episode's frames, and the milliseconds between them. A long episode skips steps."""
+    task, length = evaluated.task, len(rollout.actions)
     shown: Sequence[int] = [*range(0, length, -(-length // MOST_FRAMES)), length]
     if isinstance(task.env, HostedFlatland):
         setup, seed = registered(int(task.params)), seed_of(reset_key).tolist()
@@ -119,12 +134,20 @@ def _frames(arena: Arena, rollout: Rollout, reset_key: jax.Array) -> tuple[Itera
         if isinstance(task.env, MirroredFlatland):
             states, params = [state.native for state in states], params.native
         index = int(states[-1].scenario)
-        scenario, trains = arena.scenarios()[index], [state.trains for state in states]
+        scenario, trains = _scenario(run, evaluated, index), [state.trains for state in states]
         views = railway.compiled_views(scenario, params.pool.railway(index), trains)
         return railway.frames(scenario, views, shown), 80
     if isinstance(task.env, HostedGame):
         return screen.frames(task.env, rollout.states, shown), 66
     return room.frames(task.params, rollout.states, rollout.actions, shown), 300
+
+
+def _scenario(run: RestoredRun, evaluated: EvaluationTask, index: int) -> Scenario:
+    """Return the scenario at `index` in the pool of a Flatland task."""
+    if evaluated.file:
+        return evaluated.file.scenario
+    planned = run.experiment.tasks[int(evaluated.task.position)]
+    return cached_scenarios(lists_in(planned.params))[0][index]
 
 
 def _write(file: Path, frames: Iterator[Image.Image], milliseconds: int) -> None:

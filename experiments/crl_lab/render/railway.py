@@ -32,6 +32,7 @@ def hosted_views(setup: Any, seed: list[int], actions: Sequence[np.ndarray]) -> 
 
 
 def compiled_views(scenario: Scenario, railway: Railway, states: Sequence[Trains]) -> Views:
+    """Return each train's view at each time, from the compiled simulator's `states`."""
     trains = jax.tree.map(lambda *steps: np.stack(steps), *states)
     row, column = railway.position(trains.place).transpose(2, 0, 1)
     places = (row * scenario.rail.width + column) * 4 + trains.place % 4
@@ -41,6 +42,7 @@ def compiled_views(scenario: Scenario, railway: Railway, states: Sequence[Trains
 
 
 def frames(scenario: Scenario, views: Views, shown: Sequence[int]) -> Iterator[Image.Image]:
+    """Yield a frame of the railway for each of the `shown` times."""
     rail, trains = scenario.rail, scenario.trains
     canvas = Canvas(rail.height, rail.width)
     _draw_track(canvas, rail)

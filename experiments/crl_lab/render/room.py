@@ -23,6 +23,7 @@ _COLOURS = {
 def frames(
     params: Any, states: Sequence[Any], actions: Sequence[np.ndarray], shown: Sequence[int]
 ) -> Iterator[Image.Image]:
+    """Yield a frame of the room for each of the `shown` times."""
     grid = _empty_grid(int(params.size)) if isinstance(params, RoomParams) else states[0].grid
     canvas = Canvas(*grid.shape)
     for (x, y), cell in np.ndenumerate(grid):

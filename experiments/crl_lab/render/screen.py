@@ -11,6 +11,7 @@ _SIDE = 384
 
 
 def frames(env: HostedGame, states: Sequence[GameState], shown: Sequence[int]) -> Iterator[Image.Image]:
+    """Yield the screen, enlarged, at each of the `shown` times but the last, which has none."""
     channels = env.frame_shape[-1]
     for time in shown[:-1]:
         newest = np.asarray(states[time].observation)[..., -channels:]

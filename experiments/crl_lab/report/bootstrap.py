@@ -10,7 +10,7 @@ _RESAMPLES = 5000
 
 
 class Interval(NamedTuple):
-    """A value and its 95% interval. NaN where there are too few seeds: a value needs one, an interval two."""
+    """A value and its 95% interval. They are NaN with too few seeds: a value needs one, an interval two."""
 
     value: float = np.nan
     low: float = np.nan
@@ -23,12 +23,12 @@ class Interval(NamedTuple):
 
 
 def centres(values: np.ndarray) -> tuple[Interval, Interval]:
-    """The mean, and the interquartile mean: without the lowest and the highest quarter, rounded down."""
+    """Return the mean and the interquartile mean, which leaves out the lowest and the highest quarter."""
     return _interval(np.mean, values), _interval(lambda x, axis: stats.trim_mean(x, 0.25, axis=axis), values)
 
 
 def probability_of_beating(values: np.ndarray, others: np.ndarray) -> Interval:
-    """That a seed drawn from the first scores above one drawn from the second. A tie counts half."""
+    """Return the chance that a seed of `values` scores above a seed of `others`. A tie counts half."""
 
     def share_of_wins(x: np.ndarray, y: np.ndarray, axis: int) -> np.ndarray:
         ranks = stats.rankdata(np.concatenate([x, y], axis), axis=axis)[..., : len(values)]

@@ -25,9 +25,13 @@ _SHOWN_IN_LABELS = ("clip_rewards", "episodic_life", "action_masks", "merge_stac
 
 @dataclass(frozen=True)
 class Comparison:
-    """Runs of one task sequence at one scale: the finished ones, if any, and the others' run.json.
+    """The runs of one task sequence at one scale, which share a table.
 
-    `notes` say which of its runs were left out, and how its environment differs from a namesake's.
+    Attributes:
+        runs: The finished runs, if any.
+        has_namesake: Whether another comparison in the report has the same name and scale.
+        unfinished: The contents of each unfinished run's run.json, by its directory.
+        notes: Sentences on which runs were left out, and on how the environment differs from a namesake's.
     """
 
     runs: Sequence[Results]
@@ -37,15 +41,17 @@ class Comparison:
 
     @property
     def record(self) -> dict[str, Any]:
+        """The contents of one run's run.json, for the facts that all the runs share."""
         return self.runs[0].record if self.runs else next(iter(self.unfinished.values()))
 
     @cached_property
     def unfinished_seeds(self) -> Counter[str]:
-        """How many each method has, by its `method_label`."""
+        """How many unfinished seeds each method has, by its `method_label`."""
         return Counter(method_label(record) for record in self.unfinished.values() for _ in record["seeds"])
 
     @property
     def title(self) -> str:
+        """The heading of the comparison's tables and figures."""
         example = self.runs[0].path if self.runs else next(iter(self.unfinished))
         return (
             f"{self.record['name']}, {self.record['scale']} scale" + f", as in {example}" * self.has_namesake
@@ -53,7 +59,7 @@ class Comparison:
 
     @property
     def labels(self) -> list[str]:
-        """Each run's method and departures from the preset, and its folder where those are not enough."""
+        """A label for each run: its method and changed options, and its folder if those are not enough."""
         labels = [method_label(run.record) for run in self.runs]
         uses = Counter(labels)
         return [
@@ -85,12 +91,13 @@ class Comparison:
 
     @property
     def stage_labels(self) -> list[str]:
-        """The rows of the train × evaluation matrix."""
+        """The labels of the rows of the train × evaluation matrix."""
         tasks = self.runs[0].record["tasks"]
         return ["untrained", *(f"{position}: {task['name']}" for position, task in enumerate(tasks))]
 
 
 def method_label(record: dict[str, Any]) -> str:
+    """Return a run's method with the options in which it departs from its preset, as tables show it."""
     changes = [
         f"{short_key(key)}={value if isinstance(value, str) else json.dumps(value)}"
         for key, value in record["changes"].items()

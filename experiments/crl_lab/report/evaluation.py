@@ -12,7 +12,7 @@ from crl_lab.report.comparison import method_label
 from crl_lab.report.statistics import INTERVAL, format_estimate
 from crl_lab.report.tables import Table, reference_label
 from crl_lab.storage.results import json_numbers
-from crl_lab.training.evaluation_tasks import Arena
+from crl_lab.training.evaluation_tasks import EvaluationTask
 from crl_lab.training.experiment import Means
 from crl_lab.training.hosting import hosting
 from crl_lab.training.provenance import describe_config
@@ -35,21 +35,21 @@ def describe_evaluation(
     config, sequence = run.config, run.experiment.sequence
     everything = not (tasks or scenarios)
     positions = range(len(sequence.tasks)) if everything else tasks
-    arenas = [*map(run.arena, positions), *map(run.scenario, scenarios)]
-    if references and not arenas[0].references:
+    chosen = [*map(run.evaluation_task, positions), *map(run.scenario, scenarios)]
+    if references and not chosen[0].references:
         raise CrlError(f"{config.env['name']} has no reference policies. Leave out --references.")
     if episodes is None:
         episodes = config.evaluation.episodes
         episodes = min(episodes, SCENARIO_EPISODES) if scenarios else episodes
 
-    say(f"Playing the policy on {', '.join(dict.fromkeys(arena.name for arena in arenas))}.")
+    say(f"Playing the policy on {', '.join(dict.fromkeys(evaluated.name for evaluated in chosen))}.")
     results = run.evaluate(episodes, positions)
-    results += [run.play(arena.task, episodes) for arena in arenas[len(positions) :]]
+    results += [run.play(evaluated.task, episodes) for evaluated in chosen[len(positions) :]]
     entries = [
-        {"name": arena.name, "position": position, **arena.facts, **_numbers(metrics)}
-        | ({"references": _play_references(run, arena, episodes, say)} if references else {})
-        for arena, position, metrics in zip(
-            arenas, [*positions, *[None] * len(scenarios)], results, strict=True
+        {"name": evaluated.name, "position": position, **_facts(evaluated), **_numbers(metrics)}
+        | ({"references": _play_references(run, evaluated, episodes, say)} if references else {})
+        for evaluated, position, metrics in zip(
+            chosen, [*positions, *[None] * len(scenarios)], results, strict=True
         )
     ]
     mean_return = _mean(results[: sequence.trained] if everything else results, "return")
@@ -57,6 +57,7 @@ def describe_evaluation(
     return {
         **describe_config(config),
         "backend": getattr(sequence.options[0], "backend", None),
+        "backend_note": sequence.options[0].backend_note,
         "step": run.step,
         "finished": run.finished,
         "episodes": episodes,
@@ -69,6 +70,8 @@ def describe_evaluation(
 
 
 def evaluation_table(evaluation: dict[str, Any]) -> Table:
+    """Return the table of an `evaluation` that `describe_evaluation` made."""
+
     def cell(values: list[float | None]) -> str:
         return format_estimate(np.array([value for value in values if value is not None]))
 
@@ -82,6 +85,7 @@ def evaluation_table(evaluation: dict[str, Any]) -> Table:
     )
     notes += ["Cut is the share of episodes that a time limit of ours ended."] * ("cut" in metrics)
     notes += [f"Played on the {evaluation['backend']} back end."] * bool(evaluation["backend"])
+    notes += filter(None, [evaluation["backend_note"]])
     for task in tasks:
         label = task["name"] if task["position"] is None else f"{task['position']}: {task['name']}"
         rows.append([label, *(cell(task[name]) for name in metrics)])
@@ -103,17 +107,23 @@ def evaluation_table(evaluation: dict[str, Any]) -> Table:
     )
 
 
-def _play_references(run: RestoredRun, arena: Arena, episodes: int, say: Say) -> dict[str, dict[str, Any]]:
-    """A rule may be unable to drive a user's scenario, which must not cost the other results."""
-    say(f"Playing the references on {arena.name}.")
+def _play_references(
+    run: RestoredRun, evaluated: EvaluationTask, episodes: int, say: Say
+) -> dict[str, dict[str, Any]]:
+    """Play each reference policy. One that cannot drive a user's scenario gets an error for its result."""
+    say(f"Playing the references on {evaluated.name}.")
     played: dict[str, dict[str, Any]] = {}
-    for policy, play in reference_players(run.experiment, arena).items():
+    for policy, play in reference_players(run.experiment, evaluated).items():
         try:
             with hosting():
                 played[policy] = _numbers(play(episodes))
         except CrlError as error:
             played[policy] = {"error": str(error)}
     return played
+
+
+def _facts(evaluated: EvaluationTask) -> dict[str, int]:
+    return evaluated.file.facts if evaluated.file else {}
 
 
 def _numbers(metrics: Means) -> dict[str, Any]:

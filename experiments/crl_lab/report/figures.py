@@ -29,7 +29,7 @@ _REFERENCE_DASHES = (":", "--", "-.", (0, (8, 3)), (0, (5, 2, 1, 2, 1, 2)), (0, 
 
 @mpl.rc_context(STYLE)
 def curves(comparison: Comparison) -> Figure:
-    """Every run's mean return, or completion, on each task over the whole sequence, unsmoothed.
+    """Draw every run's main measure on each task over the whole sequence, without smoothing.
 
     The bands are standard errors: with a few seeds, confidence intervals would cover the panels.
     """
@@ -86,7 +86,7 @@ def curves(comparison: Comparison) -> Figure:
 
 @mpl.rc_context(STYLE)
 def matrices(comparison: Comparison) -> Figure:
-    """Every run's train × evaluation matrix of means, on one colour scale."""
+    """Draw every run's train × evaluation matrix of means, on one colour scale."""
     tasks, stages = comparison.distinct_tasks, comparison.stage_labels
     means = np.array([estimate(run.matrix[run.healthy]).mean[:, list(tasks)] for run in comparison.runs])
     seen = np.append(means[np.isfinite(means)], 0.0)
@@ -128,6 +128,7 @@ def matrices(comparison: Comparison) -> Figure:
 
 @mpl.rc_context(STYLE)
 def render(figure: Figure, file_type: str) -> bytes:
+    """Return the bytes of a figure as a file of that type, such as "png"."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format=file_type, dpi=150)
     return buffer.getvalue()

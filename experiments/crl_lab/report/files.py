@@ -32,12 +32,18 @@ def write_report(
     averaging: Averaging = "pairs",
     allow_changes: bool = False,
 ) -> list[Comparison]:
-    """Write tables, figures and report.html for run directories, or folders of them, and return the runs.
+    """Write the tables, the figures and report.html for a set of runs.
 
     Whatever cannot be reported is named on standard error and in the report.
 
     Args:
+        runs: Run directories, or folders that have some anywhere below them.
+        out: The report's folder. An earlier report there is replaced.
+        averaging: "pairs" or "tasks", as in `Results.metrics`.
         allow_changes: Whether to pool seeds that ran on different code, data, software or devices.
+
+    Returns:
+        The runs, grouped into those that share a table.
     """
     folder, left_out = local_path(out), list[str]()
 

@@ -21,6 +21,7 @@ _LATEX = str.maketrans(
 
 
 def print_table(table: Table) -> None:
+    """Print a table with its title and notes to standard output."""
     console = Console(markup=False, emoji=False, highlight=False)
     grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, name in enumerate(table.header):
@@ -43,6 +44,7 @@ def print_table(table: Table) -> None:
 
 
 def to_markdown(table: Table) -> str:
+    """Return a table as a section of Markdown."""
     alignment = "|:--|" + "--:|" * (len(table.header) - 1)
     header, *rows = (f"| {' | '.join(map(_markdown, row))} |" for row in [table.header, *table.rows])
     return "\n".join(
@@ -62,7 +64,7 @@ def latex_comments(title: str, items: Sequence[str]) -> list[str]:
 
 
 def to_latex(table: Table) -> str:
-    """A float that needs the booktabs package."""
+    """Return a table as a LaTeX float, which needs the booktabs package."""
 
     def escape(text: str) -> str:
         return _one_line(text).translate(_LATEX)
@@ -88,6 +90,8 @@ def to_latex(table: Table) -> str:
 
 
 def to_csv(records: Sequence[dict[str, Any]]) -> str:
+    """Return records as CSV text, in which a spreadsheet takes no cell for a formula."""
+
     def not_a_formula(value: Any) -> Any:
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if is_formula else value

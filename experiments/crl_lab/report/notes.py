@@ -28,10 +28,8 @@ def run_notes(label: str, run: Results) -> list[str]:
 
 def comparison_notes(labels: Sequence[str], runs: Sequence[Results]) -> list[str]:
     """Return the notes on rows that were not pooled, and on rows of one method whose code differs."""
-    label_of, by_method = (
-        {run.paths: label for label, run in zip(labels, runs, strict=True)},
-        defaultdict(list),
-    )
+    label_of = {run.paths: label for label, run in zip(labels, runs, strict=True)}
+    by_method = defaultdict(list)
     for run in runs:
         by_method[run.record["method"]].append(run.record)
     notes = []

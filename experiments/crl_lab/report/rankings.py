@@ -19,7 +19,10 @@ _METHOD = (
 
 
 def main_tables(comparison: Comparison) -> list[Table]:
-    """For the main metric: its means, and the pairs. None unless some run has two seeds."""
+    """Return the bootstrap tables of the main metric: its means, and which method beats which.
+
+    There are none unless some run has two seeds.
+    """
     if not any(run.healthy.sum() > 1 for run in comparison.runs):
         return []
     pairs = [_pairs_table(comparison)] if len(comparison.runs) > 1 else []
@@ -27,7 +30,7 @@ def main_tables(comparison: Comparison) -> list[Table]:
 
 
 def bootstrap_tables(comparison: Comparison, averaging: Averaging) -> list[Table]:
-    """Those, and the other metrics' means."""
+    """Return the `main_tables`, followed by a table of means for each other metric."""
     if not (main := main_tables(comparison)):
         return []
     others = [metric for metric in comparison.metric_names() if metric != _main_metric(comparison)]
@@ -77,7 +80,7 @@ def _run_notes(comparison: Comparison) -> list[str]:
 
 
 def pair_records(comparison: Comparison) -> list[dict[str, Any]]:
-    """The rows of pairs.csv."""
+    """Return the rows of pairs.csv, which give the chance that one method beats another."""
     labels, record = comparison.labels, comparison.record
     return [
         {"name": record["name"], "scale": record["scale"], "metric": _main_metric(comparison)}

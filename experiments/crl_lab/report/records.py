@@ -15,11 +15,12 @@ Record = dict[str, Any]
 
 
 def metric_records(comparison: Comparison, averaging: Averaging) -> list[Record]:
+    """Return the rows of metrics.csv: each metric's mean and intervals, for each run and reference."""
     return [
         _record(comparison, run, {"metric": name, "averaging": averaging}, values, policy)
         | _bootstrap_columns(values[run.healthy | bool(policy)])
         | {"notes": "" if policy else " ".join(run_notes(method_label(run.record), run))}
-        for run, policy, metrics in _players(comparison, averaging)
+        for run, policy, metrics in _runs_and_references(comparison, averaging)
         for name, values in metrics.items()
     ]
 
@@ -31,14 +32,14 @@ def seed_records(comparison: Comparison, averaging: Averaging, located: bool = F
         | {"seed": seed, "metric": name, "averaging": averaging, "value": values[row]}
         | {"diverged": not (policy or run.healthy[row]), "device": run.record["device"]}
         | ({"run": run.location} if located else {})
-        for run, policy, metrics in _players(comparison, averaging)
+        for run, policy, metrics in _runs_and_references(comparison, averaging)
         for row, seed in enumerate(run.seeds)
         for name, values in metrics.items()
     ]
 
 
 def curve_records(comparison: Comparison) -> list[Record]:
-    """Every evaluation of every seed, in the metric that curves show."""
+    """Return a row for every evaluation of every seed, in the metric that curves show."""
     return [
         _identity(run, "")
         | {"seed": seed, "step": step, "task": run.tasks[task]["name"], "metric": run.measure}
@@ -51,6 +52,7 @@ def curve_records(comparison: Comparison) -> list[Record]:
 
 
 def matrix_records(comparison: Comparison) -> list[Record]:
+    """Return the rows of matrix.csv: each cell of each run's train × evaluation matrix."""
     records = []
     for run in comparison.runs:
         matrix = run.matrix
@@ -60,10 +62,10 @@ def matrix_records(comparison: Comparison) -> list[Record]:
     return records
 
 
-def _players(
+def _runs_and_references(
     comparison: Comparison, averaging: Averaging
 ) -> list[tuple[Results, str, dict[str, np.ndarray]]]:
-    """The runs, and then the reference policies, which come with their labels."""
+    """Return each run's metrics with an empty label, and then each reference policy's with its label."""
     references = [(one.run, one.label, one.metrics) for one in comparison.references]
     return [(run, "", run.metrics(averaging)) for run in comparison.runs] + references
 

@@ -11,7 +11,7 @@ from crl_lab.storage.results import Results, join_results
 
 
 class Reference(NamedTuple):
-    """One policy's row. It played the evaluation episodes of `run`."""
+    """The row of one reference policy, which played the evaluation episodes of `run`."""
 
     label: str
     policy: str
@@ -29,6 +29,7 @@ class Reference(NamedTuple):
 
 
 def reference_label(policy: str) -> str:
+    """Return the label of a reference policy's row."""
     return f"{policy} (reference)"
 
 

@@ -9,7 +9,7 @@ INTERVAL = "mean ± half-width of the 95% confidence interval over seeds (Studen
 
 
 class Estimate(NamedTuple):
-    """NaN where there are too few seeds: a mean needs one, an interval two."""
+    """A mean with its uncertainty. They are NaN with too few seeds: a mean needs one, an interval two."""
 
     mean: np.ndarray
     standard_error: np.ndarray
@@ -17,7 +17,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(values: np.ndarray) -> Estimate:
-    """Over the first axis, which is the seeds."""
+    """Return the mean over the first axis, which is the seeds, with its error and its 95% half-width."""
     count, undefined = len(values), np.full(values.shape[1:], np.nan)
     if count < 2:
         return Estimate(values[0] if count else undefined, undefined, undefined)
@@ -26,6 +26,7 @@ def estimate(values: np.ndarray) -> Estimate:
 
 
 def format_estimate(values: np.ndarray) -> str:
+    """Return the mean of the seeds' `values` as text, with its 95% half-width if it has one."""
     mean, _, half_width = map(float, estimate(values))
     if np.isnan(mean):
         return "n/a"

@@ -35,7 +35,7 @@ _DASHES = ("-", (0, (5, 2)), (0, (1, 1)), (0, (6, 1.5, 1, 1.5)), (0, (2.5, 4)), 
 
 
 def line_of(method: str) -> dict[str, Any]:
-    """Arguments for matplotlib's `plot`. A user's own method gets them from its name."""
+    """Return the arguments of matplotlib's `plot` for a method. A user's own gets them from its name."""
     relative, marker = _RELATIVES.get(method, (method, ""))
     if not (colour := _COLOUR_OF.get(relative)):
         rest, index = divmod(zlib.crc32(method.encode()), len(_COLOURS))
@@ -44,7 +44,7 @@ def line_of(method: str) -> dict[str, Any]:
 
 
 def lines_of(methods: Iterable[str]) -> list[dict[str, Any]]:
-    """Runs of one method differ in their dashes."""
+    """Return the `line_of` each run's method, with other dashes for each further run of one method."""
     seen, lines = Counter[str](), []
     for method in methods:
         lines.append(line_of(method) | {"linestyle": _DASHES[seen[method] % len(_DASHES)]})

@@ -22,7 +22,7 @@ _AVERAGING = {
 
 
 class Table(NamedTuple):
-    """The first column is a label, and the others are numbers."""
+    """A table as plain text. Its first column is a label, and the others are numbers."""
 
     title: str
     header: Sequence[str]
@@ -31,6 +31,7 @@ class Table(NamedTuple):
 
 
 def metrics_table(comparison: Comparison, averaging: Averaging = "pairs") -> Table:
+    """Return the main table, with a row for each run and reference policy and a column for each metric."""
     table = (
         _finished_metrics(comparison, averaging)
         if comparison.runs
@@ -78,15 +79,17 @@ def _finished_metrics(comparison: Comparison, averaging: Averaging) -> Table:
 
 
 def heading(metric: str) -> str:
+    """Return a metric's name as the heading of a column."""
     return metric.replace("_", " ").capitalize()
 
 
 def seed_count(run: Results) -> str:
+    """Return a run's number of seeds as text, such as "3", or "2 of 3" if one diverged."""
     return f"{run.healthy.sum()} of {len(run.seeds)}" if run.diverged_seeds else str(len(run.seeds))
 
 
 def matrix_tables(comparison: Comparison) -> list[Table]:
-    """Each run's train × evaluation matrix."""
+    """Return each run's train × evaluation matrix as a table."""
     columns = comparison.distinct_tasks if comparison.runs else {}
     return [
         Table(
@@ -110,11 +113,13 @@ def matrix_tables(comparison: Comparison) -> list[Table]:
 
 
 def interval_note(runs: Sequence[Results]) -> str:
+    """Return the sentence that says what a table's ± means, or why it has none."""
     if all(run.healthy.sum() < 2 for run in runs):
         return "An interval needs at least two seeds."
     return f"Values are {INTERVAL}."
 
 
 def divergence_note(label: str, run: Results) -> list[str]:
+    """Return a note that names the seeds that diverged, or no note if none did."""
     seeds = ", ".join(map(str, run.diverged_seeds))
     return [f"{label} diverged on seed {seeds}; its values cover only the other seeds."] if seeds else []

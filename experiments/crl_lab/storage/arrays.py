@@ -25,11 +25,13 @@ DAMAGE = OSError, ValueError, KeyError, TypeError, AttributeError
 
 
 def named_leaves(tree: Any) -> dict[str, Any]:
+    """Return the leaves of a pytree by their paths, such as "model/params/head/kernel"."""
     paths = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in paths}
 
 
 def save_arrays(folder: Path, arrays: Mapping[str, Any], manifest: Mapping[str, Any]) -> None:
+    """Write arrays to a new folder, with a manifest that has the given fields and each file's digest."""
     # Orbax refuses empty arrays, and their shapes say all there is.
     stored = {name: np.asarray(leaf) for name, leaf in arrays.items() if leaf.size}
     try:
@@ -73,7 +75,7 @@ def load_arrays(folder: Path, kind: Kind = "checkpoint") -> dict[str, np.ndarray
 
 
 def as_tree(arrays: Mapping[str, np.ndarray], shapes: Any, folder: Path) -> Any:
-    """The pytree that has those `shapes`."""
+    """Arrange named arrays as the pytree `shapes`, or raise a `CrlError` if one does not fit it."""
 
     def restore(name: str, expected: jax.ShapeDtypeStruct) -> np.ndarray:
         found = arrays.get(name) if expected.size else np.zeros(expected.shape, expected.dtype)

@@ -6,10 +6,12 @@ What only one side has recorded is no change, since runs of format 1 have little
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from crl_lab.flatland.pools import SCENARIOS
+
 Record = Mapping[str, Any]
 
 FLAG = "--allow-changes"
-EXPORT, SCENARIOS = "the export in start_from", "Flatland's scenarios"
+EXPORT = "the export in start_from"
 
 
 def find_changes(old: Record, new: Record) -> list[str]:

@@ -19,34 +19,41 @@ from crl_lab.storage.arrays import (
     save_arrays,
     verified_manifest,
 )
+from crl_lab.storage.csv_tables import Mark
 
 _UNFINISHED = ".partial"
 # A draft, or the folder in which Orbax prepares one.
 _LEFTOVER = re.compile(r"\d+\.partial(\.orbax-checkpoint-tmp.*)?")
 
 # For each CSV log, its length in bytes and its CRC-32.
-Marks = dict[str, tuple[int, int]]
+Marks = dict[str, Mark]
 
 
 class DamagedCheckpointError(CrlError):
-    pass
+    """One of a checkpoint's files is missing, unreadable or altered."""
 
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """One folder per step, which has that name only while it is complete."""
+    """The checkpoints of one run. Each is a folder that is named after its step once it is complete."""
 
     path: Path
 
     def steps(self) -> list[int]:
+        """Return the steps of the complete checkpoints, in ascending order."""
         names = [entry.name for entry in self.path.glob("*")]
         return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
+
+    def newest_step(self) -> int:
+        """Return the step of the newest checkpoint, or 0 if there is none."""
+        return max(self.steps(), default=0)
 
     def draft(self, step: int, state: Any, logs: Marks) -> None:
         """Write a checkpoint, which counts only after `commit`."""
         save_arrays(self._draft(step), named_leaves(state), {"step": step, "logs": logs})
 
     def commit(self, step: int) -> None:
+        """Rename the draft of `step`, which makes it a complete checkpoint."""
         self._draft(step).replace(self._folder(step))
 
     def verify(self, step: int) -> Marks:
@@ -60,8 +67,8 @@ class Checkpoints:
                 "Restore it from a copy, or train again in a new folder."
             ) from error
 
-    def newest_sound(self, warn: Say) -> tuple[int, Marks]:
-        """The step and the marks of the newest checkpoint that is not damaged. There must be some."""
+    def newest_intact(self, warn: Say) -> tuple[int, Marks]:
+        """Return the step and the log marks of the newest undamaged checkpoint. There must be one."""
         steps = self.steps()
         while len(steps) > 1:
             try:
@@ -79,7 +86,7 @@ class Checkpoints:
         return 0, {}
 
     def load(self, step: int, state_shapes: Any) -> Any:
-        """The state, as NumPy arrays. Verify it first."""
+        """Return the state at `step` as NumPy arrays. This does not check the files, so `verify` first."""
         return as_tree(load_arrays(self._folder(step)), state_shapes, self._folder(step))
 
     def set_aside(self, step: int, *files: Path) -> None:

@@ -127,7 +127,7 @@ def _agree(saved: Mapping[str, Any], found: Metrics) -> bool:
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
-    """JSON has null in place of any other number."""
+    """Replace infinities with NaN, since summary.json has null for both."""
     return np.where(np.isfinite(values), values, np.nan)
 
 

@@ -68,7 +68,7 @@ def hold(folder: Path) -> Iterator[Lease]:
 
 
 def is_held(folder: Path) -> bool:
-    """Whether a process seems to be training in `folder`. This neither waits nor writes."""
+    """Return whether a process seems to be training in `folder`. This neither waits nor writes."""
     try:
         with (folder / _FLOCK_FILE).open("rb") as file:
             prefix = _flock(file.fileno(), fcntl.LOCK_SH, 0)

@@ -33,6 +33,7 @@ def write_references(
     results: Sequence[Mapping[str, Mapping[str, np.ndarray]]],
     first_row: int,
 ) -> None:
+    """Write references.csv from each task's `results`, in which the seeds begin at `first_row`."""
     rows = [
         REFERENCES.row(seed, policy, eval_task, metric, value=values[row])
         for row, seed in enumerate(seeds, first_row)
@@ -44,7 +45,7 @@ def write_references(
 
 
 class _CsvLog:
-    """Opening it changes nothing. It checks that the file still has the rows that the checkpoint saw."""
+    """One CSV log. Creating it changes nothing, and checks that the file has the checkpoint's rows."""
 
     def __init__(self, path: Path, table: CsvTable, step: int, mark: Mark) -> None:
         self.path, self._table = path, table
@@ -75,18 +76,19 @@ class _CsvLog:
             file.write(data)
         self.length, self.crc = self.length + len(data), zlib.crc32(data, self.crc)
 
-    def mark(self) -> tuple[int, int]:
+    def mark(self) -> Mark:
         with self.path.open("ab") as file:
             os.fsync(file.fileno())
         return self.length, self.crc
 
 
 class Logs:
-    """Entering it drops whatever was logged after the checkpoint that gave `step` and `marks`."""
+    """The logs of a run that goes on after `step`, as a context manager.
 
-    def __init__(
-        self, run: RunDirectory, seeds: Sequence[int], step: int, marks: Mapping[str, tuple[int, int]]
-    ) -> None:
+    Entering it drops whatever was logged after the checkpoint that gave `step` and `marks`.
+    """
+
+    def __init__(self, run: RunDirectory, seeds: Sequence[int], step: int, marks: Mapping[str, Mark]) -> None:
         self._run, self._seeds, self._step = run, seeds, step
         self._evaluations = _CsvLog(run.evaluations, EVALUATIONS, step, marks["evaluations"])
         self._training = _CsvLog(run.training, TRAINING, step, marks["training"])
@@ -106,6 +108,7 @@ class Logs:
         self._events.close()
 
     def evaluation(self, step: int, train_task: int, results: Sequence[Mapping[str, np.ndarray]]) -> None:
+        """Log one evaluation. `results` has, for each task, each metric's value for each seed."""
         self._evaluations.append(
             EVALUATIONS.row(seed, step, train_task, eval_task, metric, value=values[row])
             for row, seed in enumerate(self._seeds)
@@ -117,6 +120,7 @@ class Logs:
                 self._plot(f"{metric}/task_{eval_task}", values, step)
 
     def training(self, step: int, train_task: int, *groups: Mapping[str, np.ndarray]) -> None:
+        """Log the metrics of one chunk of training. Each has a value for each seed."""
         metrics = [item for group in groups for item in group.items()]
         self._training.append(
             TRAINING.row(seed, step, train_task, metric, value=values[row])
@@ -126,8 +130,8 @@ class Logs:
         for metric, values in metrics:
             self._plot(f"training/{metric}", values, step)
 
-    def marks(self) -> dict[str, tuple[int, int]]:
-        """Put the logs on disk, and say where they end."""
+    def marks(self) -> dict[str, Mark]:
+        """Flush the logs to disk, and return the length and the checksum of each CSV file."""
         self._events.flush()
         return {"evaluations": self._evaluations.mark(), "training": self._training.mark()}
 

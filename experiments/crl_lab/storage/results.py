@@ -37,21 +37,22 @@ class Results:
 
     @property
     def parts(self) -> tuple["Results", ...]:
-        """The results of each run directory by itself."""
+        """The results of each run directory by itself. There are several only if runs were joined."""
         return self.joined or (self,)
 
     @property
     def returns(self) -> np.ndarray:
+        """The mean greedy return, by seed, evaluation and task."""
         return self.values["return"]
 
     @property
     def tasks(self) -> list[dict[str, Any]]:
-        """Those that were trained on, then those that were only evaluated."""
+        """A description of each task: first those trained on, then those that were only evaluated."""
         return all_tasks(self.record)
 
     @property
     def headline_metrics(self) -> list[str]:
-        """What the environment is judged by besides the return, such as Flatland's completion."""
+        """The metrics that the environment is judged by besides the return, such as completion."""
         return self.record.get("headline", {}).get("metrics", [])
 
     @property
@@ -61,21 +62,24 @@ class Results:
 
     @property
     def path(self) -> Path:
+        """The run's directory, or the first of them if its seeds were trained apart."""
         return self.paths[0]
 
     @property
     def location(self) -> str:
-        """Many runs in one folder, as a sweep's seeds are, get that folder and their count."""
+        """Text that says where the run is. Many runs in one folder get that folder and their count."""
         if len(self.paths) > 2 and len({path.parent for path in self.paths}) == 1:
             return f"{self.path.parent} ({len(self.paths)} runs)"
         return " + ".join(map(str, self.paths))
 
     @property
     def seeds(self) -> list[int]:
+        """The seeds, in the order of the arrays' first axis."""
         return self.record["seeds"]
 
     @property
     def boundaries(self) -> list[int]:
+        """Step 0, followed by the last step of each task."""
         return [0, *(task["last_step"] for task in self.record["tasks"])]
 
     @property
@@ -85,15 +89,24 @@ class Results:
 
     @property
     def diverged_seeds(self) -> list[int]:
+        """The seeds whose weights were not finite at some evaluation."""
         return [seed for seed, healthy in zip(self.seeds, self.healthy, strict=True) if not healthy]
 
     @property
     def matrix(self) -> np.ndarray:
-        """`measure` by seed, boundary and task. Boundary 0 is before training, and i + 1 after task i."""
+        """The `measure` by seed, boundary and task. Boundary 0 is before training, and i + 1 after task i."""
         return self.values[self.measure][:, np.searchsorted(self.steps, self.boundaries)]
 
     def metrics(self, averaging: Averaging = "pairs") -> dict[str, np.ndarray]:
-        """Each metric's value per seed, NaN for a seed that diverged."""
+        """Compute the continual-learning metrics of each seed.
+
+        Args:
+            averaging: "pairs" averages forgetting and transfer over all pairs of tasks, as the AACL paper's
+                tables do. "tasks" averages each task's mean, as its Eq. 8 and 9 do.
+
+        Returns:
+            For each metric, an array with a value for each seed. It is NaN for a seed that diverged.
+        """
         returns = self.returns[..., : len(self.record["tasks"])]
         tables, peaks = returns[:, np.searchsorted(self.steps, self.boundaries)], np.abs(returns).max(axis=1)
         per_seed = [continual_metrics(*seed, averaging) for seed in zip(tables, peaks, strict=True)]
@@ -105,7 +118,7 @@ class Results:
         return {name: np.where(self.healthy, values, np.nan) for name, values in metrics.items()}
 
     def reference_metrics(self) -> dict[str, dict[str, np.ndarray]]:
-        """For each reference policy, those of `metrics` that need no training."""
+        """Return, for each reference policy, those of `metrics` that need no training."""
         trained = len(self.record["tasks"])
         return {
             policy: self._headline(values) | {"continual_return": values["return"][:, :trained].mean(axis=1)}
@@ -118,7 +131,7 @@ class Results:
         }
 
     def summary(self) -> dict[str, Any]:
-        """The contents of summary.json, except for the digests of the logs."""
+        """Return the contents of summary.json, except for the digests of the logs."""
         return {
             **{key: self.record[key] for key in ("name", "method", "scale", "changes", "seeds")},
             "steps": self.boundaries[-1],
@@ -155,12 +168,22 @@ def join_results(runs: Sequence[Results]) -> Results:
 
 
 def json_numbers(values: np.ndarray) -> Any:
-    """Nested lists, with null for NaN, which JSON does not have."""
+    """Convert an array to nested lists, with None for NaN, which JSON does not have."""
     return np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist()
 
 
 def load_results(path: str | PathLike[str]) -> Results:
-    """Read a finished run, and check that its logs are as it wrote them. Its checkpoints are not needed."""
+    """Read a finished run, and check that its logs are as it wrote them.
+
+    Args:
+        path: The run directory. Its checkpoints are not needed.
+
+    Returns:
+        The run's evaluations, from which `Results.metrics` computes the continual-learning metrics.
+
+    Raises:
+        CrlError: If the run has not finished, or if one of its files is damaged or was edited.
+    """
     run = RunDirectory(Path(path))
     record = run.read_record()
     refuse_export(run)
@@ -185,7 +208,7 @@ def refuse_export(run: RunDirectory) -> None:
 
 
 def is_finished(run: RunDirectory) -> bool:
-    """Whether `crl train` has nothing left to make in `run`. A log that was changed raises a `CrlError`."""
+    """Return whether `crl train` has nothing left to do in `run`. An edited log raises a `CrlError`."""
     try:
         return run.summary.exists() and bool(load_results(run.path))
     except finished_runs.UnfinishedError:
@@ -202,6 +225,7 @@ def write_summary(run: RunDirectory) -> None:
 
 
 def all_tasks(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the tasks in run.json: those that were trained on, then those that were only evaluated."""
     return record["tasks"] + record.get("evaluated_only", [])
 
 

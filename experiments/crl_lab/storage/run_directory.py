@@ -26,11 +26,13 @@ _RECORD_KEYS = {"format_version", "name", "method", "scale", "changes", "seeds",
 
 
 class OtherConfigurationError(CrlError):
-    pass
+    """The folder holds a run whose configuration is not the one that was asked for."""
 
 
 @dataclass(frozen=True)
 class RunDirectory:
+    """The folder of one run or export. It knows each file's place, and reads and writes the small ones."""
+
     path: Path
 
     def __post_init__(self) -> None:
@@ -38,43 +40,52 @@ class RunDirectory:
 
     @property
     def config(self) -> Path:
+        """The path of config.yaml, a copy of the configuration for people to read and reuse."""
         return self.path / "config.yaml"
 
     @property
     def record(self) -> Path:
+        """The path of run.json, which says what the run is and what made it."""
         return self.path / "run.json"
 
     @property
     def evaluations(self) -> Path:
+        """The path of the log of evaluations."""
         return self.path / "evaluations.csv"
 
     @property
     def references(self) -> Path:
+        """The path of the reference policies' results."""
         return self.path / "references.csv"
 
     @property
     def training(self) -> Path:
+        """The path of the log of training metrics."""
         return self.path / "training.csv"
 
     @property
     def tensorboard(self) -> Path:
+        """The folder of TensorBoard's event files."""
         return self.path / "tensorboard"
 
     @property
     def checkpoints(self) -> Path:
+        """The folder of the checkpoints."""
         return self.path / "checkpoints"
 
     @property
     def policy(self) -> Path:
-        """Only an export has this, in place of checkpoints and logs."""
+        """The folder of the policies, which only an export has, in place of checkpoints and logs."""
         return self.path / "policy"
 
     @property
     def summary(self) -> Path:
+        """The path of summary.json, whose presence marks the run as finished."""
         return self.path / "summary.json"
 
     @property
     def resume_command(self) -> str:
+        """The shell command that resumes this run."""
         return shlex.join(["crl", "train", str(self.config), "--out", str(self.path)])
 
     @property
@@ -83,7 +94,7 @@ class RunDirectory:
         return locks.is_held(self.path)
 
     def read_record(self) -> dict[str, Any]:
-        """The contents of run.json, if this release can read the run."""
+        """Return the contents of run.json in the present format, or raise a `CrlError`."""
         if not self.record.is_file():
             problem = "has no run.json" if self.path.is_dir() else "is not a folder"
             raise CrlError(f"{self.path} {problem}. Give a run directory that `crl train` wrote.")
@@ -100,7 +111,7 @@ class RunDirectory:
             ) from error
 
     def read_config(self) -> Config:
-        """The configuration in run.json. config.yaml is a copy for people, and must still agree with it."""
+        """Return the configuration in run.json, and check that config.yaml still agrees with it."""
         record = self.read_record()
         try:
             config = stored_config(record)
@@ -118,6 +129,7 @@ class RunDirectory:
         return with_earlier_defaults(config, self.read_record()) if self.record.is_file() else config
 
     def write_config(self, config: Config) -> None:
+        """Write config.yaml."""
         settings = {"format_version": FORMAT_VERSION, **config.to_dict()}
         text = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
         replace_file(self.config, text)
@@ -143,6 +155,7 @@ class RunDirectory:
                 yield lease
 
     def refuse_other_contents(self, config: Config) -> None:
+        """Raise a `CrlError` unless the folder is empty or holds a run of `config`."""
         names = names_in(self.path) - {self.record.name + _PARTIAL}
         if not names:
             return
@@ -160,6 +173,7 @@ class RunDirectory:
 
 
 def folder_name(text: str) -> str:
+    """Make a folder's name of `text`, with a hyphen for each stretch of punctuation or spaces."""
     return re.sub(r"[^\w-]+", "-", unicodedata.normalize("NFC", text))
 
 
@@ -169,13 +183,14 @@ def _listing(differences: dict[str, tuple[Any, Any]]) -> str:
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
+    """Replace the file at `path` with `content` and the format version."""
     replace_file(
         path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n"
     )
 
 
 def replace_file(path: Path, text: str) -> None:
-    """A kill leaves either the old file or the whole new one."""
+    """Write a file atomically, so that a kill leaves either the old file or the whole new one."""
     partial = path.with_name(path.name + _PARTIAL)
     with partial.open("w", encoding="utf-8", newline="\n") as file:
         file.write(text)

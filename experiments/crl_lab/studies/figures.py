@@ -22,7 +22,7 @@ _ERRORS = "Means ± 1 standard error over seeds"
 
 
 def panels(title: str, rows: int, columns: int, **sharing: Any) -> tuple[Figure, np.ndarray]:
-    """A figure in the reports' style, with its axes by row and column."""
+    """Make a figure in the reports' style, and return it with its axes by row and column."""
     with mpl.rc_context(STYLE):
         figure = Figure(figsize=(max(5.0, 0.6 + 3.1 * columns), 0.9 + 2.3 * rows), layout="constrained")
         figure.suptitle(textwrap.fill(title, max(60, 45 * columns)))
@@ -31,7 +31,7 @@ def panels(title: str, rows: int, columns: int, **sharing: Any) -> tuple[Figure,
 
 @mpl.rc_context(STYLE)
 def add_legend(figure: Figure, title: str | None = None) -> None:
-    """Below all panels, with each label once."""
+    """Add a legend below all panels, with each label once."""
     entries = {
         label: handle
         for panel in figure.axes
@@ -47,9 +47,10 @@ def add_legend(figure: Figure, title: str | None = None) -> None:
 def against_options(
     title: str, runs: Sequence[Results], options: Mapping[str, str], metrics: Sequence[str]
 ) -> Figure:
-    """A column for each of `options`, which maps dotted keys to labels, and a row per preset and metric.
+    """Draw metrics against the values of `options`, which maps dotted keys to their labels.
 
-    A panel has the runs that change none of the other options. A method without the option is a level line.
+    There is a column for each option, and a row for each preset and metric. A panel has the runs that change
+    none of the other options. A method without the option is a level line.
     """
     presets = dict.fromkeys(run.record["name"] for run in runs)
     rows = [(preset, metric) for preset in presets for metric in metrics]
@@ -85,7 +86,7 @@ def against_options(
 
 @mpl.rc_context(STYLE)
 def skills(title: str, runs: Sequence[Results]) -> Figure:
-    """A panel per run, with a line for each task that it is evaluated on."""
+    """Draw a panel for each run, with a line for each task that it is evaluated on."""
     columns = 2 if len(runs) == 4 else min(3, len(runs))
     figure, axes = panels(title, -(-len(runs) // columns), columns, sharey=True)
     names = sorted({task["name"] for run in runs for task in run.tasks})

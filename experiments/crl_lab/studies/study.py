@@ -46,11 +46,19 @@ Variant = str | tuple[str, Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Study:
-    """Studies with the same `out` share their runs. Each writes its files to `out`/results/.
+    """Presets × methods at one scale, trained or resumed, and then written as a table or a figure.
+
+    Studies with the same `out` share their runs. Each writes its files to `out`/results/.
 
     Attributes:
-        presets, methods: If there are any, others are left out.
-        options: For every run whose method has them, by dotted key.
+        name: The name of its files.
+        title: The heading of its tables and figures.
+        scale: "smoke", "cpu" or "paper".
+        seeds: How many seeds each run has.
+        out: The folder of its runs and results.
+        presets: If there are any, other presets are left out.
+        methods: If there are any, other methods are left out.
+        options: Changes for every run whose method has the option, by dotted key.
         allow_changes: Whether to resume, pool and compare runs across a change of their code or data.
     """
 
@@ -69,7 +77,11 @@ class Study:
 
     @classmethod
     def run(cls, main: Callable[["Study"], None]) -> None:
-        """Call a script's `main` with the study that its command line asks for."""
+        """Call a script's `main` with the study that the command line asks for.
+
+        Args:
+            main: A function of the study. The first line of its module's docstring is the title.
+        """
         title = main.__globals__["__doc__"].splitlines()[0].removesuffix(".")
         parser = argparse.ArgumentParser(description=f"{title}.{RESUME_HINT}", allow_abbrev=False)
         add = parser.add_argument
@@ -96,20 +108,33 @@ class Study:
             main(cls(name, title, scale, given.seeds, out, presets, methods, options, given.allow_changes))
 
     def wants(self, preset: str, method: str) -> bool:
+        """Return whether the study's `presets` and `methods` admit this preset and this method."""
         return preset in (self.presets or [preset]) and method in (self.methods or [method])
 
     def require(self, results: Sized) -> None:
+        """Raise a `CrlError` if `results` is empty, because the command line's choices left out every run."""
         if not results:
             asked = ", ".join([*self.presets, *self.methods])
             raise CrlError(f"{self.name} has no run with {asked}. Change --presets or --methods.")
 
     def check_options(self, methods: Sequence[str]) -> None:
+        """Raise a `CrlError` if the study has an option that none of these `methods` has."""
         for key in self.options if methods else ():
             if not any(has_option(method, key) for method in methods):
                 raise CrlError(f"no method of {self.name} has the option {key}. Leave it out of --set.")
 
     def train(self, presets: Sequence[str], variants: Sequence[Variant]) -> list[Results]:
-        """Every variant on every preset, in that order. One's failure is raised after the others' turns."""
+        """Train every variant on every preset, or resume them.
+
+        If one fails, the others still get their turns, and its error is raised at the end.
+
+        Args:
+            presets: The names of presets.
+            variants: Each is a method's name, or a pair of that and the options to change.
+
+        Returns:
+            The results by variant and then by preset, each with all its seeds.
+        """
         pairs = [(variant, {}) if isinstance(variant, str) else variant for variant in variants]
         wanted = [(preset, *pair) for pair in pairs for preset in presets if self.wants(preset, pair[0])]
         self.check_options([method for _, method, _ in wanted])
@@ -132,21 +157,32 @@ class Study:
         return results
 
     def table(self, runs: Sequence[Results], metrics: Sequence[str] | None = None) -> None:
-        """A row per variant, and each preset's `metrics` side by side. The CSV file has every seed's."""
+        """Print and save a table with a row for each variant, and the presets side by side.
+
+        Args:
+            runs: What `train` returned.
+            metrics: The columns of each preset. By default, the environment's headline metrics, or else all.
+        """
         records = [row for one in self._by_preset(runs) for row in seed_records(one, "pairs")]
         shown = metrics or runs[0].headline_metrics or Comparison(runs).metric_names()
         table = grid_table(f"{self.title}, {self.scale} scale", pd.DataFrame(records), shown)
         self.save_table(table._replace(notes=[*table.notes, *caveats(runs, shown)]), records)
 
     def curves(self, runs: Sequence[Results]) -> None:
-        """A figure per preset, with a panel per task and a line per variant."""
+        """Save a figure for each preset of the `runs`, with a panel per task and a line per variant."""
         for comparison in self._by_preset(runs):
             name = comparison.record["name"]
             self.save_figure(figures.curves(comparison), name)
             self.save_records(curve_records(comparison), name)
 
     def figure(self, runs: Sequence[Results], draw: Callable[[str], Figure], curves: bool = False) -> None:
-        """Save what `draw(title)` makes of the runs, and each seed's metrics or, with `curves`, those."""
+        """Save a figure of your own, and the numbers behind it.
+
+        Args:
+            runs: What `train` returned.
+            draw: Makes the figure, given its title.
+            curves: Whether the CSV file has every evaluation, and not each seed's final metrics.
+        """
         groups = self._by_preset(runs)
         self.save_figure(draw(f"{self.title}, {self.scale} scale"))
         self.save_records(
@@ -154,16 +190,19 @@ class Study:
         )
 
     def save_table(self, table: Table, records: Sequence[Record]) -> None:
+        """Print `table` and save it as Markdown and LaTeX, with the `records` behind it as CSV."""
         formats.print_table(table)
         self._write("", "md", formats.to_markdown(table).encode())
         self._write("", "tex", formats.to_latex(table).encode())
         self.save_records(records)
 
     def save_figure(self, figure: Figure, part: str = "") -> None:
+        """Save `figure` as PDF, SVG and PNG. `part` tells apart the names of a study's several figures."""
         for kind in ("pdf", "svg", "png"):
             self._write(part, kind, figures.render(figure, kind))
 
     def save_records(self, records: Sequence[Record], part: str = "") -> None:
+        """Save `records` as a CSV file. `part` tells apart the names of a study's several files."""
         self._write(part, "csv", formats.to_csv(records).encode())
 
     def _write(self, part: str, kind: str, content: bytes) -> None:
@@ -192,16 +231,17 @@ class Study:
 
 
 def _text(value: Any) -> str:
-    """The same for a script's value and for one from --set, which is still text."""
+    """Return the same text for a script's value and for that value given with --set."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def assignments(options: Mapping[str, Any]) -> list[str]:
+    """Return options as sorted KEY=VALUE texts."""
     return [f"{key}={_text(value)}" for key, value in sorted(options.items())]
 
 
 def _refuse_too_large(plan: Sweep) -> None:
-    """Or it would show only after the other methods' hours."""
+    """Refuse a method that cannot fit in memory now, and not after the other methods' hours."""
     first, method = plan.runs[0], plan.runs[0].point.method["name"]
     if METHODS[method].memory_option and not all(run.directory.summary.exists() for run in plan.runs):
         try:

@@ -20,7 +20,7 @@ _LEARNER_NOTES = {
 
 
 def caveats(runs: Sequence[Results], metrics: Sequence[str]) -> list[str]:
-    """What a reader must know before setting the table beside the paper's."""
+    """Return the notes that a reader needs before setting the table beside the paper's."""
     notes = [run.record["caveat"] for run in runs]
     notes += [
         note
@@ -41,13 +41,17 @@ def caveats(runs: Sequence[Results], metrics: Sequence[str]) -> list[str]:
 
 
 def cell(rows: pd.DataFrame) -> str:
-    """For one metric's seeds. It says so if some have diverged."""
+    """Return the estimate from one metric's rows as text, with the number of seeds that diverged, if any."""
     text = format_estimate(rows.value[~rows.diverged].to_numpy())
     return f"{text} ({rows.diverged.sum()} diverged)" if rows.diverged.any() else text
 
 
 def grid_table(title: str, seeds: pd.DataFrame, metrics: Sequence[str]) -> Table:
-    """Presets stand side by side if each has every method. Otherwise rows name any but the first."""
+    """Return a table of `metrics` from the rows of a per-seed CSV file.
+
+    Presets stand side by side if each has every method. Otherwise a row's label names its preset, unless that
+    is the first.
+    """
     is_reference = seeds.method.str.endswith(reference_label(""))
     presets, pairs = list(seeds.name.unique()), seeds[~is_reference][["name", "method"]].drop_duplicates()
     seeds = pd.concat([seeds[~is_reference], seeds[is_reference]])

@@ -26,7 +26,9 @@ def check_changes(statuses: Sequence[RunStatus], allow_changes: bool, local: boo
     resumes it needs no flag, and still refuses any later change.
 
     Args:
-        local: Whether this machine trains. If not, it leaves Flatland's scenarios for the jobs to check.
+        statuses: The status of each of the sweep's runs.
+        allow_changes: Whether to go on regardless.
+        local: Whether this machine trains. If not, it leaves the pools of scenarios for the jobs to check.
     """
     points = defaultdict(list)
     for status in statuses:
@@ -46,7 +48,7 @@ def check_changes(statuses: Sequence[RunStatus], allow_changes: bool, local: boo
         now = describe_dependencies(left[0].config)
         if (local or allow_changes) and _use_pools(begun):
             now["scenario_digests"] = experiment_of(left[0]).scenario_digests
-        steps = {run.path: _newest_step(run.directory) for run in left}
+        steps = {run.path: Checkpoints(run.directory.checkpoints).newest_step() for run in left}
         starts_anew = not all(steps.values())
         changes = {}
         for path, record in begun.items():
@@ -69,7 +71,7 @@ def check_changes(statuses: Sequence[RunStatus], allow_changes: bool, local: boo
 
 
 def _records_in(folder: Path) -> dict[Path, dict[str, Any]]:
-    """Seeds that this command does not list count too, since a report joins all that it finds."""
+    """Return the run.json of every seed in a point's folder, since a report joins all that it finds."""
     records = {}
     for path in sorted(folder.glob("seed-*")):
         with suppress(CrlError):  # It has not begun, or the sweep's status names the damage.
@@ -79,7 +81,3 @@ def _records_in(folder: Path) -> dict[Path, dict[str, Any]]:
 
 def _use_pools(records: dict[Path, dict[str, Any]]) -> bool:
     return any(record.get("scenario_digests") for record in records.values())
-
-
-def _newest_step(directory: RunDirectory) -> int:
-    return max(Checkpoints(directory.checkpoints).steps(), default=0)

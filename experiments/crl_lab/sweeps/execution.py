@@ -31,7 +31,7 @@ def sweep(
     progress: bool = True,
     allow_changes: bool = False,
 ) -> list[RunStatus]:
-    """Train the runs that are neither finished nor in another job's hands, and give every run's status.
+    """Train the runs of a sweep that are neither finished nor in another job's hands.
 
     One job's failure does not stop the others. It is raised at the end.
 
@@ -40,7 +40,12 @@ def sweep(
         out: The sweep's folder. By default, runs/NAME-SCALE.
         executor: "local" trains in this process. "slurm" submits jobs.
         wait: Whether to stay until Slurm's jobs have ended.
+        checkpoint_seconds: The least time between checkpoints within a task.
+        progress: Whether to show progress on standard error.
         allow_changes: Whether to resume runs and add seeds although code or data that they depend on changed.
+
+    Returns:
+        The status of each of the sweep's runs afterwards.
     """
     if isinstance(source, Sweep) and out is not None:
         raise CrlError("a loaded sweep already has its folder. Give out to load_sweep.")
@@ -82,6 +87,7 @@ def sweep(
 
 
 def by_program(runs: Iterable[Run]) -> list[list[Run]]:
+    """Group runs by the compiled program that they share."""
     programs = defaultdict(list)
     for run in runs:
         programs[run.program].append(run)

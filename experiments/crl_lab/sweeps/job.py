@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from crl_lab import sweeps
 from crl_lab.errors import CrlError
 from crl_lab.signals import Stopped, raising_stopped
 from crl_lab.sweeps.slurm_commands import SlurmError, retrying, scontrol, squeue
@@ -13,7 +14,10 @@ from crl_lab.sweeps.submission import Submission
 
 
 class Job(NamedTuple):
-    """`runs` has each one's directory and configuration. They share a program."""
+    """The work of one Slurm job.
+
+    `runs` has each run's directory and configuration, and they share a program.
+    """
 
     runs: Sequence[tuple[Path, dict[str, Any]]]
     plugins: Sequence[Path]
@@ -33,9 +37,10 @@ def main(folder: str, name: str) -> None:
 
 
 def run_job(job: Job) -> None:
+    """Train a job's runs. If a signal stops them, ask Slurm to run the job again."""
     with raising_stopped():
         try:
-            _train(job)
+            sweeps.job_training.train_runs(job.runs, job.plugins, job.checkpoint_seconds, job.gpus)
         except Stopped as stop:
             print(f"Stopped by {stop.signal.name}.", file=sys.stderr)
             _requeue(job.most_requeues)
@@ -44,28 +49,8 @@ def run_job(job: Job) -> None:
             sys.exit(f"error: {error}")
 
 
-def _train(job: Job) -> None:
-    from crl_lab.config.plugins import load_plugin
-    from crl_lab.config.resolve import load_config
-    from crl_lab.storage.results import is_finished
-    from crl_lab.sweeps.plan import Run
-    from crl_lab.sweeps.waves import train_in_waves
-    from crl_lab.training.device_check import require_gpu
-    from crl_lab.training.process import set_up_process
-
-    set_up_process()
-    if job.gpus:
-        require_gpu("the sweep's slurm.gpus asks for a GPU")
-    for plugin in job.plugins:
-        load_plugin(plugin)
-    runs = [Run(path, load_config(config), config["first_seed"], 0) for path, config in job.runs]
-    train_in_waves(runs, len(runs), job.checkpoint_seconds, progress=True)
-    if unfinished := sum(not is_finished(run.directory) for run in runs):
-        raise CrlError(f"{unfinished} of this job's {len(runs)} runs did not finish.")
-
-
 def _requeue(most_requeues: int) -> None:
-    """Unless Slurm has already decided: a cancelled job also gets SIGTERM, and must stay cancelled."""
+    """Requeue this job, unless Slurm has already decided: a cancelled job also gets SIGTERM."""
     array, number = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ["SLURM_JOB_ID"]
     job = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}" if array else number
     if int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= most_requeues:

@@ -27,7 +27,7 @@ def _listed(value: Any) -> Any:
 
 
 def _without_blanks(section: Any) -> Any:
-    """A key without a value keeps its default."""
+    """Drop the keys that have no value, so that they keep their defaults."""
     if isinstance(section, dict):
         return {key: value for key, value in section.items() if value is not None}
     return section or {}
@@ -60,23 +60,36 @@ Listed = BeforeValidator(_listed)
 
 
 class SlurmOptions(Options):
-    """What each job asks for. Slurm's own defaults hold for what is None."""
+    """What each of a sweep's jobs asks Slurm for. Slurm's own defaults hold for what is left out."""
 
     partition: Line | None = None
+    """The partition to submit to."""
     account: Line | None = None
+    """The account to charge."""
     qos: Line | None = None
+    """The quality of service to ask for."""
     constraint: Line | None = None
+    """The features that a job's node must have, as sbatch's --constraint takes them."""
     wckey: Line | None = None
+    """The workload characterisation key, for clusters that require one."""
     gpus: Annotated[str, BeforeValidator(_gpus)] = "0"
+    """The GPUs of each job: a count, or a type and a count such as `a100:2`."""
     cpus: Annotated[Count, Field(ge=1, le=4096)] = 2
+    """The cores of each job."""
     time: Annotated[int, BeforeValidator(_minutes)] = 240
+    """Each job's time limit: minutes, or text such as `90m`, `4h`, `2d`, `4:00:00` or `2-00:00:00`."""
     memory: Annotated[int, BeforeValidator(_megabytes), Field(ge=1)] | None = None
+    """Each job's memory, with its unit, such as `16G` or `500M`."""
     warning_seconds: Annotated[Count, Field(ge=1, le=65_535)] = 120
+    """How long before its time limit a job is told to save and requeue itself."""
     most_jobs: Annotated[Count, Field(ge=1, le=100_000)] = 256
+    """How many jobs of one array may run at once."""
     most_requeues: Annotated[Count, Field(ge=0, le=100_000)] = 100
+    """How often a job may requeue itself before it gives up."""
 
     @property
     def gpu_count(self) -> int:
+        """The number of GPUs in `gpus`."""
         return int(self.gpus.rpartition(":")[2])
 
     @model_validator(mode="after")
@@ -88,16 +101,28 @@ class SlurmOptions(Options):
 
 
 class SweepOptions(Options):
+    """The keys of a sweep file, whose runs are presets × methods × the grid's values × seeds."""
+
     name: Line
+    """The name of the sweep's jobs and of its default folder. By default, the file's name."""
     presets: Annotated[tuple[str, ...], Listed]
+    """The task sequences: names of presets, or paths of configuration files from the sweep file's folder."""
     methods: Annotated[tuple[str | None, ...], Listed] = (None,)
+    """The methods to train. By default, each preset's or file's own."""
     scale: str | None = None
+    """`smoke`, `cpu` or `paper`. By default, each configuration file's own, or else `cpu`."""
     seeds: Annotated[Count, Field(ge=1)] = 1
+    """How many seeds each point has."""
     first_seed: Seed = 0
+    """The first of those consecutive seeds."""
     set: dict[str, Any] = Field(default_factory=dict)
+    """Options to change in every run, by dotted key. A method's or a learner's applies where it exists."""
     grid: dict[str, Annotated[tuple[Any, ...], Listed]] = Field(default_factory=dict)
+    """Options to vary, each with a list of values. Every combination is a point."""
     runs_per_job: Annotated[Count, Field(ge=1, le=256)] = 128
+    """The most runs that train side by side, in one Slurm job or in one local wave."""
     slurm: Annotated[SlurmOptions, BeforeValidator(_without_blanks)] = SlurmOptions()
+    """What each job asks for, with `--executor slurm`."""
 
     @field_validator("seeds", mode="before")
     @classmethod
@@ -120,6 +145,7 @@ class SweepOptions(Options):
 
 
 def read_options(settings: dict[str, Any]) -> SweepOptions:
+    """Check a sweep file's settings, and raise a `CrlError` that names the first fault."""
     try:
         return SweepOptions.model_validate(settings)
     except ValidationError as error:

@@ -32,7 +32,7 @@ _SECTIONS = ("set", "grid", "slurm")
 
 
 class Run(NamedTuple):
-    """One seed of one point. Runs with the same `program` can train side by side."""
+    """One seed of one point of a sweep. Runs with the same `program` can train side by side."""
 
     path: Path
     point: Config
@@ -41,15 +41,19 @@ class Run(NamedTuple):
 
     @property
     def directory(self) -> RunDirectory:
+        """The run's directory."""
         return RunDirectory(self.path)
 
     @property
     def config(self) -> Config:
+        """The point's configuration, with this run's seed."""
         return self.point.model_copy(update={"first_seed": self.seed})
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """A sweep file's options, its folder, and the runs that it expands to."""
+
     options: SweepOptions
     out: Path
     runs: list[Run]
@@ -62,7 +66,20 @@ def load_sweep(
     scale: str | None = None,
     seeds: int | None = None,
 ) -> Sweep:
-    """Expand a sweep file, or a mapping with its keys, and check every run's configuration."""
+    """Expand a sweep into its runs, and check every run's configuration. Nothing is trained or written.
+
+    Args:
+        source: The path of a sweep file, or a mapping with its keys.
+        out: The sweep's folder. By default, runs/NAME-SCALE.
+        scale: "smoke", "cpu" or "paper", in place of the file's.
+        seeds: The number of seeds, in place of the file's.
+
+    Returns:
+        The plan, which `sweep` trains and `sweep_status` describes.
+
+    Raises:
+        CrlError: If the file or any run's configuration is invalid.
+    """
     file = None if isinstance(source, Mapping) else Path(source)
     settings = dict(source) if isinstance(source, Mapping) else read_yaml(Path(source), "presets")
     given = {key: value for key, value in {"scale": scale, "seeds": seeds}.items() if value is not None}
@@ -126,7 +143,7 @@ def _add_once(settings: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _points(options: SweepOptions, beside: Path) -> Iterator[tuple[Path, Config]]:
-    """Each one's folder, and its configuration with a single seed."""
+    """Yield each point's folder, and its configuration with a single seed."""
     _refuse_above_limit(len(options.presets) * len(options.methods) * options.seeds)
     sources = [beside.absolute() / preset if is_file(preset) else preset for preset in options.presets]
     pairs = [
@@ -183,12 +200,13 @@ def _own_method(source: str | Path, options: SweepOptions) -> str:
 
 
 def has_option(method: str, key: str) -> bool:
-    """A method's or a learner's option applies to those that have it."""
+    """Return whether a dotted key applies to `method`. Only `method.` and `learner.` keys may not."""
     section, *names = key.split(".")
     return section not in ("method", "learner") or ".".join([section, *names[:1]]) in _options_of(method)
 
 
 def applicable(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of `options` that apply to `method`."""
     return {key: value for key, value in options.items() if has_option(method, key)}
 
 
@@ -202,7 +220,7 @@ def _options_of(method: str) -> list[str]:
 
 
 def _spelling(config: Config, key: str, given: Any) -> str:
-    """As resolved, so that `1e-3` and `0.001` give the same folder."""
+    """Return an option's resolved value as text, so that `1e-3` and `0.001` give the same folder."""
     value: Any = config.to_dict()
     try:
         for part in key.split("."):
@@ -215,7 +233,7 @@ def _spelling(config: Config, key: str, given: Any) -> str:
 
 
 def safe_folder(text: str) -> str:
-    """One folder's name, in any shell. A digest stands for whatever had to go."""
+    """Return a folder's name for `text` that is safe in any shell. A digest stands for what had to go."""
     if re.fullmatch(rf"\w[\w.=,+-]{{0,{_LONGEST_FOLDER}}}", text, re.ASCII):
         return text
     return f"{folder_name(text)[:40].strip('-')}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
@@ -235,7 +253,7 @@ def _refuse_repeats(points: list[tuple[Path, Config]]) -> None:
 
 
 def _static_part(config: Config) -> str:
-    """All that decides the compiled program."""
+    """Return, as text, all of a configuration that decides its compiled program."""
     settings: dict[str, Any] = config.to_dict() | {"name": None, "preset": None}
     for key in config.traced_options(config.build_learner()).values():
         section, name = key.split(".")

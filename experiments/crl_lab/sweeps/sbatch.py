@@ -26,6 +26,7 @@ _NOT_OF_A_JOB = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
 def log_file(folder: Path, job: str) -> Path:
+    """Return the path of a job's log."""
     return folder / f"{job}_0_log.out"
 
 
@@ -49,6 +50,7 @@ def command(sweep: SweepOptions, submission: Submission, jobs: int) -> list[str]
 
 
 def script(sweep: SweepOptions, submission: Submission, jobs: int) -> str:
+    """Return the shell script that each of the submission's jobs runs."""
     cpus = sweep.slurm.cpus
     # Some releases of srun do not inherit the number of CPUs from sbatch.
     srun = ["srun", "--unbuffered", "--ntasks=1", f"--cpus-per-task={cpus}", *_logging(submission, jobs)]

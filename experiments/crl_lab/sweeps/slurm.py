@@ -24,15 +24,17 @@ _FURTHER_LOOKS = 3
 
 
 def folder_of(sweep: Sweep) -> Path:
-    """Where the jobs' scripts and logs are."""
+    """Return the folder of the jobs' scripts and logs."""
     return sweep.out / "slurm"
 
 
 def log_of(sweep: Sweep, job: str) -> Path:
+    """Return the path of the log of one of the sweep's jobs."""
     return sbatch.log_file(folder_of(sweep), job)
 
 
 def check_can_submit(sweep: Sweep) -> None:
+    """Raise a `CrlError` if Slurm's commands are missing, or if Slurm cannot log to the sweep's folder."""
     for name in ("sbatch", "srun", "squeue"):
         if not shutil.which(name):
             raise CrlError(
@@ -144,6 +146,7 @@ def _id_of(submission: Submission) -> str | None:
 
 
 def key_of(sweep: Sweep, run: Run) -> str:
+    """Return the name of a run in the record of jobs, which is its path within the sweep's folder."""
     return run.path.relative_to(sweep.out).as_posix()
 
 
@@ -158,7 +161,7 @@ def last_jobs(sweep: Sweep) -> dict[str, str]:
 
 
 def _recorded_jobs(sweep: Sweep) -> dict[str, str]:
-    """As `last_jobs`, but with a submission's name in place of an id that sbatch did not give."""
+    """Return each run's last job as recorded, with a submission's name where sbatch gave no id."""
     if not (path := _record(sweep)).exists():
         return {}
     try:
@@ -172,7 +175,7 @@ def _recorded_jobs(sweep: Sweep) -> dict[str, str]:
 
 
 def live_jobs() -> dict[str, str]:
-    """The state of each of this user's jobs that is in the queue. Without Slurm, there are none."""
+    """Return the state of each of this user's jobs that is in the queue. Without Slurm, there are none."""
     if not shutil.which("squeue"):
         return {}
     # With several clusters, squeue also prints their names.

@@ -72,6 +72,7 @@ def squeue(*arguments: str) -> list[str]:
 
 
 def scontrol(*arguments: str) -> None:
+    """Run scontrol, without the user's own settings for it."""
     run_command(["scontrol", *arguments], _query_environment())
 
 

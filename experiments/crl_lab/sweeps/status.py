@@ -16,9 +16,14 @@ State = Literal["new", "queued", "running", "stopped", "finished", "diverged", "
 
 
 class RunStatus(NamedTuple):
-    """`share` is of its steps, at its newest checkpoint. `job` is the Slurm job that last had it, if any.
+    """How far one of a sweep's runs is.
 
-    `problem` says why a damaged run cannot be opened.
+    Attributes:
+        run: The run.
+        state: "new", "queued", "running", "stopped", "finished", "diverged" or "damaged".
+        share: The share of its steps that its newest checkpoint has.
+        job: The id of the Slurm job that last had it, if any.
+        problem: Why a damaged run cannot be opened.
     """
 
     run: Run
@@ -29,15 +34,27 @@ class RunStatus(NamedTuple):
 
     @property
     def done(self) -> bool:
+        """Whether the run has reached its last step, even if it diverged."""
         return self.state in ("finished", "diverged")
 
     @property
     def needs_a_job(self) -> bool:
+        """Whether the run has steps left, and no process or queued job is seeing to them."""
         return self.state in ("new", "stopped")
 
 
 def sweep_status(sweep: Sweep) -> list[RunStatus]:
-    """One for each run of what `load_sweep` gave. A run with another configuration is an error."""
+    """Find out how far each run of a sweep is, from its files and from Slurm's queue.
+
+    Args:
+        sweep: What `load_sweep` returned.
+
+    Returns:
+        A status for each run, in the order of `sweep.runs`.
+
+    Raises:
+        CrlError: If a run's folder holds a run with another configuration.
+    """
     if (local_path(sweep.out) / "run.json").exists() or sweep.out.is_file():
         raise CrlError(f"{sweep.out} is a file or a single run. Choose another folder with --out.")
     jobs = slurm.last_jobs(sweep)
@@ -65,7 +82,7 @@ def _progress(run: Run, job: str, queued: bool) -> RunStatus:
             if directory.training.exists() and not directory.training.stat().st_size:
                 raise CrlError(f"{directory.training} is empty. Restore it from a copy, or delete it.")
             return RunStatus(run, "diverged" if diverged else "finished", 1.0, job)
-    step = max(Checkpoints(directory.checkpoints).steps(), default=0)
+    step = Checkpoints(directory.checkpoints).newest_step()
     share = step and step / directory.read_record()["tasks"][-1]["last_step"]
     if in_use or queued:
         return RunStatus(run, "running" if in_use else "queued", share, job)

@@ -17,11 +17,14 @@ _UNCONFIRMED = "unconfirmed"
 
 
 class Submission(NamedTuple):
+    """One call of sbatch, whose files are in `folder` and begin with its `name`."""
+
     folder: Path
     name: str
 
     @classmethod
     def create(cls, folder: Path, work: Any) -> "Submission":
+        """Write `work` to a new, unconfirmed submission in `folder`."""
         submission = cls(folder.absolute(), PREFIX + secrets.token_hex(8))
         folder.mkdir(parents=True, exist_ok=True)
         submission._file(_UNCONFIRMED).write_bytes(pickle.dumps(work))
@@ -29,6 +32,7 @@ class Submission(NamedTuple):
 
     @property
     def script(self) -> Path:
+        """The path of the script that the jobs run."""
         return self.folder / f"{self.name}.sh"
 
     @property
@@ -39,6 +43,7 @@ class Submission(NamedTuple):
 
     @property
     def is_unconfirmed(self) -> bool:
+        """Whether the work is still there, and no job is known to have it."""
         return self._file(_UNCONFIRMED).exists()
 
     def confirm(self, job_id: str) -> bool:
@@ -52,6 +57,7 @@ class Submission(NamedTuple):
         self._file(_UNCONFIRMED).unlink(missing_ok=True)
 
     def read(self, job_id: str) -> Any:
+        """Return the work, which must have been confirmed for that job or array."""
         return pickle.loads(self._file(job_id).read_bytes())
 
     def _file(self, owner: str) -> Path:

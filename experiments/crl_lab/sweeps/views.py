@@ -21,11 +21,13 @@ def _counted(count: int, noun: str) -> str:
 
 
 def tally(sweep: Sweep, statuses: Sequence[RunStatus]) -> str:
+    """Return a line that counts the sweep's runs in each state."""
     counts = Counter(status.state for status in statuses)
     return f"{sweep.out}: {', '.join(f'{count:,} {state}' for state, count in counts.items())}"
 
 
 def status_table(sweep: Sweep, statuses: Sequence[RunStatus]) -> Table:
+    """Return a table of each run's state and progress, and of its job if any run has one."""
     header = ["Run", "State", "Saved", "Program", "Job"][: 4 + any(status.job for status in statuses)]
     rows = [
         [slurm.key_of(sweep, run), state, f"{int(100 * share)}%", str(run.program + 1), job][: len(header)]
@@ -37,7 +39,7 @@ def status_table(sweep: Sweep, statuses: Sequence[RunStatus]) -> Table:
 
 
 def cost_table(sweep: Sweep, statuses: Sequence[RunStatus]) -> Table:
-    """What the runs that are left would take on this machine. Nothing is compiled."""
+    """Return a table of what the remaining runs would take on this machine. Nothing is compiled."""
     programs, most = by_program(s.run for s in statuses if s.needs_a_job), sweep.options.runs_per_job
     base, rows = psutil.Process().memory_info().rss, []
     for runs in programs:

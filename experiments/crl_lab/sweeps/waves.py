@@ -19,12 +19,15 @@ from crl_lab.training.warm_start import starting_policy
 
 
 def train_in_waves(runs: Sequence[Run], most_rows: int, checkpoint_seconds: float, progress: bool) -> None:
-    """A run or a wave that fails is reported and passed over, so look at the runs afterwards."""
+    """Train runs that share a program, with at most `most_rows` side by side.
+
+    A run or a wave that fails is reported and passed over, so the caller must look at the runs afterwards.
+    """
     by_step = defaultdict(list)
     for run in runs:
         with _passing_over_failure():
             if not is_finished(run.directory):
-                by_step[max(Checkpoints(run.directory.checkpoints).steps(), default=0)].append(run)
+                by_step[Checkpoints(run.directory.checkpoints).newest_step()].append(run)
     if not by_step:
         return
     with _passing_over_failure():
@@ -35,12 +38,12 @@ def train_in_waves(runs: Sequence[Run], most_rows: int, checkpoint_seconds: floa
             starting_policy(experiment)  # A misfit must be refused before the folders are made.
         with hosting():
             experiment.check_environments()
-        for _, abreast in sorted(by_step.items(), reverse=True):
-            rows = wave_rows(experiment, len(abreast), most_rows)
-            for first in range(0, len(abreast), rows):
+        for _, same_step in sorted(by_step.items(), reverse=True):
+            rows = wave_rows(experiment, len(same_step), most_rows)
+            for first in range(0, len(same_step), rows):
                 with _passing_over_failure(), hosting(), ExitStack() as held:
                     opened = []
-                    for run in abreast[first : first + rows]:
+                    for run in same_step[first : first + rows]:
                         with _passing_over_failure():
                             opened.append(held.enter_context(open_run(run.directory, run.config, experiment)))
                     train_together(experiment, opened, checkpoint_seconds, progress, rows)

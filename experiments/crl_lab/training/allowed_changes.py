@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from crl_lab.errors import CrlError
-from crl_lab.flatland.pools import scenario_folder
+from crl_lab.flatland.pools import SCENARIOS, scenario_folder
 from crl_lab.messages import notify
-from crl_lab.storage.changes import EXPORT, FLAG, SCENARIOS, find_changes, in_words
+from crl_lab.storage.changes import EXPORT, FLAG, find_changes, in_words
 from crl_lab.storage.run_directory import RunDirectory
 
 

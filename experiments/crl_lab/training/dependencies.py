@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from crl_envs import AtlantisOptions, BigfishOptions, EnvpoolOptions, GymnasiumOptions, GymnaxOptions
 from crl_lab.config.catalogue import ENVIRONMENTS, METHODS
 from crl_lab.config.config import Config
 from crl_lab.config.plugins import Plugin, plugin_details
 from crl_lab.config.registries import entry_modules, find_ids, module_of, registration_digest
+from crl_lab.config.sequence import environments_of
 from crl_lab.config.user_code import SourceFile, UserCode, distributions_of, is_installed
 from crl_lab.errors import CrlError
 from crl_lab.messages import notify
@@ -19,11 +19,6 @@ from crl_lab.storage.arrays import MANIFEST
 from crl_lab.storage.changes import find_changes, history_notes, in_words
 from crl_lab.storage.run_directory import RunDirectory
 
-_SIMULATORS = {
-    GymnasiumOptions: "gymnasium",
-    GymnaxOptions: "gymnax",
-    **dict.fromkeys((EnvpoolOptions, BigfishOptions, AtlantisOptions), "envpool"),
-}
 # Runs go on under any supported version of these. Another one changes rounding, and not the problem.
 _NUMERICAL_PACKAGES = {"jax", "jaxlib", "flax", "optax", "orbax", "numpy", "chex", "jaxtyping", "pydantic"}
 
@@ -61,9 +56,9 @@ def _describe_environment(config: Config) -> dict[str, dict[str, str]]:
     for plugin in plugin_details():
         if config.env["name"] in plugin.environments or _alters_other_code(plugin):
             code.add_file(plugin.source)
-    code.add_modules([module_of(options), *["flatland"] * (config.env.get("backend") == "host")])
+    code.add_modules([module_of(options)])
     registrations = {}
-    for library in (name for kind, name in _SIMULATORS.items() if issubclass(options, kind)):
+    for library in filter(None, {own.simulator_package for own in environments_of(config).values()}):
         code.add_modules([library])
         names, followed = set(_ids_in(config.to_dict())), set[tuple[str, str]]()
         while new := {key for name in names for key in find_ids(library, name)} - followed:
@@ -102,7 +97,7 @@ def _add_registration(code: UserCode, library: str, name: str) -> None:
 
 
 def _alters_other_code(plugin: Plugin) -> bool:
-    """Whether a plugin may affect a run that uses nothing of its own, for example by patching a class."""
+    """Return whether a plugin may affect a run that does not use it, for example by patching a class."""
     offers_nothing = not (plugin.methods or plugin.environments or plugin.ids)
     files = _files_of(plugin) if offers_nothing else [plugin.source]
     for node in (node for file in files if file.tree for node in _run_on_import(file.tree)):
@@ -130,7 +125,7 @@ def _files_of(plugin: Plugin) -> list[SourceFile]:
 
 
 def _refuse_edited_modules(code: UserCode) -> None:
-    """New workers import a module from its file, while this process keeps what it imported earlier."""
+    """Refuse a module that was edited after its import, since new workers would run the edited file."""
     sent_by_value = {"__main__", *(plugin.source.name for plugin in plugin_details())}
     for file in code.files.values():
         if file.name in sent_by_value or not file.path.is_file():
@@ -155,7 +150,7 @@ def _describe(code: UserCode, registrations: dict[str, str] | None = None) -> di
 
 
 def _describe_start(config: Config) -> dict[str, str]:
-    """The export's manifest has the digest of each of its files. It may be gone once training has begun."""
+    """Return a digest of the export in `start_from`, if it is still there, from its manifest."""
     if config.start_from is None:
         return {}
     manifest = RunDirectory(Path(config.start_from).expanduser()).policy / MANIFEST

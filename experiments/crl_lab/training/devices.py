@@ -1,4 +1,4 @@
-"""A batch's rows, one for each seed of each run, spread over this machine's devices."""
+"""Spreading a batch over this machine's devices. A batch has a row for each seed of each run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _ROWS = PartitionSpec("rows")
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Empty:
-    """Stands for an array of no elements. At the edge of a `shard_map`, one can crash XLA's partitioner."""
+    """A placeholder for an array of no elements, which can crash XLA at the edge of a `shard_map`."""
 
     row_shape: tuple[int, ...]
     dtype: Any
@@ -35,7 +35,7 @@ def _show_empty(batch: Any) -> Any:
 
 
 class Devices:
-    """All local devices, or the first `most`. Each has an equal share of the rows, and none communicate."""
+    """The first `most` local devices. Each gets an equal share of the rows, and they never communicate."""
 
     def __init__(self, most: int = 1) -> None:
         devices = jax.local_devices()[:most]
@@ -43,10 +43,11 @@ class Devices:
         self.sharding = NamedSharding(Mesh(np.array(devices), ("rows",)), _ROWS) if self.count > 1 else None
 
     def round_up(self, rows: int) -> int:
+        """Return the least number of rows, from `rows` on, that the devices can share equally."""
         return rows + -rows % self.count
 
     def put(self, tree: Any, rows: int) -> Any:
-        """NumPy arrays on the devices, filled up to `rows` with copies of their last row."""
+        """Put a pytree of NumPy arrays on the devices, padded to `rows` with copies of the last row."""
 
         def fill(x: np.ndarray) -> np.ndarray:
             return x if len(x) == rows else x[np.minimum(np.arange(rows), len(x) - 1)]
@@ -54,7 +55,7 @@ class Devices:
         return jax.device_put(jax.tree.map(fill, tree), self.sharding)
 
     def per_row(self, function: Callable[..., Any], batched: int = 1, **jit_options: Any) -> Any:
-        """`function`, compiled for all rows at once. Only its first `batched` arguments differ by row."""
+        """Compile `function` for all rows at once. Only its first `batched` arguments differ by row."""
 
         def mapped(*arguments: Any) -> Any:
             own = jax.vmap(lambda *row: function(*row, *arguments[batched:]))

@@ -31,7 +31,7 @@ from crl_lab.training.memory import check_memory, explaining_exhaustion
 from crl_lab.training.progress import TrainingProgress
 from crl_lab.training.references import evaluate_references
 from crl_lab.training.resuming import OpenRun, open_run
-from crl_lab.training.saving import Part, Saver
+from crl_lab.training.saving import RunRows, Saver
 from crl_lab.training.schedule import Chunk
 from crl_lab.training.warm_start import starting_policy
 
@@ -51,13 +51,25 @@ def train(
     progress: bool = True,
     allow_changes: bool = False,
 ) -> Results:
-    """Train in `out`, or resume there. `source` and the next five arguments are those of `load_config`.
+    """Train a run, or resume it if its directory already has checkpoints.
 
     Args:
+        source: A preset's name, the path of a YAML file, a mapping with such a file's keys, or a `Config`.
         out: The run directory. By default, runs/NAME-METHOD-SCALE.
+        method: The method's name, in place of the source's.
+        scale: "smoke", "cpu" or "paper", in place of the source's.
+        seeds: How many seeds to train side by side.
+        first_seed: The first of those consecutive seeds.
+        overrides: Options to change, by dotted key, such as `{"learner.batch_size": 64}`.
         checkpoint_seconds: The least time between checkpoints within a task. It has no effect on results.
         progress: Whether to show progress on standard error. Warnings show either way.
         allow_changes: Whether to resume although the code or data that the run depends on has changed.
+
+    Returns:
+        The finished run's evaluations, as `load_results` gives them.
+
+    Raises:
+        CrlError: If the settings are invalid, or if `out` cannot hold or continue this run.
     """
     check_device()
     if isinstance(source, str | PathLike):
@@ -85,11 +97,13 @@ def train(
 
 
 def check_interval(checkpoint_seconds: float) -> None:
+    """Refuse a time between checkpoints that is negative or NaN."""
     if not checkpoint_seconds >= 0:
         raise CrlError(f"checkpoint_seconds is {checkpoint_seconds}: should be 0 or more")
 
 
 def default_directory(config: Config) -> Path:
+    """Return the directory of a run that was given none: runs/NAME-METHOD-SCALE."""
     return Path("runs", folder_name(f"{config.name[:60]}-{config.method['name']}-{config.scale}"))
 
 
@@ -98,16 +112,16 @@ def train_together(
 ) -> None:
     """Finish runs that share `experiment`'s program. Those at the same step train side by side.
 
-    A batch is filled up to `rows`, so that it can use another's compilation.
+    A batch is padded to `rows`, so that it can reuse the compilation of a larger batch.
     """
     by_step = defaultdict(list)
     for run in runs:
         by_step[run.step].append(run)
     by_step.pop(experiment.schedule.boundaries[-1], None)
     with explaining_exhaustion():
-        for abreast in by_step.values():
-            batch = experiment.with_runs([run.config for run in abreast], rows * (len(by_step) == 1))
-            _Training(batch, abreast, checkpoint_seconds, progress).finish()
+        for same_step in by_step.values():
+            batch = experiment.with_runs([run.config for run in same_step], rows * (len(by_step) == 1))
+            _Training(batch, same_step, checkpoint_seconds, progress).finish()
         _play_references(experiment, runs, progress)
     for run in runs:
         if not run.directory.summary.exists():
@@ -118,7 +132,7 @@ def train_together(
 def _play_references(experiment: Experiment, runs: Sequence[OpenRun], progress: bool) -> None:
     # Without a summary, nothing vouches for a references.csv that is already there.
     runs = [run for run in runs if not run.directory.summary.exists()]
-    if not (runs and experiment.arena(0).references):
+    if not (runs and experiment.evaluation_task(0).references):
         return
     if progress:
         notify("Playing the reference policies on the same episodes.")
@@ -140,7 +154,7 @@ def _rows_of(configs: Sequence[Config]) -> list[slice]:
 
 
 class _Training:
-    """Runs that stand at the same step. They are the rows of one state, in order."""
+    """The training of runs that stand at the same step. Their seeds are the rows of one state, in order."""
 
     def __init__(
         self, experiment: Experiment, runs: Sequence[OpenRun], checkpoint_seconds: float, progress: bool
@@ -170,6 +184,8 @@ class _Training:
                 if self._step
                 else f"Training in {where}, on {device}."
             )
+            if note := self._experiment.sequence.options[0].backend_note:
+                self._display.say(note)
             self._state = self._load() if self._step else self._initialise()
             for run, _ in self._runs:
                 run.lease.confirm()
@@ -187,7 +203,7 @@ class _Training:
     def _initialise(self) -> Any:
         state = self._experiment.init(policy=starting_policy(self._experiment))
         unsaved = [
-            Part(run.checkpoints, rows, EMPTY_LOGS, run.lease.confirm)
+            RunRows(run.checkpoints, rows, EMPTY_LOGS, run.lease.confirm)
             for run, rows in self._runs
             if not run.checkpoints.steps()
         ]
@@ -208,7 +224,7 @@ class _Training:
             stopping = bool(stops)
             if self._saver.is_due() or chunk.ends_task or stopping:
                 parts = [
-                    Part(run.checkpoints, rows, run.logs.marks(), run.lease.confirm)
+                    RunRows(run.checkpoints, rows, run.logs.marks(), run.lease.confirm)
                     for run, rows in self._runs
                 ]
                 self._saver.save(self._step, self._state, parts)

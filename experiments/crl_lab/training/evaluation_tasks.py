@@ -1,69 +1,56 @@
-"""Where a restored policy can play: on one of its run's tasks, or in a user's Flatland scenario."""
+"""The tasks on which a policy can be evaluated: those of its run, and users' scenario files."""
 
-from collections.abc import Callable
 from os import PathLike
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from crl_envs import EnvOptions, FlatlandOptions, ScenarioFileError, load_scenario
-from crl_envs.flatland.scenario import Scenario, UnsupportedScenarioError
+from crl_envs import EnvOptions
 from crl_jax.environment import Environment
 from crl_jax.task import ActiveTask
 from crl_lab.config.sequence import TaskSequence
-from crl_lab.errors import CrlError
-from crl_lab.flatland.pools import cached_scenarios, lists_in
+from crl_lab.flatland.scenario_files import ScenarioFile, open_scenario_file
 
 # All files share this stream of episodes, so that a file's results do not depend on its place in a list.
-_SCENARIO_IDENTITY = 2**30
+_FILE_IDENTITY = 2**30
 
 
-class Arena(NamedTuple):
-    """A task, with what there is to know about it.
+class EvaluationTask(NamedTuple):
+    """A task to evaluate a policy on, beside the reference policies.
 
     Attributes:
-        references: The same episodes, driven by each reference policy.
-        facts: What describes a file.
-        scenarios: Gives those of a compiled Flatland's pool.
+        name: What tables call it.
+        task: The task, as compiled code takes it.
+        references: For each reference policy, a task in which it plays the same episodes.
+        file: The scenario file that the task plays, if it is not one of the run's own.
     """
 
     name: str
     task: ActiveTask
     references: dict[str, ActiveTask]
-    facts: dict[str, int]
-    scenarios: Callable[[], list[Scenario]]
+    file: ScenarioFile | None = None
 
 
-def task_arena(sequence: TaskSequence, task: ActiveTask) -> Arena:
+def own_task(sequence: TaskSequence, task: ActiveTask) -> EvaluationTask:
+    """Return one of a run's own tasks, with its name and its reference policies."""
     position = int(task.position)
-    planned, references = sequence.tasks[position], references_of(sequence.options[position], task)
-    return Arena(planned.name, task, references, {}, lambda: cached_scenarios(lists_in(planned.params))[0])
+    references = reference_tasks(sequence.options[position], task)
+    return EvaluationTask(sequence.tasks[position].name, task, references)
 
 
-def scenario_arena(sequence: TaskSequence, task: ActiveTask, path: str | PathLike[str]) -> Arena:
-    """With the observation, the mask and the actions of `task`."""
+def file_task(sequence: TaskSequence, task: ActiveTask, path: str | PathLike[str]) -> EvaluationTask:
+    """Return the task of a scenario file, which has the observation, the mask and the actions of `task`."""
     options = sequence.options[int(task.position)]
-    if not isinstance(options, FlatlandOptions):
-        raise CrlError("scenario files are for runs on Flatland, and this is none. Leave out --scenario.")
-    try:
-        scenario = load_scenario(path)
-        task = _moved(task, *options.build_for(scenario, sequence.agents))
-    except UnsupportedScenarioError as error:
-        raise CrlError(f"{path}: {error}.") from None
-    except ScenarioFileError as error:
-        raise CrlError(str(error)) from None
-    task = task.replace(identity=jnp.int32(_SCENARIO_IDENTITY))
-    facts = {
-        "trains": scenario.train_count,
-        "trains_without_route": scenario.trains_without_route,
-        "time_limit": scenario.time_limit,
-    }
-    return Arena(str(path), task, references_of(options, task), facts, lambda: [scenario])
+    file = open_scenario_file(path, options, sequence.agents)
+    task = _in_environment(task, file.env, file.params).replace(identity=jnp.int32(_FILE_IDENTITY))
+    return EvaluationTask(str(path), task, reference_tasks(options, task), file)
 
 
-def references_of(options: EnvOptions, task: ActiveTask) -> dict[str, ActiveTask]:
-    return {name: _moved(task, *built) for name, built in options.references(task.env, task.params).items()}
+def reference_tasks(options: EnvOptions, task: ActiveTask) -> dict[str, ActiveTask]:
+    """Return, for each reference policy, a task in which it plays the episodes of `task`."""
+    built = options.references(task.env, task.params)
+    return {name: _in_environment(task, env, params) for name, (env, params) in built.items()}
 
 
-def _moved(task: ActiveTask, env: Environment, params: Any) -> ActiveTask:
+def _in_environment(task: ActiveTask, env: Environment, params: Any) -> ActiveTask:
     return task.replace(env=env).with_params(params)

@@ -20,7 +20,7 @@ from crl_lab.flatland.pools import with_pools
 from crl_lab.messages import Say, silent
 from crl_lab.training.devices import Devices
 from crl_lab.training.environment_checks import check_episodes, check_shapes, without_fault_counts
-from crl_lab.training.evaluation_tasks import Arena, task_arena
+from crl_lab.training.evaluation_tasks import EvaluationTask, own_task
 from crl_lab.training.overlap import Overlapped
 from crl_lab.training.schedule import Schedule
 from crl_lab.training.time_limits import TimeLimits
@@ -38,21 +38,25 @@ class Policies(NamedTuple):
 
 
 class Experiment:
-    """Every state has a leading axis of `rows`, one per seed. Training consumes the state that it gets.
+    """The tasks and the learner of a configuration, as functions that are compiled for all its seeds.
 
-    `tasks` are all that are evaluated, and `stages` has those of each task that is also trained on. `say` is
-    told when scenarios must be made first. With a `backend` that is not the run's own, states can only be
-    evaluated. On several devices, copies of the last seed fill the rows up to an equal share for each.
+    Every state has a leading axis of `rows`, with one row for each seed. On several devices, copies of the
+    last seed pad the rows to an equal share for each. The training functions donate the state that they get,
+    so it must not be used again.
+
+    Args:
+        config: The run's configuration.
+        say: Is given a message when scenarios must be made first.
+        backend: Replaces the run's own back end. States can then only be evaluated.
+        most_devices: How many of the local devices to use at most.
     """
 
     def __init__(
         self, config: Config, say: Say = silent, backend: str | None = None, most_devices: int = 1
     ) -> None:
-        self.config, self.sequence, self.devices = (
-            config,
-            build_sequence(config, backend),
-            Devices(most_devices),
-        )
+        self.config = config
+        self.sequence = build_sequence(config, backend)
+        self.devices = Devices(most_devices)
         self.tasks = self.sequence.tasks
         params, self.evaluation_digest = with_pools(
             [task.params for task in self.tasks], self.sequence.agents, say
@@ -97,7 +101,7 @@ class Experiment:
         self._set_rows([config], 0)
 
     def with_runs(self, configs: Sequence[Config], least_rows: int = 0) -> "Experiment":
-        """The same compiled functions, for the seeds of runs that differ only in seeds and traced options."""
+        """Return a copy, with the same programs, for runs that differ only in seeds and traced options."""
         batch = copy(self)
         batch._set_rows(configs, least_rows)
         return batch
@@ -115,11 +119,12 @@ class Experiment:
 
     @property
     def stages(self) -> list[list[ActiveTask]]:
+        """For each task that is trained on, an active task for each of its stages."""
         return self._training()[0]
 
     @property
     def scenario_digests(self) -> dict[str, str]:
-        """Empty unless the run draws from pools."""
+        """The digests of the training and the evaluation pools, or nothing if the run has no pools."""
         return (
             {"training": self._training()[1], "evaluation": self.evaluation_digest}
             if self.evaluation_digest
@@ -134,7 +139,7 @@ class Experiment:
         ], digest
 
     def compile(self, task: ActiveTask) -> list[Any]:
-        """Compile now what first calls would compile, to train on `task`."""
+        """Compile the programs that training on `task` needs, ahead of their first calls, and return them."""
         state, episodes = self.state_shapes(), self.config.evaluation.episodes
         calls = [
             (self.begin_task, (state, task)),
@@ -147,7 +152,7 @@ class Experiment:
         return [function.lower(*arguments).compile() for function, arguments in calls]
 
     def scratch_bytes(self) -> int:
-        """The most that the first task's programs hold on one device besides the state, as compiled."""
+        """Return the most bytes that the first task's programs hold on one device besides the state."""
         task = self.stages[0][0]
         programs = [*self.compile(task), self.train_in_turn.lower(self.state_shapes(), task, 1).compile()]
         return max(getattr(program.memory_analysis(), "temp_size_in_bytes", 0) for program in programs)
@@ -160,7 +165,7 @@ class Experiment:
                 start(task).block_until_ready()
 
     def init(self, task: ActiveTask | None = None, policy: Policy | None = None) -> Any:
-        """With a `policy`, every seed begins with its weights."""
+        """Return an untrained state for all seeds. With a `policy`, each seed begins with its weights."""
         state = self._init(self._seeds, self._hyper, task or self.stages[0][0])
         if policy is None:
             return state
@@ -173,9 +178,9 @@ class Experiment:
         return state, log if task.env.spec.scaled else without_fault_counts(log, self._name(task))
 
     def state_shapes(self, step: int = 0, rows: int | None = None) -> Any:
-        """Those of the state at `step`, which holds the environments of the task that it was last in.
+        """Return the shapes of the state at `step`, or of that many `rows` of it.
 
-        With `rows`, of that many of its rows.
+        They depend on the step because the state holds the environments of the task that it was last in.
         """
         chunk = next(self.schedule.chunks(min(step, self.schedule.boundaries[-1]) - 1))
         sharding = None if rows else self.devices.sharding
@@ -187,23 +192,27 @@ class Experiment:
         )
 
     def policy_shapes(self) -> Policy:
-        """Those of one seed's policy."""
+        """Return the shapes of one seed's policy."""
         return cast(Policy, jax.eval_shape(self.learner.policy, self._row_shapes(0), self.active_tasks[0]))
 
     def policy(self, state: Any, task: ActiveTask) -> Policy:
-        """From one seed's state."""
+        """Return the policy for `task` from one seed's state."""
         if isinstance(state, Policies):
             return cast(Policy, jax.tree.map(lambda x: x[task.position], state.by_task))
         return self.learner.policy(state, task)
 
     def evaluate(self, state: Any, episodes: int, positions: Iterable[int] | None = None) -> list[Means]:
-        """On the tasks at `positions`, by default all. A seed meets the same episodes at every evaluation."""
+        """Return each metric's mean per seed on the tasks at `positions`, which default to all.
+
+        A seed meets the same episodes at every evaluation.
+        """
         identities = self.identities if positions is None else [self.identities[i] for i in positions]
         played = {i: self.play(state, self.active_tasks[i], episodes) for i in dict.fromkeys(identities)}
         return [played[identity] for identity in identities]
 
-    def arena(self, position: int) -> Arena:
-        return task_arena(self.sequence, self.active_tasks[position])
+    def evaluation_task(self, position: int) -> EvaluationTask:
+        """Return the task at `position`, with its name and its reference policies."""
+        return own_task(self.sequence, self.active_tasks[position])
 
     def play(self, state: Any, task: ActiveTask, episodes: int, constant: int = -1) -> Means:
         """Return each metric's mean per seed. The arguments are those of `play_episodes`."""
@@ -243,6 +252,7 @@ class Experiment:
 
 
 def evaluation_key(seed: Array | int, task: ActiveTask) -> Array:
+    """Return the random key from which a seed's evaluation episodes of `task` are drawn."""
     return jax.random.fold_in(_key(seed, _EVALUATION), task.identity)
 
 

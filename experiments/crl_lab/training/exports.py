@@ -20,7 +20,10 @@ _SHARED = "policy"
 
 
 def write_export(out: Path, record: dict[str, Any], seed: int, step: int, policies: list[Policy]) -> None:
-    """The last task's policy is stored whole, and of each other task's only the arrays that differ."""
+    """Write one seed's `policies`, one for each task, to the new folder `out`.
+
+    The last task's policy is stored whole. Of each other task's, only the arrays that differ are stored.
+    """
     if local_path(out).is_file() or names_in(out):
         raise CrlError(f"{out} is not empty. Choose a new folder with --out.")
     *others, shared = map(named_leaves, policies)
@@ -41,7 +44,7 @@ def write_export(out: Path, record: dict[str, Any], seed: int, step: int, polici
 
 
 def read_export(run: RunDirectory, experiment: Experiment) -> tuple[int, Policies]:
-    """The step at which it was made, and a state for `experiment` to evaluate."""
+    """Return the step at which an export was made, and a state that `experiment` can evaluate."""
     try:
         step = int(verified_manifest(run.policy)["step"])
     except DAMAGE as error:

@@ -9,7 +9,7 @@ from crl_lab.errors import CrlError
 
 @contextmanager
 def hosting() -> Iterator[None]:
-    """No simulator or worker that starts inside outlives this."""
+    """End all simulators and workers that start inside the block, and raise their failures as `CrlError`."""
     try:
         with host_session():
             yield

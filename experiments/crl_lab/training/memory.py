@@ -20,28 +20,30 @@ _USABLE_SHARE = 0.8
 _FIX = "Lower learner.batch_size, the replay's size or --seeds; train other seeds apart, with --first-seed."
 
 
-class Need(NamedTuple):
-    """Bytes on the host, and on each accelerator."""
+class MemorySize(NamedTuple):
+    """An amount of memory, in bytes, on the host and on each accelerator."""
 
     host: float
     device: float
 
 
 def bytes_of(tree: Any) -> int:
+    """Return the total size of a pytree's arrays."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def estimate(experiment: Experiment, rows: int, scratch: int = 0) -> Need:
-    """The state, its copies for a checkpoint, and `scratch`: one device's intermediate results.
+def estimate(experiment: Experiment, rows: int, scratch: int = 0) -> MemorySize:
+    """Estimate the memory for `rows` seeds: the state, its copies for a checkpoint, and working space.
 
-    Those are at least an update's observations, at a byte per number.
+    The working space is `scratch` bytes on each device, or a byte for each number in an update's observations
+    if that is more.
     """
     state, devices = rows * bytes_of(experiment.state_shapes(rows=1)), experiment.devices.count
     observation = math.prod(experiment.tasks[0].env.spec.observation_shape)
     working = max(rows * experiment.learner.steps_per_update * observation, devices * scratch)
     if jax.default_backend() == "cpu":
-        return Need(_STATES_ON_HOST * state + working, 0)
-    return Need(_STATES_ON_HOST * state, (state + working) / devices)
+        return MemorySize(_STATES_ON_HOST * state + working, 0)
+    return MemorySize(_STATES_ON_HOST * state, (state + working) / devices)
 
 
 def check_memory(experiment: Experiment) -> None:
@@ -63,9 +65,10 @@ def check_memory(experiment: Experiment) -> None:
 
 
 def wave_rows(experiment: Experiment, seeds: int, most: int, compiled: bool = True) -> int:
-    """The size of the fewest equal waves that hold `seeds`, fit in memory, and have at most `most` rows.
+    """Return how many of `seeds` to train at a time, in the fewest equal waves that fit in memory.
 
-    If `compiled`, it asks the compiler, whose work the waves then use.
+    A wave has at most `most` rows. If `compiled`, the compiler is asked how much working space it needs, and
+    the waves then reuse that compilation.
     """
     devices, room = experiment.devices, _room()
 
@@ -83,19 +86,20 @@ def wave_rows(experiment: Experiment, seeds: int, most: int, compiled: bool = Tr
         most = int(rows / share)
 
 
-def _room() -> Need:
+def _room() -> MemorySize:
     host, device = _available()
     left = min(host - psutil.Process().memory_info().rss, psutil.virtual_memory().available)
-    return Need(_USABLE_SHARE * max(1, left), _USABLE_SHARE * device)
+    return MemorySize(_USABLE_SHARE * max(1, left), _USABLE_SHARE * device)
 
 
-def _available() -> Need:
+def _available() -> MemorySize:
     device = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or math.inf
-    return Need(resources.host_memory(), device)
+    return MemorySize(resources.host_memory(), device)
 
 
 @contextmanager
 def explaining_exhaustion() -> Iterator[None]:
+    """Turn a device's out-of-memory error inside the block into a `CrlError` that says what to lower."""
     try:
         yield
     except jax.errors.JaxRuntimeError as error:

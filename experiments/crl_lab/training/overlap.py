@@ -13,7 +13,7 @@ from crl_lab.training.devices import Devices
 
 
 class Overlapped:
-    """`train_chunk` for all seeds, with the same result. Each stage is compiled apart and has its own thread.
+    """A `train_chunk` for all seeds that acts and learns on two threads, with the same result as in turn.
 
     The actors' weights follow from the policy lag alone, so it does not matter which stage is the faster.
     """

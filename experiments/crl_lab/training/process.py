@@ -11,6 +11,7 @@ from crl_lab.storage.compilation_cache import remake_damaged_entries
 
 
 def set_up_process() -> None:
+    """Turn on JAX's compilation cache, and silence Orbax's duplicate reports of errors."""
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
     remake_damaged_entries()

@@ -12,7 +12,10 @@ SECONDS_BETWEEN_LINES = 10
 
 
 class TrainingProgress:
-    """The rate is over all seeds. It includes evaluation and saving, but not the first, compiling chunk."""
+    """The display of a run's progress, as a context manager.
+
+    Its rate is over all seeds. It includes evaluation and saving, but not the first chunk, which compiles.
+    """
 
     def __init__(self, step: int, last_step: int, seeds: int, tasks: int, visible: bool) -> None:
         self._last_step, self._seeds, self._tasks = last_step, seeds, tasks
@@ -37,9 +40,11 @@ class TrainingProgress:
             self._bar.stop()
 
     def say(self, text: str) -> None:
+        """Print a line above the progress bar."""
         self._console.print(text)
 
     def advance(self, chunk: Chunk) -> None:
+        """Show that `chunk` has been trained."""
         now = time.monotonic()
         stage = f"  stage {chunk.stage}" * (chunk.stage > 0)
         status = f"task {chunk.task} of 0-{self._tasks - 1}{stage}  step {chunk.step:,}"

@@ -35,7 +35,7 @@ _PACKAGES = (
 
 
 def describe_config(config: Config) -> dict[str, Any]:
-    """What must stand beside any result."""
+    """Return the facts that must stand beside any result, such as the method and the changed options."""
     return {
         "name": config.name,
         "method": config.method["name"],
@@ -47,7 +47,7 @@ def describe_config(config: Config) -> dict[str, Any]:
 
 
 def describe_run(experiment: Experiment, config: Config) -> dict[str, Any]:
-    """Enough to report on the run without building its learner."""
+    """Return the contents of run.json, which are enough to report on the run without its learner."""
     sequence = experiment.sequence
     tasks = [
         {
@@ -70,6 +70,7 @@ def describe_run(experiment: Experiment, config: Config) -> dict[str, Any]:
         ],
         "evaluated_only": tasks[sequence.trained :],
         "headline": {"task": sequence.headline, "metrics": list(sequence.options[0].headline_metrics)},
+        "backend_note": sequence.options[0].backend_note,
         "config": config.to_dict(),
         **describe_machine(),
         "resumed": [],
@@ -77,6 +78,7 @@ def describe_run(experiment: Experiment, config: Config) -> dict[str, Any]:
 
 
 def describe_machine() -> dict[str, Any]:
+    """Return the time, the device, the number of cores and the versions of the software."""
     return {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "device": jax.devices()[0].device_kind,
@@ -95,7 +97,7 @@ def _describe_software() -> dict[str, Any]:
 
 
 def _commit() -> str | None:
-    """The commit of crl-jax itself, from its checkout or from pip's record of a git install."""
+    """Return the commit of crl-jax itself, from its checkout or from pip's record of a git install."""
     root = Path(__file__).resolve().parents[3]
     try:
         if (root / "experiments" / "crl_lab").is_dir() and (root / ".git").exists():

@@ -9,21 +9,21 @@ from crl_envs import host_session
 from crl_envs.host.simulator import DrivingError
 from crl_jax.task import ActiveTask
 from crl_lab.messages import Say
-from crl_lab.training.evaluation_tasks import Arena
+from crl_lab.training.evaluation_tasks import EvaluationTask
 from crl_lab.training.experiment import Experiment, Means
 
 # Each action takes an evaluation of its own.
 MOST_CONSTANT_ACTIONS = 64
 
 
-def reference_players(experiment: Experiment, arena: Arena) -> dict[str, Callable[[int], Means]]:
+def reference_players(experiment: Experiment, evaluated: EvaluationTask) -> dict[str, Callable[[int], Means]]:
     """Return, for each reference policy, a function that plays a number of episodes for every seed."""
     players: dict[str, Callable[[int], Means]] = {}
-    for name, task in arena.references.items():
+    for name, task in evaluated.references.items():
         players[name] = partial(experiment.play, None, task)
         if name == "random" and task.env.spec.action_count <= MOST_CONSTANT_ACTIONS:
             # A reference's own task may ignore the actions that it is given.
-            players["best-constant"] = partial(_play_best_constant, experiment, arena.task)
+            players["best-constant"] = partial(_play_best_constant, experiment, evaluated.task)
     return players
 
 
@@ -31,14 +31,14 @@ def evaluate_references(experiment: Experiment, episodes: int, say: Say) -> list
     """Return each reference policy's metrics on each task. They are NaN where one cannot drive."""
     played: dict[int, dict[str, Means]] = {i: {} for i in experiment.identities}
     for i, results in played.items():
-        arena = experiment.arena(i)
-        for name, play in reference_players(experiment, arena).items():
+        evaluated = experiment.evaluation_task(i)
+        for name, play in reference_players(experiment, evaluated).items():
             try:
                 with host_session():
                     results[name] = play(episodes)
             except DrivingError as error:
-                say(f"warning: {name} has no figures on {arena.name}: {error}.")
-                metrics = experiment.metric_names(arena.references[name])
+                say(f"warning: {name} has no figures on {evaluated.name}: {error}.")
+                metrics = experiment.metric_names(evaluated.references[name])
                 results[name] = dict.fromkeys(metrics, np.full(experiment.rows, np.nan))
     return [played[identity] for identity in experiment.identities]
 

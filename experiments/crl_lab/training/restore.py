@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import jax
 import numpy as np
 
-from crl_envs.flatland.options import Backend
 from crl_jax.evaluation import all_finite
 from crl_jax.learner import Policy
 from crl_jax.task import ActiveTask
+from crl_lab.config.catalogue import ENVIRONMENTS
 from crl_lab.config.config import Config
 from crl_lab.config.schema import MAX_EPISODES
 from crl_lab.config.validation import choose
@@ -22,7 +22,7 @@ from crl_lab.messages import notify
 from crl_lab.storage.checkpoints import Checkpoints
 from crl_lab.storage.run_directory import RunDirectory
 from crl_lab.training.dependencies import warn_of_changes
-from crl_lab.training.evaluation_tasks import Arena, scenario_arena
+from crl_lab.training.evaluation_tasks import EvaluationTask, file_task
 from crl_lab.training.experiment import Experiment, Means
 from crl_lab.training.exports import read_export, write_export
 from crl_lab.training.hosting import hosting
@@ -30,9 +30,12 @@ from crl_lab.training.hosting import hosting
 
 @dataclass(frozen=True)
 class RestoredRun:
-    """A run at one checkpoint. `state` is the learner's whole state, with a leading seed axis.
+    """A run at one of its checkpoints, or an export.
 
-    Of an export, it has only the policies.
+    Attributes:
+        experiment: The run's tasks and compiled functions.
+        step: The training step of the checkpoint.
+        state: The learner's whole state, with a leading axis of seeds. An export's has only the policies.
     """
 
     experiment: Experiment
@@ -41,18 +44,29 @@ class RestoredRun:
 
     @property
     def config(self) -> Config:
+        """The run's configuration."""
         return self.experiment.config
 
     @property
     def tasks(self) -> list[ActiveTask]:
+        """The tasks that the run is evaluated on, as compiled code takes them."""
         return self.experiment.active_tasks
 
     @property
     def finished(self) -> bool:
+        """Whether the checkpoint is from the end of training."""
         return self.step == self.experiment.schedule.boundaries[-1]
 
     def policy(self, seed: int | None = None, task: int | None = None) -> Policy:
-        """One seed's policy, with one task's actions. The defaults: the first seed, the task last trained."""
+        """Return one seed's policy for one task.
+
+        Args:
+            seed: Whose policy to return. By default, the first seed's.
+            task: The position of the task whose actions it chooses among. By default, the one last trained.
+
+        Returns:
+            A pytree whose `act` chooses actions.
+        """
         seeds = self.config.seed_list
         if seed is not None and seed not in seeds:
             raise CrlError(f"this run has no seed {seed}; choose from {seeds[0]} to {seeds[-1]}")
@@ -61,25 +75,45 @@ class RestoredRun:
         return self.experiment.policy(state, self.tasks[task])
 
     def evaluate(self, episodes: int | None = None, tasks: Sequence[int] | None = None) -> list[Means]:
-        """For each task, each metric's mean per seed. By default, on the run's own evaluation episodes."""
+        """Play greedy episodes with every seed's policy.
+
+        Args:
+            episodes: How many to play for each seed and task. By default, the run's own evaluation episodes.
+            tasks: The positions of the tasks to play. By default, all.
+
+        Returns:
+            For each task, each metric's mean over the episodes, with a value for each seed.
+        """
         positions = None if tasks is None else [_check_task(task, len(self.tasks)) for task in tasks]
         with hosting():
             return self.experiment.evaluate(self.state, self._episodes(episodes), positions)
 
-    def arena(self, task: int) -> Arena:
-        return self.experiment.arena(_check_task(task, len(self.tasks)))
+    def evaluation_task(self, task: int) -> EvaluationTask:
+        """Return the task at position `task`, with its name and its reference policies."""
+        return self.experiment.evaluation_task(_check_task(task, len(self.tasks)))
 
-    def scenario(self, path: str | PathLike[str]) -> Arena:
-        """One of Flatland's `.pkl` or `.mpk` files."""
-        return scenario_arena(self.experiment.sequence, self.tasks[self.last_trained], path)
+    def scenario(self, path: str | PathLike[str]) -> EvaluationTask:
+        """Return a task that plays the scenario file at `path`, which is a `.pkl` or an `.mpk`."""
+        return file_task(self.experiment.sequence, self.tasks[self.last_trained], path)
 
     def play(self, task: ActiveTask, episodes: int | None = None, *, driven: bool = False) -> Means:
-        """Each metric's mean per seed, on an arena's task or, if `driven`, on one of its references."""
+        """Play any task that fits the run's policies, such as that of an `EvaluationTask`.
+
+        Args:
+            task: The task to play.
+            episodes: How many to play for each seed. By default, as many as in the run's evaluations.
+            driven: Whether the task has a reference policy of its own, which then plays in place of the
+                run's.
+
+        Returns:
+            Each metric's mean over the episodes, with a value for each seed.
+        """
         with hosting():
             return self.experiment.play(None if driven else self.state, task, self._episodes(episodes))
 
     @property
     def last_trained(self) -> int:
+        """The position of the task that was being trained at the checkpoint."""
         return int(np.searchsorted(self.experiment.schedule.boundaries[1:], self.step))
 
     def _episodes(self, episodes: int | None) -> int:
@@ -92,16 +126,25 @@ class RestoredRun:
 def load_run(
     path: str | PathLike[str], *, after_task: int | None = None, backend: str | None = None
 ) -> RestoredRun:
-    """Restore the newest checkpoint, or the one saved when task `after_task` ended. `path` may be an export.
+    """Restore a run from its directory alone.
 
-    A Flatland run plays on `backend`, "native" or "host", if one is given.
+    Args:
+        path: A run directory or an export.
+        after_task: Restore the checkpoint from the end of the task at this position, and not the newest.
+        backend: Play on this back end, "native" or "host", if the environment has both.
+
+    Returns:
+        The run with all its seeds, ready to evaluate or to give policies.
+
+    Raises:
+        CrlError: If the folder has no run, or no such checkpoint that is intact.
     """
     run = RunDirectory(Path(path))
     config = run.read_config()
     if backend is not None:
-        if "backend" not in config.env:
+        if not (choices := ENVIRONMENTS[config.env["name"]].backend_choices):
             raise CrlError(f"{config.env['name']} has only one back end. Leave out --backend.")
-        backend = choose("backend", backend, get_args(Backend))
+        backend = choose("backend", backend, choices)
     experiment = Experiment(config, notify)
     warn_of_changes(run, config)
     if not run.policy.exists():
@@ -127,7 +170,17 @@ def load_policy(
     task: int | None = None,
     after_task: int | None = None,
 ) -> Policy:
-    """`load_run(path, after_task=after_task).policy(seed, task)`."""
+    """Restore one seed's policy from a run.
+
+    Args:
+        path: A run directory or an export.
+        seed: Whose policy to restore. By default, the first seed's.
+        task: The position of the task whose actions it chooses among. By default, the one last trained.
+        after_task: Restore the checkpoint from the end of the task at this position, and not the newest.
+
+    Returns:
+        A pytree whose `act` chooses actions.
+    """
     return load_run(path, after_task=after_task).policy(seed, task)
 
 
@@ -138,7 +191,14 @@ def export_policy(
     seed: int | None = None,
     after_task: int | None = None,
 ) -> None:
-    """Write one seed's policies to the new folder `out`, which `load_run` opens. By default, the first's."""
+    """Write one seed's policies, without optimiser, replay or logs, to a folder that `load_run` opens.
+
+    Args:
+        path: A run directory.
+        out: A new or empty folder.
+        seed: Whose policies to write. By default, the first seed's.
+        after_task: Export the checkpoint from the end of the task at this position, and not the newest.
+    """
     run = load_run(path, after_task=after_task)
     seed = run.config.first_seed if seed is None else seed
     policies = [run.policy(seed, task) for task in range(len(run.tasks))]
@@ -147,6 +207,7 @@ def export_policy(
 
 
 def refuse_diverged(policies: Any, seed: int) -> None:
+    """Raise a `CrlError` if any weight of that seed's `policies` is not finite."""
     if not all_finite(policies):
         raise CrlError(f"seed {seed} has diverged. Choose another with --seed, or use --after-task.")
 
@@ -166,7 +227,7 @@ def _read_checkpoint(run: RunDirectory, experiment: Experiment, after_task: int 
         which = "" if after_task is None else f" from the end of task {after_task}"
         raise CrlError(f"{run.path} has no checkpoint{which}. If it is unfinished, run: {run.resume_command}")
     if after_task is None:
-        step, _ = checkpoints.newest_sound(notify)
+        step, _ = checkpoints.newest_intact(notify)
     else:
         checkpoints.verify(step := steps[0])
     return step, jax.device_put(checkpoints.load(step, experiment.state_shapes(step)))

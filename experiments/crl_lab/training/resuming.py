@@ -30,6 +30,7 @@ class OpenRun(NamedTuple):
 
     @property
     def checkpoints(self) -> Checkpoints:
+        """The run's checkpoints."""
         return Checkpoints(self.directory.checkpoints)
 
 
@@ -74,7 +75,7 @@ def _newest_usable(directory: RunDirectory, experiment: Experiment) -> tuple[int
                 "Choose another folder with --out."
             )
         return 0, EMPTY_LOGS
-    step, marks = checkpoints.newest_sound(notify)
+    step, marks = checkpoints.newest_intact(notify)
     if directory.summary.exists() and last_step not in checkpoints.steps():
         raise CrlError(
             f"{directory.path} has finished, but its last checkpoint is gone. To train again from step "

@@ -18,8 +18,11 @@ _MOST_SHARE = 0.025
 _MOST_COPIED = 256 << 20
 
 
-class Part(NamedTuple):
-    """One run's share of a state. `confirm` raises if this process may no longer write to that run."""
+class RunRows(NamedTuple):
+    """The rows of a state that belong to one run, and where to save them.
+
+    `confirm` raises a `CrlError` if this process may no longer write to that run.
+    """
 
     checkpoints: Checkpoints
     rows: slice
@@ -28,7 +31,14 @@ class Part(NamedTuple):
 
 
 class Saver:
-    """Writes one state at a time, on a thread of its own. The next call raises a failure, as does leaving."""
+    """A context manager that writes checkpoints on a thread of its own, one at a time.
+
+    A failed write is raised by the next call, or on leaving.
+
+    Args:
+        seconds: The least time between checkpoints. With 0, one is always due.
+        keep: The steps whose checkpoints are never pruned.
+    """
 
     def __init__(self, seconds: float, keep: Collection[int]) -> None:
         self.seconds_spent = 0.0
@@ -47,11 +57,13 @@ class Saver:
             self.wait()
 
     def is_due(self) -> bool:
+        """Return whether it is time for another checkpoint."""
         if self._writing and self._writing.done():
             self.wait()
         return not self._seconds or (not self._writing and time.monotonic() >= self._due)
 
-    def save(self, step: int, state: Any, parts: Sequence[Part]) -> None:
+    def save(self, step: int, state: Any, parts: Sequence[RunRows]) -> None:
+        """Begin to write the checkpoints of `step`, once the previous ones are written."""
         self.wait()
         state, began = jax.block_until_ready(state), time.monotonic()
         in_place = self._on_cpu and bytes_of(state) > _MOST_COPIED
@@ -63,6 +75,7 @@ class Saver:
             self.wait()
 
     def wait(self) -> None:
+        """Wait for the write in progress, and raise its failure if it had one."""
         writing, self._writing = self._writing, None
         if writing:
             began = time.monotonic()
@@ -70,7 +83,7 @@ class Saver:
             if not self._on_cpu:  # There, all of the writing has been counted.
                 self.seconds_spent += time.monotonic() - began
 
-    def _write(self, step: int, arrays: Any, parts: Sequence[Part], copying: float) -> None:
+    def _write(self, step: int, arrays: Any, parts: Sequence[RunRows], copying: float) -> None:
         began = time.monotonic()
         for checkpoints, rows, logs, confirm in parts:
             confirm()

@@ -20,14 +20,21 @@ class Chunk(NamedTuple):
 
     @property
     def begins_task(self) -> bool:
+        """Whether this is the first chunk of a task."""
         return self.begins_stage and self.stage == 0
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """`budgets` has the steps of each task's stages.
+    """The chunks into which a run's training is cut.
 
-    They and the evaluation points are rounded up to whole updates. Intervals restart with each task.
+    Budgets and evaluation points are rounded up to whole updates, and intervals restart with each task.
+
+    Attributes:
+        budgets: For each task, the steps of each of its stages.
+        steps_per_update: How many steps one update uses.
+        interval: The steps between evaluations.
+        steps_per_chunk: The most steps in a chunk, unless one update has more.
     """
 
     budgets: Sequence[Sequence[int]]
@@ -37,14 +44,14 @@ class Schedule:
 
     @property
     def boundaries(self) -> list[int]:
-        """Step 0, and the last step of each task."""
+        """Step 0, followed by the last step of each task."""
         return [
             0,
             *accumulate(sum(map(self._updates, stages)) * self.steps_per_update for stages in self.budgets),
         ]
 
     def chunks(self, after_step: int = 0) -> Iterator[Chunk]:
-        """The chunks that remain. Starting from a chunk's `step` gives exactly the ones after it."""
+        """Yield the chunks that remain. Starting from a chunk's `step` gives exactly those after it."""
         longest = max(1, self.steps_per_chunk // self.steps_per_update)
         for task, (start, stages) in enumerate(zip(self.boundaries, self.budgets, strict=False)):
             edges = [0, *accumulate(map(self._updates, stages))]

@@ -16,7 +16,7 @@ from crl_lab.training.restore import RestoredRun, load_run
 
 
 def starting_policy(experiment: Experiment) -> Policy | None:
-    """That of the configuration's `start_from`, once it is known to fit."""
+    """Return the policy of the configuration's `start_from`, if it has one, after checking that it fits."""
     config, learner = experiment.config, experiment.learner
     if config.start_from is None:
         return None
@@ -58,5 +58,5 @@ def _with_each_tasks_statistics(policy: Policy, export: RestoredRun, experiment:
 
 
 def _outline(policy: Policy) -> object:
-    """The structure holds the network's own settings."""
+    """Return a policy's shapes and its pytree structure, which holds the network's own settings."""
     return jax.tree.structure(policy), [leaf.shape for leaf in jax.tree.leaves(policy)]

@@ -4,6 +4,9 @@ import jax
 import pytest
 
 from crl_envs import FlatlandOptions, ScenarioList
+from crl_envs.flatland.host.hosted import HostedFlatland
+from crl_envs.flatland.host.mirrored import MirroredFlatland
+from crl_envs.flatland.native import Flatland
 
 POOL_SIZES = {"pool_size", "evaluation_pool_size"}
 CHOICES = [
@@ -41,3 +44,20 @@ def test_pool_sizes_are_idle_exactly_where_no_pool_is_planned(backend, choices):
 )
 def test_a_map_makes_options_idle(family, idle):
     assert FlatlandOptions(map=family).idle_options().keys() == idle
+
+
+@pytest.mark.parametrize(
+    ("choices", "implementation", "kind", "note"),
+    [
+        ({"route_actions": True}, "native", Flatland, None),
+        ({"backend": "host", "lateness_penalty": True}, "hosted", HostedFlatland, "is hosted"),
+        ({"backend": "host", "wait_steps": 2}, "mirrored", MirroredFlatland, "because of wait_steps:"),
+        ({"backend": "host", "observation": "routes"}, "mirrored", MirroredFlatland, "of observation:"),
+        ({"backend": "host", "delay_penalty": 1}, "mirrored", MirroredFlatland, "because of delay_penalty:"),
+    ],
+)
+def test_the_options_say_which_implementation_they_select(choices, implementation, kind, note):
+    options = FlatlandOptions(**choices)
+    assert options.implementation == implementation
+    assert type(options.plan(1, "training")[0]) is kind
+    assert note in options.backend_note if note else options.backend_note is None

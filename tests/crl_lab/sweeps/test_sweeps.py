@@ -208,7 +208,9 @@ def test_waves_are_as_few_and_as_equal_as_memory_allows(swept, monkeypatch):
         (10, 9.5, 128, 5),
         (10, 0.5, 128, 1),
     ]:
-        monkeypatch.setattr(memory, "_room", lambda fitting=fitting: memory.Need(fitting * seed, np.inf))
+        monkeypatch.setattr(
+            memory, "_room", lambda fitting=fitting: memory.MemorySize(fitting * seed, np.inf)
+        )
         assert memory.wave_rows(experiment, seeds, most, compiled=False) == rows
 
 
@@ -260,7 +262,7 @@ def cluster():
 
 
 def has_trained(run):
-    return max(Checkpoints(run.directory.checkpoints).steps(), default=0) > 0
+    return Checkpoints(run.directory.checkpoints).newest_step() > 0
 
 
 def test_slurm_jobs_save_and_are_requeued_on_either_signal(cluster, swept, tmp_path, monkeypatch):

@@ -66,7 +66,7 @@ def test_signals_save_and_a_failed_save_keeps_the_last_good_one(whole, crl, tmp_
     assert status == 1
     assert "No space left on device" in errors
     assert not (tmp_path / "run/summary.json").exists()
-    assert saved.newest_sound(pytest.fail)[0] == 2400
+    assert saved.newest_intact(pytest.fail)[0] == 2400
     assert crl(*command)[0] == 0
     assert same_results(tmp_path / "run", whole)
     assert sorted(int(path.name) for path in saved.path.iterdir()) == [0, 1600, 2400, 3200]
@@ -167,6 +167,6 @@ def test_slow_saves_become_rare(monkeypatch, tmp_path):
         for step in range(5000):
             now[0] += 1
             if saver.is_due():
-                saver.save(step, {}, [saving.Part(Slow(tmp_path), slice(1), {})])
+                saver.save(step, {}, [saving.RunRows(Slow(tmp_path), slice(1), {})])
                 saver.wait()
     assert 0.01 < 1 - 5000 / now[0] < 0.03

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from crl_envs.flatland.files.plain_data import ScenarioFileError, Stored, stored_number
+from crl_envs.flatland.files.plain_data import PickledObject, ScenarioFileError, stored_number
 from crl_envs.flatland.scenario import MAX_TIME, Condition, ExtraMalfunctions, Malfunctions
 
 MAX_GENERATORS = 32
@@ -44,8 +44,8 @@ def _older_malfunctions(given: Any) -> Malfunctions:
     """
     if not given:
         return Malfunctions()
-    rate, shortest, longest = given.arguments if isinstance(given, Stored) else given
-    if isinstance(rate, Stored) and rate.name == "scalar" and rate.arguments[0].arguments[0] == "f8":
+    rate, shortest, longest = given.arguments if isinstance(given, PickledObject) else given
+    if isinstance(rate, PickledObject) and rate.name == "scalar" and rate.arguments[0].arguments[0] == "f8":
         rate = stored_number(rate)  # NumPy's float64 is a float to Python, but its integers are no int.
     if isinstance(rate, float) and isinstance(shortest, int) and isinstance(longest, int):
         return _checked({"malfunction_rate": rate, "min_duration": shortest, "max_duration": longest})

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from crl_envs.flatland.files.effects import stored_malfunctions
-from crl_envs.flatland.files.plain_data import ScenarioFileError, Stored, read_stored, stored_number
+from crl_envs.flatland.files.plain_data import PickledObject, ScenarioFileError, read_stored, stored_number
 from crl_envs.flatland.rail import Cell, Rail, exit_table
 from crl_envs.flatland.scenario import (
     MAX_SIDE,
@@ -63,13 +63,13 @@ def stored_scenario(data: bytes) -> Scenario:
     for number, train in enumerate(trains):
         if fault := misplacement(number, train, rail):
             raise ScenarioFileError(fault)
-        if isinstance(entries[number], Stored):
+        if isinstance(entries[number], PickledObject):
             _check_standard(number, entries[number].arguments, train, rail)
     limit = int(stored_number(saved.get("max_episode_steps") or _DEFAULT_TIME_LIMIT))
     if not 0 < limit <= MAX_TIME:
         raise ScenarioFileError(f"needs a max_episode_steps from 1 to {MAX_TIME:,}. Save it with one.")
     bridges = saved.get("level_free_positions") or []
-    bridges = bridges.arguments[0] if isinstance(bridges, Stored) else bridges
+    bridges = bridges.arguments[0] if isinstance(bridges, PickledObject) else bridges
     malfunctions, extra = stored_malfunctions(saved)
     return Scenario(
         rail, trains, limit, malfunctions, frozenset(map(_cell, bridges)), extra_malfunctions=extra
@@ -93,7 +93,7 @@ def _static_train(fields: list[Any]) -> Train:
 
 
 def _train(entry: Any) -> Train:
-    fields = entry.arguments if isinstance(entry, Stored) else entry
+    fields = entry.arguments if isinstance(entry, PickledObject) else entry
     target = fields[_TARGET]
     line = (
         _cell(fields[_START]),
@@ -146,18 +146,18 @@ def _window(departure: Any, arrival: Any) -> tuple[int, int]:
     return int(stored_number(departure or 0)), sys.maxsize if arrival is None else int(stored_number(arrival))
 
 
-def _alternatives(group: Any) -> list[Stored]:
+def _alternatives(group: Any) -> list[PickledObject]:
     """Older files have one waypoint where newer ones have a list to choose from."""
     return group if isinstance(group, list) else [group]
 
 
-def _waypoint(waypoint: Stored) -> list[Any]:
+def _waypoint(waypoint: PickledObject) -> list[Any]:
     """Return a `Waypoint`'s cell and heading as they are stored. It was once a named tuple."""
     state = waypoint.state
     return [state["position"], state["direction"]] if isinstance(state, dict) else state or waypoint.arguments
 
 
-def _platform(waypoint: Stored) -> tuple[Cell, int]:
+def _platform(waypoint: PickledObject) -> tuple[Cell, int]:
     cell, heading = _waypoint(waypoint)
     return _cell(cell), int(stored_number(heading))
 

@@ -53,7 +53,7 @@ class ScenarioFileError(ValueError):
 
 
 @dataclass(eq=False)
-class Stored:
+class PickledObject:
     """What stands in for an instance of the class `name`."""
 
     name: str
@@ -98,7 +98,7 @@ def _unpickle(data: bytes) -> Any:
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 stack[-1].extend(taken)
             case "SETITEM" | "SETITEMS":
-                if not isinstance(stack[-1], Stored):
+                if not isinstance(stack[-1], PickledObject):
                     pairs = zip(taken[::2], taken[1::2], strict=True)
                     stack[-1].update((key, value) for key, value in pairs if isinstance(key, str))
             case "GLOBAL":
@@ -106,7 +106,7 @@ def _unpickle(data: bytes) -> Any:
             case "STACK_GLOBAL":
                 stack[-2:] = [_stored_class(*stack[-2:])]
             case "REDUCE" | "NEWOBJ":
-                stack[-2:] = [Stored(stack[-2].name, stack[-1])]
+                stack[-2:] = [PickledObject(stack[-2].name, stack[-1])]
             case "BUILD":
                 state = stack.pop()
                 stack[-1].state = state
@@ -117,26 +117,26 @@ def _unpickle(data: bytes) -> Any:
     return stack.pop()
 
 
-def _stored_class(module: str, name: str) -> Stored:
+def _stored_class(module: str, name: str) -> PickledObject:
     if name not in _STORED_CLASSES.get(module.replace("._core.", ".core."), ()):
         raise ScenarioFileError(
             f"holds {module[:80] + '.' + name[:80]!r}, which Flatland does not store. Nothing in it was run. "
             "If it is your own, save it with RailEnvPersister.save, without custom objects."
         )
-    return Stored(name)
+    return PickledObject(name)
 
 
 def stored_number(value: Any) -> Any:
     """Return a finite number, from any of the forms in which Flatland's files hold one."""
     if isinstance(value, dict):
         value = _numpy_scalar(value[b"type"], value[b"data"])
-    elif isinstance(value, Stored) and value.name == "scalar":
+    elif isinstance(value, PickledObject) and value.name == "scalar":
         dtype, data = value.arguments
         value = _numpy_scalar(dtype.state[1][:1] + dtype.arguments[0][:3], data)
-    elif isinstance(value, Stored) and value.name == "Fraction":
+    elif isinstance(value, PickledObject) and value.name == "Fraction":
         parts = value.arguments if len(value.arguments) == 2 else map(int, value.arguments[0].split("/", 1))
         return Fraction(*map(_plain, parts))
-    elif isinstance(value, Stored):
+    elif isinstance(value, PickledObject):
         (value,) = value.arguments
     return _plain(value)
 

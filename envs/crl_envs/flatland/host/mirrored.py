@@ -27,7 +27,7 @@ _draw_on_map = lru_cache(maxsize=16)(ScenarioList.draw_on_map)
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedScenarios:
     """A `ScenarioSource` that draws from a list."""
 
     scenarios: ScenarioList
@@ -48,7 +48,7 @@ class Listed:
 class MirrorSetup:
     """With a `reference`, that policy drives."""
 
-    source: Listed | Scenario
+    source: ListedScenarios | Scenario
     slots: int
     reference: str | None = None
 
@@ -80,7 +80,7 @@ class MirrorSimulator(Episodes):
 
     def _begin_episode(self) -> None:
         source = self._source
-        self.index = source.index(self._layout_rng(self._next)) if isinstance(source, Listed) else 0
+        self.index = source.index(self._layout_rng(self._next)) if isinstance(source, ListedScenarios) else 0
         super()._begin_episode()
         self._mirror = Mirror(self.episode.scenario, self._slots)
 

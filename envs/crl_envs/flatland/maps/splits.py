@@ -3,15 +3,15 @@
 import hashlib
 from dataclasses import dataclass, replace
 from importlib import resources
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 
 from crl_envs.flatland.files import archive
 from crl_envs.flatland.rail import Rail
 from crl_envs.flatland.scenario import Map, NoScenarioError, Scenario, Traffic
+from crl_envs.split import Split
 
-Split = Literal["training", "evaluation"]
 SCENARIOS_PER_MAP = 8
 _ATTEMPTS = 200
 

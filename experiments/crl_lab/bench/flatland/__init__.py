@@ -11,6 +11,7 @@ from crl_lab.bench.flatland import simulation
 from crl_lab.bench.flatland.bridge import measure_bridge
 from crl_lab.bench.flatland.learning import measure_learning
 from crl_lab.bench.flatland.simulation import CompiledLoop, side_by_side
+from crl_lab.bench.text import labelled_lines
 from crl_lab.config.resolve import load_config
 from crl_lab.config.schema import options_of
 from crl_lab.flatland.pools import cached_scenarios
@@ -25,7 +26,7 @@ _COSTS = ("native_us_per_step", "stock_us_per_step", "native_mb", "stock_mb")
 
 
 def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]:
-    """What needs flatland-rl is left out where that is not installed."""
+    """Time training, the compiled simulator and the bridge. What needs a missing flatland-rl is left out."""
     config = load_config("flatland-none", method=method, scale=scale)
     options, stock = FlatlandOptions(**options_of(config.env)), is_installed("flatland")
     say("Timing training")
@@ -80,6 +81,7 @@ def _growth(options: FlatlandOptions, seconds: float) -> dict[str, Any]:
 
 
 def describe(figures: dict[str, Any]) -> str:
+    """Return the figures of `measure` as text."""
     size = (
         "{trains} trains on {side}×{side}: {native_us_per_step:,.0f} µs and {native_mb:.1f} MB; "
         "stock {stock_us_per_step:,.0f} µs and {stock_mb:.1f} MB"
@@ -103,4 +105,4 @@ def describe(figures: dict[str, Any]) -> str:
             "Its memory": "{memory_growth_mb:+.0f} MB over {maps:,} maps",
         }
     title = "{method} on Flatland, {scale} scale, on {device}"
-    return "\n".join([title, *(f"  {name:<12} {line}" for name, line in lines.items())]).format(**figures)
+    return "\n".join([title, *labelled_lines(lines, 12)]).format(**figures)

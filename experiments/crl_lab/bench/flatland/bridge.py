@@ -16,6 +16,7 @@ _MAPS_AT_ONCE, _MAPS_PER_SECOND = 32, 100
 
 
 def measure_bridge(options: FlatlandOptions, environments: int, seconds: float) -> dict[str, Any]:
+    """Measure the bridge's speed beside a plain loop, and how its memory grows over many maps."""
     with hosting():
         figures = _bridge(options.model_copy(update={"backend": "host"}), environments, seconds)
     with hosting():
@@ -23,7 +24,7 @@ def measure_bridge(options: FlatlandOptions, environments: int, seconds: float) 
 
 
 def _bridge(options: FlatlandOptions, environments: int, seconds: float) -> dict[str, float]:
-    """The two take turns on the same steps, so noise hits both alike. New maps are in both totals."""
+    """Time the bridge and the plain loop in turn on the same steps. Both totals include making new maps."""
     loops, spent, steps = TwoLoops(options, environments), [0.0, 0.0], 0
     actions = loops.draw_actions(_STEPS_PER_ROUND)
     loops.bridge(actions)  # Compiles.
@@ -46,7 +47,7 @@ def _bridge(options: FlatlandOptions, environments: int, seconds: float) -> dict
 
 
 def _memory(maps: float) -> dict[str, float]:
-    """The Deadlock maps have new track in every episode, and are quick to make."""
+    """Measure the growth of memory over Deadlock maps, which are quick to make and never repeat."""
     options = FlatlandOptions.model_validate(
         {"backend": "host", "map": {"kind": "deadlock", "trains": 4, "speeds": [1]}}
     )

@@ -31,21 +31,23 @@ class TwoLoops:
         self._scan = jax.jit(lambda carry, actions: jax.lax.scan(step, carry, actions))
 
     def draw_actions(self, steps: int) -> np.ndarray:
+        """Return random actions by step, environment and train."""
         return self._rng.integers(len(ACTIONS), size=(steps, *self._shape), dtype=np.int32)
 
     def bridge(self, actions: np.ndarray) -> None:
+        """Play `actions` through the bridge, in a compiled loop."""
         (self._tickets, self._observation), rewards = self._scan((self._tickets, self._observation), actions)
         self.totals["bridge"] += float(rewards.sum())
 
     def plain(self, actions: np.ndarray) -> None:
-        """It is spared the normalisation of the trees, which the bridge's time includes."""
+        """Play `actions` in a Python loop. Unlike the bridge, it does not normalise the trees."""
         for row in actions.tolist():
             for simulator, action in zip(self._simulators, row, strict=True):
                 self.totals["plain"] += float(simulator.step(action, True)[1][:, 0].sum())
 
 
 def visit_maps(options: FlatlandOptions, batch: int, steps: int) -> Any:
-    """A function of a seed, which starts `batch` maps behind the bridge and plays `steps` steps of each."""
+    """Return a function of a seed, which starts `batch` maps behind the bridge and plays `steps` of each."""
     env, params = options.build()
     forward = jnp.full(options.agents, ACTIONS.index("forward"))
 

@@ -13,13 +13,16 @@ from crl_lab.config.resolve import load_config
 
 
 def update_flops(params: Any, batch_size: int) -> int:
-    """One network's products: two forward passes, and a backward one that stops short of the input."""
+    """Count the FLOPs of one network's update: two forward passes, and a backward one short of the input."""
     weights = {name: layer["kernel"][0, 0].size for name, layer in params.items() if "kernel" in layer}
     return 2 * batch_size * (4 * sum(weights.values()) - weights.get("hidden0", weights["output"]))
 
 
 def measure_learning(method: str, scale: str, seconds: float) -> dict[str, Any]:
-    """The time is that of whole rounds, acting included. The work counted is only the updates' products."""
+    """Time training on each stage of the curriculum and on the sparse maps.
+
+    The time is that of whole rounds, acting included. The work counted is only the updates' products.
+    """
     matmul = machine.matmul_meter()
     stages: list[dict[str, Any]] = []
     trainer = Trainer(
@@ -67,7 +70,7 @@ def _time_stage(trainer: Trainer, matmul: Callable[[], float], seconds: float) -
 
 
 def _with_fewest_anchors(config: Config) -> Config:
-    """Every new anchor is dropped again. More would only raise the updates' share of the time."""
+    """Make CDE drop every new anchor again, since more would only raise the updates' share of the time."""
     return (
         load_config(config, overrides={"method.threshold": 1e6}) if "threshold" in config.method else config
     )

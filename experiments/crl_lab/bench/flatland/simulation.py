@@ -21,7 +21,7 @@ _STEPS_PER_CALL = 50
 
 @dataclass(frozen=True)
 class Cost:
-    """Of `steps` environment steps. `core_seconds` adds up all threads' time."""
+    """The time that `steps` environment steps took. `core_seconds` adds up the time of all threads."""
 
     steps: int = 0
     seconds: float = 0.0
@@ -34,10 +34,12 @@ class Cost:
 
     @property
     def rate(self) -> float:
+        """The steps per second."""
         return self.steps / self.seconds
 
     @property
     def core_rate(self) -> float:
+        """The steps per second of one core's time."""
         return self.steps / self.core_seconds
 
 
@@ -59,20 +61,19 @@ class CompiledLoop:
     def __init__(self, env: Any, params: FlatlandParams, count: int) -> None:
         env, key = replace(env, driver="random"), jax.random.PRNGKey(0)
         state, first = jax.vmap(env.reset, (0, None))(jax.random.split(key, count), params)
-        self._params, self._count, self._carry = (
-            params,
-            count,
-            (state, first.replace(final_observation=None), key),
-        )
+        self._params, self._count = params, count
+        self._carry = state, first.replace(final_observation=None), key
         self._run = _run.lower(env, *self._carry, params).compile()
         self.time(0)
 
     @property
     def bytes_per_environment(self) -> float:
+        """The compiled loop's working space and results, for each environment."""
         memory: Any = self._run.memory_analysis()
         return (memory.temp_size_in_bytes + memory.output_size_in_bytes) / self._count
 
     def time(self, seconds: float) -> Cost:
+        """Run the loop at least once and for at least `seconds`, and return what that cost."""
         total = Cost()
         while not total.steps or total.seconds < seconds:
             before = time.process_time()
@@ -86,15 +87,15 @@ class CompiledLoop:
 
 
 def table_bytes(scenario: Scenario) -> int:
-    """Of a pool that has only this scenario, without the padding."""
+    """Return the size of the tables of a pool that has only this scenario, without their padding."""
     tables = [np.asarray(table) for table in make_pool([scenario]).track]
     return sum(np.trim_zeros(table.ravel(), "b").nbytes for table in tables)
 
 
 def stock_episode(scenario: Scenario, every: int) -> Cost:
-    """A whole episode of `RailEnv.step` and `TreeObsForRailEnv`, without its reset.
+    """Time a whole episode of `RailEnv.step` and `TreeObsForRailEnv`, without its reset.
 
-    The tree is made at one step in `every`, and stands for them all.
+    The tree is made at one step in `every`, and its time stands for them all.
     """
     episode, observer = _start(scenario)
     rng, handles, total = np.random.default_rng(0), episode.env.get_agent_handles(), Cost()
@@ -113,7 +114,7 @@ def stock_episode(scenario: Scenario, every: int) -> Cost:
 
 
 def stock_bytes(scenario: Scenario) -> int:
-    """What Python and NumPy hold for one environment that has made its first trees."""
+    """Return the memory that one flatland-rl environment holds once it has made its first trees."""
     _start(scenario)  # Imports.
     tracemalloc.start()
     try:
@@ -137,7 +138,7 @@ def _start(scenario: Scenario) -> tuple[Any, Any]:
 def side_by_side(
     scenarios: Sequence[Scenario], loops: Sequence[CompiledLoop], seconds: float, every: int | None
 ) -> list[Cost]:
-    """Each loop's cost, and with `every` flatland-rl's. They take turns, so noise hits all alike."""
+    """Return each loop's cost, and with `every` flatland-rl's. They take turns, so noise hits all alike."""
     totals = [Cost()] * (len(loops) + bool(every))
     for scenario in scenarios:
         costs = [loop.time(seconds / len(scenarios)) for loop in loops]

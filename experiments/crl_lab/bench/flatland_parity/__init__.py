@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any
 
 from crl_envs.extras import install_hint, is_installed
+from crl_lab.bench.text import labelled_lines
 from crl_lab.config.validation import choose
 from crl_lab.errors import CrlError
 from crl_lab.messages import Say
@@ -20,7 +21,7 @@ _FAILURE = "the two simulators differ. Use env.backend=host, and report this wit
 
 
 def measure(method: str | None, scale: str, seconds: float, say: Say) -> dict[str, Any]:
-    """Whole rounds of episodes, until there are enough train-steps. It takes no notice of `seconds`."""
+    """Compare whole rounds of episodes until the scale has enough train-steps. `seconds` is ignored."""
     if method:
         raise CrlError("flatland-parity trains nothing. Leave out --method.")
     if not is_installed("flatland"):
@@ -58,6 +59,8 @@ def measure(method: str | None, scale: str, seconds: float, say: Say) -> dict[st
 
 
 def describe(figures: dict[str, Any]) -> str:
+    """Return the figures of `measure` as text."""
+
     def listed(key: str) -> str:
         return ", ".join(f"{name.replace('_', ' ')} {value:,}" for name, value in figures[key].items())
 
@@ -68,6 +71,4 @@ def describe(figures: dict[str, Any]) -> str:
         "Policies": listed("train_steps_by_policy"),
         "Refused files": ", ".join(figures["refused_files"]) or "none",
     }
-    return "\n".join(
-        ["Compiled Flatland against flatland-rl", *(f"  {name:<14} {line}" for name, line in lines.items())]
-    )
+    return "\n".join(["Compiled Flatland against flatland-rl", *labelled_lines(lines, 14)])

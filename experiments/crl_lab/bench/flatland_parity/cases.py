@@ -36,7 +36,7 @@ _INJECTED = Malfunctions(0.02, 0, 6)
 
 
 class Case(NamedTuple):
-    """With an odd `seed`, frequent short breakdowns replace the scenario's own."""
+    """One episode to compare. With an odd `seed`, frequent short breakdowns replace the scenario's own."""
 
     name: str
     source: ScenarioSource
@@ -45,7 +45,7 @@ class Case(NamedTuple):
 
 
 def shipped_scenarios() -> tuple[dict[str, ScenarioSource], dict[str, str]]:
-    """flatland-rl's sample files, and for those that are refused, why."""
+    """Return those of flatland-rl's sample files that load, and the reason for each that is refused."""
     root = Path(env_data.__path__[0])
     loaded: dict[str, ScenarioSource] = {}
     refused = {}
@@ -60,6 +60,7 @@ def shipped_scenarios() -> tuple[dict[str, ScenarioSource], dict[str, str]]:
 
 
 def round_of(number: int, files: dict[str, ScenarioSource]) -> list[Case]:
+    """Return the cases of one round: every family of maps and each of `files`, under every policy."""
     sources = [
         (name, source) for name, source in (FAMILIES | files).items() for _ in range(_REPEATS.get(name, 1))
     ]
@@ -72,7 +73,7 @@ def round_of(number: int, files: dict[str, ScenarioSource]) -> list[Case]:
 
 
 def play(most_train_steps: int, case: Case) -> Counter[str]:
-    """The counts of `compare_episode`. A longer episode gets an earlier time limit."""
+    """Return the counts of `compare_episode` for one case. A longer episode gets an earlier time limit."""
     scenario = case.source.draw(np.random.default_rng([case.seed, 2]))
     rail, trains = scenario.rail, scenario.trains
     if case.policy == "deadlock-avoidance":  # flatland-baselines fails on a train without a trip to make.

@@ -34,7 +34,10 @@ _ROUNDED = ("reward", "paper_vector", "compact_vector", *MEASURES)
 
 
 def compare_episode(scenario: Scenario, policy: str, seed: int) -> Counter[str]:
-    """Counts of `train_steps`, of rare cases, and under "mismatch in NAME" of the values that differed."""
+    """Play one episode in both simulators, and count the train-steps, rare cases and mismatches.
+
+    The values of a field that differed are counted under "mismatch in NAME".
+    """
     episode, count = Episode(scenario, np.random.default_rng(seed)), scenario.train_count
     breakdowns = Breakdowns(scenario.malfunctions, np.random.default_rng(seed))
     drive, rail = _driver(policy, episode, seed), scenario.rail
@@ -74,7 +77,7 @@ def _driver(policy: str, episode: Episode, seed: int) -> Callable[[], Mapping[in
 
 
 def _flatlands_view(episode: Episode, observer: Any) -> dict[str, Any]:
-    """Each name has one value, or values by train."""
+    """Return flatland-rl's value of each compared field: a single one, or one for each train."""
     env, width = episode.env, episode.scenario.rail.width
     info, agents = env.get_info_dict(), dict(enumerate(env.agents))
     underway = [train for train, view in enumerate(episode.views) if not view.arrived]

@@ -23,6 +23,7 @@ class Circuit:
     train_count: int = 8
 
     def draw(self, rng: np.random.Generator) -> Scenario:
+        """Draw a scenario, with random speeds and a random order of the trains."""
         width = self.train_count // 2
         grid = np.full((2, width), track("EW"), np.uint16)
         grid[:, 0], grid[:, -1] = (track("ES"), track("NE")), (track("SW"), track("NW"))
@@ -44,6 +45,7 @@ class Jumble:
     gaps: int = 0
 
     def draw(self, rng: np.random.Generator) -> Scenario:
+        """Draw a scenario, with random track and random trains."""
         pieces, (height, width) = np.array([0, *_PIECES], np.uint16), rng.integers(3, 9, 2).tolist()
         down, right = rng.random((2, height, width)) < rng.uniform(0.55, 0.9)
         down[-1] = right[:, -1] = False

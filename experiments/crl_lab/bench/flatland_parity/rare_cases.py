@@ -11,15 +11,15 @@ RARE_CASES = ("swap", "ring", "off_map_malfunction", "dead_end", "invalid_action
 
 
 def rare_cases(env: Any, actions: Sequence[int]) -> Counter[str]:
-    """In the step that `env` has just made. A swap or a ring counts once, and the others once per train."""
+    """Count the rare cases in the step that `env` has just made.
+
+    A swap or a ring counts once, and the others once for each train.
+    """
     counts = Counter[str]()
     wanted, moved = {}, {}
     for agent, action in zip(env.agents, actions, strict=True):
-        old, new, before = (
-            agent.old_configuration,
-            agent.current_configuration,
-            agent.state_machine.previous_state,
-        )
+        old, new = agent.old_configuration, agent.current_configuration
+        before = agent.state_machine.previous_state
         counts["off_map_malfunction"] += before != agent.state == TrainState.MALFUNCTION_OFF_MAP
         if old is None:
             continue

@@ -14,6 +14,7 @@ _MISSING = [-np.inf] * FEATURES
 
 
 def stock_observer(env: Any) -> Any:
+    """Return flatland-rl's tree observation for `env`, with the paper's depth and predictor."""
     observer = observations.TreeObsForRailEnv(DEPTH, ShortestPathPredictorForRailEnv(HORIZON))
     observer.reset(env)
     return observer
@@ -30,7 +31,7 @@ def working_conflicts() -> AbstractContextManager[Any]:
 
 
 def all_slots(node: Any, depth: int = 0) -> list[list[float]]:
-    """The 85 nodes in pre-order."""
+    """Return the features of the tree's 85 nodes, in pre-order."""
     if node == -np.inf:
         return [_MISSING] * ((4 ** (DEPTH + 1 - depth) - 1) // 3)
     children = [node.childs.get(side, -np.inf) for side in "LFRB"] if depth < DEPTH else []
@@ -38,7 +39,7 @@ def all_slots(node: Any, depth: int = 0) -> list[list[float]]:
 
 
 def compact_slots(root: Any) -> list[list[float]]:
-    """The 15 nodes, level by level."""
+    """Return the features of the compact tree's 15 nodes, level by level."""
     nodes = {0: root}
     for index in range(NODES // 2):
         children = [nodes[index].childs.get(side, -np.inf) for side in "LFRB"] if index in nodes else []
@@ -47,6 +48,7 @@ def compact_slots(root: Any) -> list[list[float]]:
 
 
 def papers_vector(nodes: Any) -> np.ndarray:
+    """Normalise the nodes' features, and join them into the paper's observation."""
     slots = np.array(nodes)
     left = slots[:, 6]
     low, high = left[left >= 0].min(), 1 + left[left < 1000].max(initial=1)

@@ -9,6 +9,7 @@ from aacl_jax import ImpalaOptions
 from crl_envs.extras import install_hint, is_installed
 from crl_envs.host.bridge import registered
 from crl_lab.bench.pixels import costs, limits
+from crl_lab.bench.text import PEER_HINT, labelled_lines
 from crl_lab.bench.training import Trainer
 from crl_lab.config.config import Config
 from crl_lab.errors import CrlError
@@ -19,10 +20,10 @@ from crl_lab.training.provenance import describe_machine
 METHOD = "ft"
 GAMES = ("bigfish", "atlantis")
 ROUNDS = 3
-_PEER_HINT = f"not measured. {install_hint('bench')}"
 
 
 def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]:
+    """Measure the speed of training on each game, and each method's cost on Bigfish."""
     if not is_installed("pixels"):
         raise CrlError(f"this benchmark needs envpool. {install_hint('pixels')}")
     configs = {game: costs.timed_config(f"{game}-contraction", method, scale) for game in GAMES}
@@ -45,7 +46,10 @@ def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]
 
 
 def measure_game(config: Config, seconds: float) -> dict[str, Any]:
-    """Medians over rounds. A round times training and both limits, so noise hits all alike."""
+    """Measure the speed of training on one game, beside envpool alone, the learner alone and the peer.
+
+    Rates are medians over rounds. Each round times the first three, so that noise hits all alike.
+    """
     trainer = Trainer(config, seconds, least_updates=3)
     setup, options = registered(int(trainer.task.params)), ImpalaOptions(**config.learner)
     envpool = limits.envpool_meter(setup, options.batch_size, min(seconds, 2.0))
@@ -57,16 +61,19 @@ def measure_game(config: Config, seconds: float) -> dict[str, Any]:
         "steps_per_s": rate,
         "envpool_steps_per_s": envpool_rate,
         "learner_steps_per_s": learner_rate,
-        "limit_steps_per_s": allowed(envpool_rate, learner_rate),
-        "pipeline_efficiency": median(ours / allowed(*both) for ours, *both in rounds),
+        "limit_steps_per_s": highest_possible_rate(envpool_rate, learner_rate),
+        "pipeline_efficiency": median(ours / highest_possible_rate(*both) for ours, *both in rounds),
         "peer_steps_per_s": peer_rate,
         "peer_device": peer_device,
         "peer_speedup": peer_rate and rate / peer_rate,
     }
 
 
-def allowed(envpool: float, learner: float) -> float:
-    """On shared cores, the times add up. With an accelerator, the slower of the two sets the pace."""
+def highest_possible_rate(envpool: float, learner: float) -> float:
+    """Return the steps per second that envpool's rate and the learner's allow together.
+
+    On shared cores, the times add up. With an accelerator, the slower of the two sets the pace.
+    """
     return 1 / (1 / envpool + 1 / learner) if jax.default_backend() == "cpu" else min(envpool, learner)
 
 
@@ -86,12 +93,13 @@ def _game_lines(game: dict[str, Any]) -> list[str]:
         "envpool alone": "{envpool_steps_per_s:,.0f} steps/s",
         "Learner alone": "{learner_steps_per_s:,.0f} steps/s",
         "Efficiency": "{pipeline_efficiency:.2f} of the {limit_steps_per_s:,.0f} that those two allow",
-        "Stable-Baselines3": peer if game["peer_speedup"] else _PEER_HINT,
+        "Stable-Baselines3": peer if game["peer_speedup"] else PEER_HINT,
     }
-    return [f"  {name:<18} {row}".format(**game) for name, row in rows.items()]
+    return [line.format(**game) for line in labelled_lines(rows)]
 
 
 def describe(figures: dict[str, Any]) -> str:
+    """Return the figures of `measure` as text."""
     lines = ["{method} on pixels, {scale} scale, on {device}".format(**figures)]
     for game in GAMES:
         lines += [game.title(), *_game_lines(figures[game])]

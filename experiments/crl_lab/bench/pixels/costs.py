@@ -24,6 +24,7 @@ _SMALL = {
 
 
 def timed_config(preset: str, method: str, scale: str) -> Config:
+    """Return a configuration in which the options that do not affect an update's time are small."""
     config = load_config(preset, method=method, scale=scale)
     return load_config(
         config, overrides={f"method.{key}": x for key, x in _SMALL.items() if key in config.method}
@@ -31,7 +32,10 @@ def timed_config(preset: str, method: str, scale: str) -> Config:
 
 
 def relative_costs(scale: str, seconds: float, say: Say) -> dict[str, float]:
-    """The second task's time, with the work at its two ends. FT is timed again beside each method."""
+    """Return each method's time for the second task, with the work at its two ends, relative to FT's.
+
+    FT is timed again beside each method.
+    """
     costs = {}
     with hosting():
         plain = _in_second_task("ft", scale, seconds)
@@ -54,7 +58,7 @@ def _in_second_task(method: str, scale: str, seconds: float) -> Trainer:
 
 
 def _seconds_at(trainer: Trainer, share: float) -> float:
-    """A whole task's time, at the speed that it has after this share of it."""
+    """Return a whole task's time, at the speed that training has after this share of it."""
     steps = int(trainer.task.steps)
     done = int(share * steps / trainer.experiment.learner.steps_per_update)
     trainer.state = trainer.state.replace(updates=jnp.full_like(trainer.state.updates, done))

@@ -17,7 +17,7 @@ from crl_lab.bench.training import Trainer
 
 
 def envpool_meter(setup: EnvpoolSetup, games: int, seconds: float) -> Callable[[], float]:
-    """Steps per second of envpool's own Python API, under random actions."""
+    """Return a function that measures the steps per second of envpool's own API, under random actions."""
     pool, generator = setup.make(range(games)), np.random.default_rng(0)
     pool.reset()
 
@@ -50,7 +50,7 @@ class _FreeScreen:
 
 
 def learner_meter(trainer: Trainer) -> Callable[[], float]:
-    """Steps per second of choosing actions and learning, as one compiled loop with no host in it."""
+    """Return a function that measures the steps per second of acting and learning, with no host calls."""
     experiment, task = trainer.experiment, trainer.task.replace(env=_FreeScreen(trainer.task.env.spec))
     state = experiment.begin_task(experiment.init(task), task)
 

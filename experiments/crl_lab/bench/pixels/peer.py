@@ -29,7 +29,7 @@ class _Block(nn.Module):
         return x + self.second(self.first(x).relu())
 
 
-class _Trunk(BaseFeaturesExtractor):
+class _Torso(BaseFeaturesExtractor):
     def __init__(self, observation_space: gymnasium.Space, options: ImpalaOptions) -> None:
         super().__init__(observation_space, options.hidden_size)
         self.normalise, self.blue_screen = options.normalise, options.blue_screen
@@ -69,7 +69,7 @@ class _Trunk(BaseFeaturesExtractor):
 
 
 class _Games(VecEnv):
-    """The least that A2C needs. envpool stacks the frames and resets by itself, which is its fastest way."""
+    """envpool's games with the least that A2C needs. envpool stacks and resets them, which is fastest."""
 
     def __init__(self, setup: EnvpoolSetup, spec: EnvSpec, count: int) -> None:
         arguments = json.loads(setup.arguments)
@@ -97,6 +97,7 @@ class _Games(VecEnv):
 
 
 def make_a2c(setup: EnvpoolSetup, spec: EnvSpec, options: ImpalaOptions) -> A2C:
+    """Build the peer, with our network and batch, on the games of `setup`."""
     return A2C(
         "CnnPolicy",
         _Games(setup, spec, options.batch_size),
@@ -104,7 +105,7 @@ def make_a2c(setup: EnvpoolSetup, spec: EnvSpec, options: ImpalaOptions) -> A2C:
         learning_rate=options.learning_rate,
         ent_coef=options.entropy_cost,
         policy_kwargs={
-            "features_extractor_class": _Trunk,
+            "features_extractor_class": _Torso,
             "features_extractor_kwargs": {"options": options},
             "net_arch": [],
         },

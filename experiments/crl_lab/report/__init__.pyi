@@ -1,0 +1,6 @@
+from . import comparison as comparison
+from . import evaluation as evaluation
+from . import files as files
+from . import formats as formats
+from . import rankings as rankings
+from . import tables as tables
