@@ -2,10 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := .tools/bin/uv
 INSTALLED := .venv/.installed
-SPLIT := --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest -q -rfEs -n 2 --dist loadfile --no-loadscope-reorder
 DEMO := $(BIN)/crl train minigrid-contraction
 
-.PHONY: install demo demo-minigrid demo-flatland test test-all lint requirements
+.PHONY: install demo demo-minigrid demo-flatland test test-slow test-all lint requirements
 
 install: $(INSTALLED)
 
@@ -24,12 +24,17 @@ demo-flatland: $(INSTALLED)
 	@log=$$($(BIN)/crl train flatland-custom --method cde --out runs/demo/cde --set steps_per_stage=20000 \
 		learner.exploration_decay=2e-5 evaluation.episodes=16 env.evaluation_pool_size=128 2>&1) || { echo "$$log"; exit 1; }
 
-# XLA's older code generator for fusions compiles about twice as fast. test-all uses the one that users get.
 test: $(INSTALLED)
-	XLA_FLAGS=--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters $(BIN)/pytest -q -n 2 $(SPLIT) -rs -m "not slow"
+	$(PYTEST) -m "not slow"
 
-test-all: $(INSTALLED)
-	$(BIN)/pytest -q -n 2 $(SPLIT)
+# The second half compiles as users do, which takes a process of its own.
+test-slow: $(INSTALLED)
+	status=0; \
+	$(PYTEST) -m "slow and not optimised" || status=1; \
+	$(PYTEST) -m optimised --users-settings || status=1; \
+	exit $$status
+
+test-all: test test-slow
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import crl_lab
+from crl_lab.config.plugins import loaded_plugins
 from crl_lab.storage.arrays import load_arrays
 from crl_lab.storage.checkpoints import Checkpoints
 
@@ -45,7 +46,7 @@ def settings(run: dict[str, Any], kills: int) -> dict[str, Any]:
 def kill_and_resume(whole: Path, out: Path, kills: int, seed: int) -> Kills:
     """Train the run `whole` again in `out`. Kills take turns: in a save, between saves, in start-up."""
     command = [sys.executable, "-m", "crl_lab", "train", str(whole / "config.yaml"), "--out", str(out)]
-    command += ["--checkpoint-seconds", "0"]
+    command += ["--checkpoint-seconds", "0", *(f"--plugin={plugin}" for plugin in loaded_plugins())]
     checkpoints, rng, in_a_save = Checkpoints(out / "checkpoints"), random.Random(seed), 0
     last_step = crl_lab.load_results(whole).boundaries[-1]
 

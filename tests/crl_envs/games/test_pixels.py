@@ -181,6 +181,7 @@ def test_the_learners_batch_has_only_real_steps(game, limit, length):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_no_two_runs_tasks_or_splits_share_an_environment_seed(monkeypatch, tmp_path):
     batches, make = [], EnvpoolSetup.make
 

@@ -177,6 +177,7 @@ def test_actions_go_by_name_or_by_number():
     ("file", "game"), [("minatar.yaml", "SpaceInvaders-MinAtar"), ("door-key.yaml", "MiniGrid-Empty")]
 )
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_the_example_files_train(crl, file, game):
     status, output, _ = crl(
         "train", EXAMPLES / file, "--scale", "smoke", "--method", "ft", "--set", "steps_per_task=320"

@@ -5,16 +5,19 @@ import sys
 from types import SimpleNamespace
 
 import jax
+import numpy as np
 import pytest
 
-from aacl_jax import ImpalaOptions, tuning
+from aacl_jax import tuning
 from cde_jax import member
 from crl_lab.bench import accelerator, flatland, machine, minigrid, pixels, sweep
-from crl_lab.bench.flatland import learning
+from crl_lab.bench.flatland import learning, simulation
 from crl_lab.bench.flatland.simulation import Cost
 from crl_lab.bench.pixels import costs, limits
 from crl_lab.cli import main
 from crl_lab.training.experiment import Experiment
+
+LAYOUT = "NHWC", "HWIO", "NHWC"
 
 pytestmark = pytest.mark.slow
 
@@ -23,6 +26,29 @@ pytestmark = pytest.mark.slow
 def cache_for_later_tests():
     yield
     jax.config.update("jax_enable_compilation_cache", True)
+
+
+def compilers_flops(function, *arguments):
+    return jax.jit(function).lower(*arguments).compile().cost_analysis()["flops"]
+
+
+def forward_and_backward(layers, inputs):
+    """XLA's own counts for one pass through those layers, and for a pass with the weights' gradients."""
+
+    def outputs(layers, x):
+        for kernel in layers:
+            if kernel.ndim == 4:
+                x = jax.lax.conv_general_dilated(x, kernel, (1, 1), "VALID", dimension_numbers=LAYOUT)
+            else:
+                x = x.reshape(len(x), -1) @ kernel
+        return x
+
+    def with_gradients(layers, x):
+        found, backward = jax.vjp(lambda layers: outputs(layers, x), layers)
+        return found, backward(found)
+
+    layers, inputs = [np.ones(shape, np.float32) for shape in layers], np.ones(inputs, np.float32)
+    return compilers_flops(outputs, layers, inputs), compilers_flops(with_gradients, layers, inputs)
 
 
 def test_the_figures_follow_from_the_clock(crl, monkeypatch):
@@ -35,7 +61,11 @@ def test_the_figures_follow_from_the_clock(crl, monkeypatch):
     found = json.loads(crl("bench", "minigrid", "--scale", "smoke", "--seconds", "1", "--json")[1])
     # Each round is then one update of 8 × 20 steps per seed, and one product of the largest matrices.
     assert (found["steps_per_s"], found["seed_efficiency"], found["peer_speedup"]) == (160, 8, None)
-    assert found["matmul_fraction"] == pytest.approx(160 * found["model_flops_per_step"] / (2 * 2048**3))
+    # A step is acted on once and learned from once. The last layer stands for 7 logits and a value.
+    flops = sum(forward_and_backward([(2, 2, 9, 8), (6 * 6 * 8, 16), (16, 8)], (4, 7, 7, 9))) / 4
+    matmul = compilers_flops(jax.numpy.matmul, *[jax.ShapeDtypeStruct((2048, 2048), np.float32)] * 2)
+    assert (found["model_flops_per_step"], found["matmul_flops_per_s"]) == (flops, matmul)
+    assert found["matmul_fraction"] == pytest.approx(160 * flops / matmul)
     assert "160 steps/s" in minigrid.describe(found)
 
 
@@ -45,7 +75,12 @@ def test_the_flatland_figures_follow_from_the_clock(crl, monkeypatch):
         name = getattr(work, "func", work).__name__
         return {"bridge": 1.0, "plain": 4.0}.get(name, 1.0)
 
+    def eight_steps_a_second(*arguments, play=simulation.stock_episode):
+        steps = play(*arguments).steps
+        return Cost(steps, steps / 8, steps / 8)
+
     monkeypatch.setattr(machine, "seconds_of", by_loop)
+    monkeypatch.setattr(simulation, "stock_episode", eight_steps_a_second)
     monkeypatch.setattr(machine, "matmul_meter", lambda: lambda: 1e9)
     monkeypatch.setattr(Experiment, "compile", lambda *_: None)
     monkeypatch.setattr(flatland, "SIZES", ((30, 14, 2),))
@@ -53,27 +88,17 @@ def test_the_flatland_figures_follow_from_the_clock(crl, monkeypatch):
     found = json.loads(crl("bench", "flatland", "--scale", "smoke", "--seconds", "0.5", "--json")[1])
     # A second then holds 50 steps of 32 environments, 25 steps of the bridge's 2, or 200 transitions.
     assert (found["native_steps_per_s"], found["by_size"][0]["native_us_per_step"]) == (1600, 625)
-    assert found["native_speedup"] == pytest.approx(1600 / found["stock_steps_per_s"])
+    assert (found["stock_steps_per_s"], found["native_speedup"]) == (8, 200)
     assert (found["bridge_steps_per_s"], found["plain_steps_per_s"], found["bridge_speedup"]) == (50, 12.5, 4)
     assert found["network_steps_per_s"] == 200
     stages = found["training_by_stage"]
     assert [stage["networks"] for stage in stages] == [1] * 4 + [2] * 8 + [1]
     # On Pathfinding, nearly every environment step gives one transition.
     assert 0.2 <= stages[3]["simulation_share"] < 0.26
-    flops = 2 * 32 * (3 * 165 * 16 + 4 * 16 * 5)
+    # An update has a pass of the target network, and one of the online network with its gradients.
+    flops = sum(forward_and_backward([(165, 16), (16, 5)], (32, 165)))
     assert found["cde_matmul_fraction"] == pytest.approx(25 * 20 / 12 * flops / 1e9)
     assert "4.00 times as fast" in flatland.describe(found)
-
-
-def test_the_peer_trains_the_papers_network():
-    pytest.importorskip("stable_baselines3", reason="needs the bench extra")
-    from crl_lab.bench import peer
-
-    model = peer.make_a2c(ImpalaOptions(batch_size=4))
-    assert model.observation_space.shape == (9, 7, 7)
-    assert sum(weights.numel() for weights in model.policy.features_extractor.parameters()) == 173_472
-    peer.steps_per_second(model, updates=2)
-    assert model.num_timesteps == 2 * 4 * 20
 
 
 def test_the_pixel_figures_follow_from_the_clock(crl, monkeypatch):

@@ -1,4 +1,4 @@
-"""The command as its own process. The test of learning takes the fully optimised path."""
+"""The command as its own process."""
 
 import subprocess
 import sys
@@ -9,17 +9,18 @@ import kill_soak
 from crl_lab import load_results, train
 from helpers import CRL, QUICK_COMPILING
 
-TRAIN = [*CRL, "train", "minigrid-expansion", "--scale", "smoke", "--seeds", "2", "--out"]
+TRAIN = [*CRL, "train", "minigrid-expansion", "--scale", "smoke", "--method", "toy", "--seeds", "2", "--out"]
 CARTPOLE = {"preset": "cartpole-physics", "method": "dqn-ewc"}
 KILLED = [
-    pytest.param(CARTPOLE, 1, id="dqn"),
+    pytest.param(CARTPOLE | {"method": "toy"}, 1, id="toy"),
+    pytest.param(CARTPOLE, 1, id="dqn", marks=pytest.mark.slow),
     pytest.param(kill_soak.LEARNERS["impala"], 2, id="impala", marks=pytest.mark.slow),
     pytest.param(kill_soak.LEARNERS["dqn"], 2, id="dqn-flatland", marks=pytest.mark.slow),
 ]
 
 
 @pytest.mark.parametrize(("given", "kills"), KILLED)
-def test_a_killed_run_ends_with_the_same_bytes_as_an_unbroken_one(given, kills, tmp_path, monkeypatch):
+def test_a_killed_run_ends_with_the_same_bytes_as_an_unbroken_one(toy, given, kills, tmp_path, monkeypatch):
     for name, value in QUICK_COMPILING.items():
         monkeypatch.setenv(name, value)
     whole = train(kill_soak.settings(given, kills), tmp_path / "whole", progress=False).path
@@ -27,8 +28,9 @@ def test_a_killed_run_ends_with_the_same_bytes_as_an_unbroken_one(given, kills, 
     assert kill_soak.differing_files(whole, tmp_path / "broken") == []
 
 
-def test_aacl_learns_minigrid_and_keeps_it(tmp_path, monkeypatch):
-    monkeypatch.delenv("XLA_FLAGS", raising=False)
+@pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
+def test_aacl_learns_minigrid_and_keeps_it(tmp_path):
     options = [
         "steps_per_task=160000",
         "learner.learning_rate=2e-3",
@@ -42,12 +44,14 @@ def test_aacl_learns_minigrid_and_keeps_it(tmp_path, monkeypatch):
     assert final.min() > 0.9
 
 
-def test_a_full_disk_gets_a_short_error(tmp_path, monkeypatch):
+def test_a_full_disk_gets_a_short_error(toy, tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")  # Its files would be cut short too.
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     done = subprocess.run(
-        ["sh", "-c", 'ulimit -f 20; exec "$@"', "sh", *TRAIN, tmp_path], capture_output=True, text=True
+        ["sh", "-c", 'ulimit -f 20; exec "$@"', "sh", *TRAIN, tmp_path, "--plugin", toy],
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 1
     assert "cannot write to" in done.stderr

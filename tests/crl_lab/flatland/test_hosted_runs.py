@@ -31,12 +31,15 @@ def workers():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_a_run_leaves_no_workers_and_plays_the_references(trained):
     assert workers() == []
+    assert "is hosted" in load_results(trained).record["backend_note"]
     assert load_results(trained).references["shortest-path"]["completion"][:, [0, 2]].min() == 1
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_a_resumed_run_keeps_the_learner_and_starts_fresh_episodes(trained, tmp_path, monkeypatch):
     settings, save, start = (
         SETTINGS | {"evaluation": SETTINGS["evaluation"] | {"interval": 200}},
@@ -71,6 +74,7 @@ def test_a_resumed_run_keeps_the_learner_and_starts_fresh_episodes(trained, tmp_
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_a_reference_that_cannot_drive_does_not_stop_a_run_from_finishing(
     crl, trained, tmp_path, monkeypatch
 ):

@@ -19,6 +19,7 @@ CALM_CORRIDOR = {"kind": "corridor", "malfunction_rate": 0}
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_both_back_ends_and_flatlands_runner_play_the_same_episode(tmp_path):
     policy, runs = RailPolicy(AGENT), [crl_lab.load_run(AGENT, backend=name) for name in ("native", "host")]
     for seed in range(2):

@@ -40,6 +40,7 @@ def test_a_run_logs_its_decisions_and_its_headline(trained):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_a_run_that_is_stopped_in_mid_episode_resumes_exactly(trained, tmp_path, monkeypatch, capsys):
     save, cached = Checkpoints.commit, pools.cached_scenarios
 
@@ -99,6 +100,7 @@ def test_eval_plays_files_with_any_number_of_trains(crl, trained):
     assert found["tasks"][1]["references"]["deadlock-avoidance"]["completion"][0] > 0.5
     output = crl(*arguments, SAMPLES / "tests/test_001.pkl", "--backend", "host")[1]
     assert "2 of 2 trains have no route" in output
+    assert "The host back end is hosted" in output
     assert "deadlock avoidance finds no route" in output
     status, _, errors = crl(*arguments, trained / "config.yaml")
     assert (status, "is no Flatland scenario" in errors) == (1, True)

@@ -65,19 +65,19 @@ def test_a_fresh_lease_is_waited_for_unless_flock_shows_that_its_process_ended(
     assert ("Waiting" in capsys.readouterr().err) == (file_system != "working")
 
 
-def test_a_trainer_that_has_lost_its_lease_writes_no_more(run, monkeypatch):
-    (run / "summary.json").unlink()
-    for folder in run.glob("checkpoints/4*"):
+def test_a_trainer_that_has_lost_its_lease_writes_no_more(toy_run, monkeypatch):
+    (toy_run / "summary.json").unlink()
+    for folder in toy_run.glob("checkpoints/4*"):
         shutil.rmtree(folder)
     log, written = Logs.training, []
 
     def log_and_lose_the_lease(*arguments):
         log(*arguments)
-        next(run.glob(".lease-*")).unlink()
-        written.extend(path.read_bytes() for path in sorted(run.glob("*.csv")))
+        next(toy_run.glob(".lease-*")).unlink()
+        written.extend(path.read_bytes() for path in sorted(toy_run.glob("*.csv")))
 
     monkeypatch.setattr(Logs, "training", log_and_lose_the_lease)
     with pytest.raises(CrlError, match="has taken over"):
-        train(run / "config.yaml", run, progress=False, checkpoint_seconds=0)
-    assert [path.read_bytes() for path in sorted(run.glob("*.csv"))] == written
-    assert not list(run.glob("checkpoints/4*"))
+        train(toy_run / "config.yaml", toy_run, progress=False, checkpoint_seconds=0)
+    assert [path.read_bytes() for path in sorted(toy_run.glob("*.csv"))] == written
+    assert not list(toy_run.glob("checkpoints/4*"))

@@ -15,11 +15,11 @@ from helpers import files_of
 from locations import TESTS
 
 FORMAT_1 = TESTS / "stored" / "format-1"
-SWEEP = {"presets": "cartpole-physics", "methods": "ppo", "scale": "smoke", "seeds": 1}
+SWEEP = {"presets": "cartpole-physics", "methods": "toy", "scale": "smoke", "seeds": 1}
 
 
 @pytest.fixture(scope="module")
-def swept(tmp_path_factory):
+def swept(toy, tmp_path_factory):
     """A sweep of one run, which has reference policies."""
     sweep(SWEEP, out := tmp_path_factory.mktemp("logs") / "sweep", progress=False)
     return out
@@ -153,6 +153,7 @@ def test_a_sweep_does_not_call_a_run_with_an_empty_log_finished(plan, new, name)
     assert (status.state, name in status.problem) == ("damaged", True)
 
 
+@pytest.mark.slow
 def test_a_seed_added_to_format_1_is_pooled_with_the_rest_only_when_told(old, tmp_path):
     added = train(old / "config.yaml", tmp_path / "added", seeds=1, first_seed=4, progress=False).path
     (apart,), (pooled,) = compare([old, added]), compare([old, added], allow_changes=True)

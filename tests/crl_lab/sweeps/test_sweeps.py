@@ -6,18 +6,12 @@ import subprocess
 import sys
 
 import filelock
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
 
-from aacl_jax import Impala, ImpalaOptions
-from crl_jax import Method
-from crl_jax.options import Options
-from crl_jax.recipe import Recipe
-from crl_lab import METHODS, CrlError, load_results, load_sweep, resources, sweep, sweep_status, train
+from crl_lab import CrlError, load_results, load_sweep, resources, sweep, sweep_status, train
 from crl_lab.storage.arrays import load_arrays
 from crl_lab.storage.checkpoints import Checkpoints
 from crl_lab.sweeps import slurm, waves
@@ -30,7 +24,7 @@ ODD_NAME = '=my "odd" <b>it\'s_$HOME `id`; #1'
 SWEEP = {
     "name": ODD_NAME,
     "presets": "minigrid-expansion",
-    "methods": "ft",
+    "methods": "toy",
     "scale": "smoke",
     "seeds": 3,
     "set": {"name": ODD_NAME, "tasks": [{}, {}], "evaluation.interval": 320},
@@ -39,9 +33,11 @@ SWEEP = {
 }
 FOUR_DEVICES = QUICK_COMPILING | {"JAX_NUM_CPU_DEVICES": "4"}
 
+pytestmark = pytest.mark.usefixtures("toy")
+
 
 @pytest.fixture(scope="module")
-def swept(tmp_path_factory):
+def swept(toy, tmp_path_factory):
     plan = load_sweep(SWEEP, tmp_path_factory.mktemp("swept") / "sweep")
     sweep(plan, progress=False)
     return plan
@@ -81,7 +77,14 @@ def states(plan):
     return [status.state for status in sweep_status(plan)]
 
 
-def test_a_run_is_what_it_would_be_alone(swept, tmp_path):
+@pytest.mark.parametrize("method", ["toy", pytest.param("ft", marks=pytest.mark.slow)])
+def test_a_run_is_what_it_would_be_alone(method, request, tmp_path, tmp_path_factory):
+    if method == "toy":
+        swept = request.getfixturevalue("swept")
+    else:
+        sweep(
+            swept := load_sweep(SWEEP | {"methods": method}, tmp_path_factory.mktemp("real")), progress=False
+        )
     run = swept.runs[4]
     train(run.path / "config.yaml", tmp_path, progress=False)
     assert_same_run(run.path, tmp_path)
@@ -90,8 +93,8 @@ def test_a_run_is_what_it_would_be_alone(swept, tmp_path):
             assert_same_run(neighbour.path, tmp_path)
 
 
-def test_four_devices_give_the_same_runs(swept, tmp_path):
-    command = [*CRL, "sweep", written(SWEEP, tmp_path), "--out", tmp_path / "four"]
+def test_four_devices_give_the_same_runs(toy, swept, tmp_path):
+    command = [*CRL, "sweep", written(SWEEP, tmp_path), "--plugin", toy, "--out", tmp_path / "four"]
     done = subprocess.run(command, env=os.environ | FOUR_DEVICES, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "and 5 more, on 4 devices" in done.stderr
@@ -214,25 +217,12 @@ def test_waves_are_as_few_and_as_equal_as_memory_allows(swept, monkeypatch):
         assert memory.wave_rows(experiment, seeds, most, compiled=False) == rows
 
 
-@pytest.mark.slow
 def test_waves_share_a_compilation_and_a_diverged_seed_spares_the_rest(swept, tmp_path, monkeypatch, capsys):
-    class Fragile(Options):
-        root_of: float = 1.0
-
-    traces = []
-
-    def build(options, learner_options, tasks):
-        def spoil(state, model, context):
-            traces.append(None)
-            factor = jnp.sqrt(context.hyper["root_of"])
-            return state, model._replace(params=jax.tree.map(lambda x: x * factor, model.params))
-
-        method = Method(hyper={"root_of": options.root_of}, begin_task=spoil)
-        return Impala(tasks[0].env.spec, learner_options, method)
-
-    monkeypatch.setitem(METHODS, "fragile", Recipe("", Fragile, ImpalaOptions, build))
+    learner, traces = type(swept.runs[0].config.build_learner()), []
+    begin_task = learner.begin_task
+    monkeypatch.setattr(learner, "begin_task", lambda *given: traces.append(None) or begin_task(*given))
     grid = {"method.root_of": [1, -1], "learner.learning_rate": [0.001]}
-    plan = load_sweep(SWEEP | {"methods": "fragile", "grid": grid, "runs_per_job": 2}, tmp_path)
+    plan = load_sweep(SWEEP | {"grid": grid, "runs_per_job": 2}, tmp_path)
     assert [status.state for status in sweep(plan)] == ["finished"] * 3 + ["diverged"] * 3
     errors = capsys.readouterr().err
     assert (errors.count("Training in"), len(traces)) == (3, 1)
@@ -243,7 +233,7 @@ def test_waves_share_a_compilation_and_a_diverged_seed_spares_the_rest(swept, tm
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-def test_slurms_allowance_limits_threads_and_memory(monkeypatch):
+def test_slurms_grant_limits_threads_and_memory(monkeypatch):
     monkeypatch.setattr(os, "environ", {"SLURM_CPUS_PER_TASK": "2", "SLURM_MEM_PER_CPU": "100"})
     os.environ |= {"OMP_NUM_THREADS": "64", "MKL_NUM_THREADS": "1"}
     resources.limit_threads()
@@ -265,8 +255,9 @@ def has_trained(run):
     return Checkpoints(run.directory.checkpoints).newest_step() > 0
 
 
+@pytest.mark.slow
 def test_slurm_jobs_save_and_are_requeued_on_either_signal(cluster, swept, tmp_path, monkeypatch):
-    # As if submitted from another job, whose allowance must not pass on.
+    # As if submitted from another job, whose limits must not pass on.
     for name, value in {"SLURM_JOB_ID": "999", "SLURM_MEM_PER_CPU": "1"}.items():
         monkeypatch.setenv(name, value)
     plan = load_sweep(SWEEP | {"runs_per_job": 3}, tmp_path / ODD_NAME)

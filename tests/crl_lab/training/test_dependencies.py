@@ -18,7 +18,7 @@ from crl_lab.storage.changes import find_changes
 from crl_lab.storage.run_directory import RunDirectory
 from crl_lab.training.dependencies import describe_dependencies, warn_of_changes
 from helpers import files_of
-from locations import ROOT
+from locations import ROOT, TESTS
 
 EXAMPLES = ROOT / "examples"
 SETTINGS = {
@@ -88,8 +88,8 @@ def dependencies(**changes):
 
 
 def test_a_run_is_neither_resumed_nor_pooled_across_an_edit_unless_told(plugin, restart, tmp_path, capsys):
-    restart(plugin)
-    (tmp_path / "paid.yaml").write_text(json.dumps(SETTINGS))
+    restart(plugin, TESTS / "toy.py")
+    (tmp_path / "paid.yaml").write_text(json.dumps(SETTINGS | {"method": "toy"}))
     settings, out = {"presets": str(tmp_path / "paid.yaml"), "seeds": 1}, tmp_path / "sweep"
     run = sweep(settings, out, progress=False)[0].run.path
     stopped = shutil.copytree(run, tmp_path / "stopped")
@@ -103,7 +103,7 @@ def test_a_run_is_neither_resumed_nor_pooled_across_an_edit_unless_told(plugin, 
     with pytest.raises(CrlError, match=r"change in paid_lib/wages\.py.*--allow-changes"):
         sweep(settings | {"seeds": 2}, out, progress=False)
     assert files_of(tmp_path) == before
-    warn_of_changes(RunDirectory(run), load_config(SETTINGS))
+    warn_of_changes(RunDirectory(run), load_config(tmp_path / "paid.yaml"))
     assert "change in paid_lib/wages.py, so its figures may not repeat" in capsys.readouterr().err
 
     sweep(settings | {"seeds": 2}, out, progress=False, allow_changes=True)

@@ -24,6 +24,12 @@ from crl_lab.training.experiment import Experiment
 from helpers import distance, files_of, same
 
 
+@pytest.fixture(params=["finished_toy_run", pytest.param("finished_run", marks=pytest.mark.slow)])
+def whole(request):
+    """A finished run of the toy learner, or of a real one, whose state must hold all that it depends on."""
+    return request.getfixturevalue(request.param)
+
+
 def resume(folder, **arguments):
     return train(folder / "config.yaml", folder, progress=False, **arguments)
 
@@ -101,12 +107,12 @@ def test_a_seed_does_not_depend_on_its_neighbours(finished_run, tmp_path):
     )
 
 
-def test_evaluation_has_no_effect_on_training(finished_run, tmp_path):
-    train(finished_run / "config.yaml", tmp_path, overrides={"evaluation.interval": 500}, progress=False)
-    assert same(load_run(tmp_path).state, load_run(finished_run).state)
+def test_evaluation_has_no_effect_on_training(whole, tmp_path):
+    train(whole / "config.yaml", tmp_path, overrides={"evaluation.interval": 500}, progress=False)
+    assert same(load_run(tmp_path).state, load_run(whole).state)
 
 
-def test_interruptions_at_every_kind_of_moment_change_nothing(finished_run, tmp_path, monkeypatch):
+def test_interruptions_at_every_kind_of_moment_change_nothing(whole, tmp_path, monkeypatch):
     def interrupt(owner, name, call):
         original, calls = getattr(owner, name), []
 
@@ -118,7 +124,7 @@ def test_interruptions_at_every_kind_of_moment_change_nothing(finished_run, tmp_
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(owner, name, stand_in)
-            train(finished_run / "config.yaml", tmp_path, checkpoint_seconds=0, progress=False)
+            train(whole / "config.yaml", tmp_path, checkpoint_seconds=0, progress=False)
 
     interrupt(Checkpoints, "commit", 1)  # Before the first checkpoint.
     interrupt(Checkpoints, "commit", 2)  # With rows logged after it.
@@ -132,7 +138,7 @@ def test_interruptions_at_every_kind_of_moment_change_nothing(finished_run, tmp_
     resume(tmp_path, checkpoint_seconds=0)
 
     for name in ("evaluations.csv", "training.csv", "summary.json"):
-        assert (tmp_path / name).read_bytes() == (finished_run / name).read_bytes()
+        assert (tmp_path / name).read_bytes() == (whole / name).read_bytes()
     assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {
         "0",
         "1600",
@@ -153,10 +159,10 @@ def test_no_state_has_a_weak_type_which_would_compile_training_twice(method):
     assert [name for name, leaf in named_leaves(experiment.state_shapes()).items() if leaf.weak_type] == []
 
 
-def test_a_finished_run_is_left_as_it_is(run):
-    before = files_of(run)
-    assert resume(run).seeds == [0, 1]
-    assert files_of(run) == before
+def test_a_finished_run_is_left_as_it_is(toy_run):
+    before = files_of(toy_run)
+    assert resume(toy_run).seeds == [0, 1]
+    assert files_of(toy_run) == before
 
 
 def edit(path, old, new):
@@ -184,50 +190,50 @@ DAMAGE = [
 
 
 @pytest.mark.parametrize(("damage", "message"), DAMAGE)
-def test_a_damaged_run_is_refused_and_untouched(run, damage, message):
-    damage(run)
-    before = files_of(run)
+def test_a_damaged_run_is_refused_and_untouched(toy_run, damage, message):
+    damage(toy_run)
+    before = files_of(toy_run)
     for open_run in (resume, load_run):
         with pytest.raises(CrlError, match=message):
-            open_run(run)
-    assert files_of(run) == before
+            open_run(toy_run)
+    assert files_of(toy_run) == before
 
 
-def test_moving_a_checkpoint_away_resumes_from_the_one_before(run, finished_run):
-    shutil.rmtree(run / "checkpoints" / "4800")
-    (run / "summary.json").unlink()
-    edit(run / "training.csv", "\n0,800,", "\n7,800,")
-    before = files_of(run)
+def test_moving_a_checkpoint_away_resumes_from_the_one_before(toy_run, finished_toy_run):
+    shutil.rmtree(toy_run / "checkpoints" / "4800")
+    (toy_run / "summary.json").unlink()
+    edit(toy_run / "training.csv", "\n0,800,", "\n7,800,")
+    before = files_of(toy_run)
     with pytest.raises(CrlError, match=r"training\.csv was changed"):
-        resume(run)
-    assert files_of(run) == before
-    edit(run / "training.csv", "\n7,800,", "\n0,800,")
-    resume(run)
-    assert (run / "evaluations.csv").read_bytes() == (finished_run / "evaluations.csv").read_bytes()
+        resume(toy_run)
+    assert files_of(toy_run) == before
+    edit(toy_run / "training.csv", "\n7,800,", "\n0,800,")
+    resume(toy_run)
+    assert (toy_run / "evaluations.csv").read_bytes() == (finished_toy_run / "evaluations.csv").read_bytes()
 
 
-def test_what_systems_leave_in_folders_blocks_nothing_and_stays(run, finished_run, tmp_path):
-    shutil.rmtree(run / "checkpoints" / "4800")
-    (run / "summary.json").unlink()
+def test_what_systems_leave_in_folders_blocks_nothing_and_stays(toy_run, finished_toy_run, tmp_path):
+    shutil.rmtree(toy_run / "checkpoints" / "4800")
+    (toy_run / "summary.json").unlink()
     names = [".DS_Store", "checkpoints/._3200.partial", "checkpoints/best.partial/notes.txt"]
-    for path in (run / name for name in [*names, "checkpoints/3200/d/.DS_Store"]):
+    for path in (toy_run / name for name in [*names, "checkpoints/3200/d/.DS_Store"]):
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
-    assert resume(run).record["resumed"][-1]["step"] >= 3200
-    assert [(run / name).read_text() for name in names] == ["mine"] * 3
+    assert resume(toy_run).record["resumed"][-1]["step"] >= 3200
+    assert [(toy_run / name).read_text() for name in names] == ["mine"] * 3
     (tmp_path / "new").mkdir()
     for name in (".DS_Store", "Thumbs.db"):
         (tmp_path / "new" / name).touch()
-    RunDirectory(tmp_path / "new").refuse_other_contents(load_config(finished_run / "config.yaml"))
+    RunDirectory(tmp_path / "new").refuse_other_contents(load_config(finished_toy_run / "config.yaml"))
 
 
-def test_another_configuration_is_refused_with_the_keys_that_differ(run):
-    before = files_of(run)
+def test_another_configuration_is_refused_with_the_keys_that_differ(toy_run):
+    before = files_of(toy_run)
     with pytest.raises(
         CrlError, match=r"seeds: 2 in the run, 3 now\n  env\.size: 6 in the run, 8 now\nChoose"
     ):
-        resume(run, seeds=3, overrides={"env.size": 8})
-    assert files_of(run) == before
+        resume(toy_run, seeds=3, overrides={"env.size": 8})
+    assert files_of(toy_run) == before
 
 
 def test_a_checkpoint_of_another_shape_is_refused(run):
@@ -237,20 +243,20 @@ def test_a_checkpoint_of_another_shape_is_refused(run):
         load_run(run)
 
 
-@pytest.mark.slow
-def test_seeds_trained_apart_join_in_a_report(finished_run, tmp_path):
-    train(finished_run / "config.yaml", tmp_path, first_seed=2, progress=False)
-    (comparison,) = compare([finished_run, tmp_path])
+def test_seeds_trained_apart_join_in_a_report(finished_toy_run, tmp_path):
+    train(finished_toy_run / "config.yaml", tmp_path, first_seed=2, progress=False)
+    (comparison,) = compare([finished_toy_run, tmp_path])
     (joined,) = comparison.runs
     assert joined.seeds == [0, 1, 2, 3]
     np.testing.assert_array_equal(joined.returns[2:], load_results(tmp_path).returns)
 
 
-def test_a_folder_in_use_is_refused(run):
-    with filelock.FileLock(run / ".lock"), pytest.raises(CrlError, match="another process"):
-        resume(run)
+def test_a_folder_in_use_is_refused(toy_run):
+    with filelock.FileLock(toy_run / ".lock"), pytest.raises(CrlError, match="another process"):
+        resume(toy_run)
 
 
+@pytest.mark.slow
 def test_a_diverged_seed_is_named_and_spares_the_others(tmp_path, monkeypatch, capsys):
     def spoil(unlucky, model, context):
         factor = jnp.where(unlucky & (context.task.position == 1), jnp.nan, 1.0)

@@ -17,12 +17,12 @@ from crl_lab.storage.logs import Logs
 from crl_lab.training import saving
 from helpers import files_of
 
-SETTINGS = {"preset": "minigrid-expansion", "method": "ft", "scale": "smoke", "tasks": [{}, {}]}
+SETTINGS = {"preset": "minigrid-expansion", "method": "toy", "scale": "smoke", "tasks": [{}, {}]}
 RESULTS = ("evaluations.csv", "training.csv", "summary.json")
 
 
 @pytest.fixture(scope="module")
-def whole(tmp_path_factory):
+def whole(toy, tmp_path_factory):
     return train(SETTINGS, tmp_path_factory.mktemp("whole"), progress=False).path
 
 

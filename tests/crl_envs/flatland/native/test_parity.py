@@ -51,6 +51,7 @@ def test_rare_cases_occur_and_play_as_in_flatland():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_the_shipped_files_play_as_in_flatland():
     assert list(REFUSED) == ["railway/basic_elements_test.pkl"]
     # Each larger number of trains would be one more compilation.
