@@ -1,4 +1,4 @@
-"""What a configuration needs of an environment."""
+"""The base classes of environments' options, which tell a configuration how to build each environment."""
 
 from typing import Any, ClassVar
 
@@ -13,14 +13,17 @@ LONGEST_EPISODE = 100_000
 
 
 class EnvOptions(Options):
-    """An environment's options. A subclass's docstring is its line of help.
+    """The base of every environment's options. `crl list` shows a subclass's docstring as its help.
 
-    Every environment has the two options below, which the learners honour. They are left out of `model_dump`,
-    so that a subclass can pass that on to its environment.
+    A subclass adds its own fields and defines `build`. Every environment has `clip_rewards` and
+    `episodic_life`, which the learners apply. They are left out of `model_dump`, so that a subclass can pass
+    the result on to its environment.
     """
 
     clip_rewards: bool = Field(False, exclude=True)
+    """Whether the learner clips rewards to ±1. Reported returns are never clipped."""
     episodic_life: bool = Field(False, exclude=True)
+    """Whether the learner treats a lost life as terminal. Reported returns cover all lives."""
 
     # Entries of a time step's `info` that summaries give for the last task listed. Curves show the first.
     headline_metrics: ClassVar[tuple[str, ...]] = ()
@@ -31,16 +34,17 @@ class EnvOptions(Options):
 
     @classmethod
     def overridden(cls, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-        """The options of a task or a stage that has `changes` of its own."""
+        """Return the options of a task or a stage that makes `changes` to the run's `values`."""
         return values | changes
 
     @property
     def label(self) -> str | None:
-        """A name for a task in this environment, if there is a better one than its number of actions."""
+        """A default name for a task in this environment, or None to name it by its number of actions."""
         return None
 
     @property
     def agents(self) -> int:
+        """The number of agents that act in one episode."""
         return 1
 
     @property
@@ -67,15 +71,18 @@ class EnvOptions(Options):
         return {}
 
     def build(self, agents: int = 1) -> tuple[Environment, Any]:
-        """The environment and its parameters, with room for at least `agents` if it has several."""
+        """Return the environment and its parameters. A multi-agent one has room for at least `agents`."""
         raise NotImplementedError
 
     def plan(self, agents: int, split: Split) -> tuple[Environment, Any]:
-        """As `build`, but quick: in place of a pool of scenarios, the parameters have its description."""
+        """Return what `build` does, but with a description in place of any costly pool of scenarios."""
         return self.build(agents)
 
     def references(self, env: Environment, params: Any) -> dict[str, tuple[Environment, Any]]:
-        """By name, the same episodes under fixed policies. Each gets random actions, and may ignore them."""
+        """Return, by name, an environment and parameters for playing each reference policy.
+
+        Each is stepped with random actions, which it may ignore in favour of its own rule.
+        """
         return {"random": (env, params)}
 
 
@@ -84,14 +91,17 @@ class TimedOptions(EnvOptions):
 
     @property
     def imposed_time_limit(self) -> int | None:
+        """None, because the environment ends every episode itself."""
         return None
 
 
 class SplitOptions(EnvOptions):
-    """For an environment whose training and evaluation differ. A subclass gives `plan`."""
+    """The options of an environment whose training and evaluation differ. A subclass defines `plan`."""
 
     def build(self, agents: int = 1) -> tuple[Environment, Any]:
+        """Return the training environment and its parameters."""
         return self.plan(agents, "training")
 
     def plan(self, agents: int, split: Split) -> tuple[Environment, Any]:
+        """Return the environment and its parameters for training or for evaluation."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""From a raw tree to the CDE paper's vector, and to a few hundred bytes for replay."""
+"""Converting a raw tree to the CDE paper's observation vector, and packing that small for replay."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,13 @@ _DISTANCE, _SPEED = 6, 10
 
 
 class PackedTree(NamedTuple):
-    """Per real node: nine features in tenths, its distance and speed, and in the paper's layout its slot."""
+    """A tree's real nodes, as replay stores them.
+
+    Attributes:
+        tenths: The nine features that are multiples of a tenth.
+        fractions: The distance to the target and the speed.
+        slots: Each node's slot in the paper's layout. It is empty for the compact layout.
+    """
 
     tenths: Array
     fractions: Array
@@ -30,7 +36,10 @@ def _subtree_slots(depth: int) -> int:
 
 @dataclass(frozen=True)
 class TreeVector:
-    """Three blocks, each running over all slots: six distances ahead, the distance left, four train features.
+    """The observation vector of a tree, with a slot for each node that the layout has room for.
+
+    It has three blocks, each of which runs over all slots: six distances ahead, the distance to the target,
+    and four features of the trains on the branch.
 
     The paper's slots are a 4-ary tree in pre-order (left, forward, right, back), with at most 15 real ones.
     The compact slots are those 15, level by level, with the left one of two children first.
@@ -40,14 +49,16 @@ class TreeVector:
 
     @property
     def slots(self) -> int:
+        """The number of nodes that the vector has room for."""
         return _subtree_slots(0) if self.layout == "paper" else NODES
 
     @property
     def size(self) -> int:
+        """The length of the vector."""
         return self.slots * FEATURES
 
     def encode(self, tree: Array) -> Array:
-        """`tree` is what `TreeObserver.observe` gives, with any leading axes."""
+        """Normalise a raw tree from `TreeObserver.observe`, with any leading axes, into the vector."""
         ahead, left, trains = _split(tree[..., :FEATURES])
         low = jnp.where(left >= 0, left, jnp.inf).min(-2, keepdims=True)
         high = 1 + jnp.where(left < 1000, left, 0).max(-2, keepdims=True, initial=1)
@@ -63,6 +74,7 @@ class TreeVector:
         return self._spread(nodes, jnp.stack(slots, -1))
 
     def pack(self, observation: Array) -> PackedTree:
+        """Compress vectors without loss, for storing in a replay buffer."""
         batch = observation.shape[:-1]
         blocks = jnp.split(observation, (_DISTANCE * self.slots, (_DISTANCE + 1) * self.slots), axis=-1)
         nodes = jnp.concatenate([block.reshape(*batch, self.slots, -1) for block in blocks], -1)
@@ -76,6 +88,7 @@ class TreeVector:
         return PackedTree(tenths, jnp.concatenate([left, speed], -1), slots.astype(jnp.int8))
 
     def unpack(self, packed: PackedTree) -> Array:
+        """Undo `pack`."""
         ahead, counts = jnp.split(packed.tenths.astype(jnp.float32) / SATURATION, (_DISTANCE,), axis=-1)
         nodes = jnp.concatenate([ahead, packed.fractions[..., :1], counts, packed.fractions[..., 1:]], -1)
         return _blocks(nodes) if self.layout == "compact" else self._spread(nodes, packed.slots)

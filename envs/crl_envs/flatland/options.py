@@ -86,21 +86,34 @@ Few = Annotated[Count, Field(ge=1, le=16)]
 
 
 class MapOptions(Options):
-    """A family of scenarios. Options that its `kind` does not have are None."""
+    """A family of scenarios. Each option's default depends on `kind`, and is None if that kind lacks it."""
 
     kind: str
+    """The kind of map: `pathfinding`, `malfunction`, `deadlock`, `sparse`, `varied` or `corridor`."""
     size: Annotated[Count, Field(ge=2, le=256)] | None = None
+    """The length of a `pathfinding` map's side, in cells."""
     width: Side | None = None
+    """The width in cells of a `deadlock`, `sparse` or `varied` map."""
     height: Side | None = None
+    """The height in cells of a `sparse` or `varied` map."""
     lanes: Annotated[Count, Field(ge=2, le=100)] | None = None
+    """The number of parallel tracks on a `deadlock` map."""
     link_probability: Annotated[Ratio, Field(ge=0, le=1)] | None = None
+    """The chance of a crossover between two neighbouring lanes of a `deadlock` map, in each column."""
     cities: Annotated[Count, Field(ge=2, le=200)] | None = None
+    """The largest number of cities on a `sparse` or `varied` map."""
     rails_between_cities: Few | None = None
+    """The largest number of tracks that connect two cities on a `sparse` or `varied` map."""
     rail_pairs_in_city: Few | None = None
+    """The largest number of pairs of parallel tracks within a city on a `sparse` or `varied` map."""
     trains: Annotated[Count, Field(ge=1, le=MAX_TRAINS)]
+    """The number of trains."""
     speeds: Annotated[tuple[Annotated[Ratio, Field(ge=0.01, le=1)], ...], Field(min_length=1, max_length=100)]
+    """The speeds, in cells a step, that each train draws its own from. They can be written as `1/2`."""
     malfunction_rate: Annotated[Ratio, Field(ge=0, le=1)]
+    """The rate at which each train breaks down, per step. A fraction such as `1/64` is allowed."""
     malfunction_duration: tuple[Annotated[Count, Field(ge=0)], Annotated[Count, Field(le=100_000)]]
+    """The shortest and longest draw for a breakdown, which lasts one step more than the draw."""
 
     @model_validator(mode="before")
     @classmethod
@@ -141,6 +154,7 @@ class MapOptions(Options):
         return idle
 
     def build(self) -> Traffic:
+        """Return the family of scenarios that these options describe."""
         layout = {key: getattr(self, key) for key in _KINDS[self.kind] if key not in _KINDS["corridor"]}
         malfunctions = Malfunctions(self.malfunction_rate, *self.malfunction_duration)
         return _SOURCES[self.kind](self.trains, self.speeds, malfunctions, **layout)
@@ -153,27 +167,54 @@ class FlatlandOptions(TimedOptions):
     backend_choices = get_args(Backend)
 
     backend: Annotated[Backend, AnySpelling] = "native"
+    """The simulator for the whole run: `native` is compiled in JAX, and `host` is flatland-rl itself."""
     observation: Annotated[Observation, AnySpelling] = "compact"
+    """What each train observes.
+
+    `compact` is Flatland's tree in 165 numbers, and `paper` is the same tree in the CDE paper's 935. `routes`
+    describes the train's two best routes and the traffic on them, in 182 numbers.
+    """
     action_mask: bool = True
+    """Whether a train is offered only one action for each different outcome."""
     choices_only: bool = False
+    """Whether a train is asked only before it departs, takes a switch or enters a junction.
+
+    Elsewhere it goes on, as does a train whose deadlock is already certain.
+    """
     route_actions: bool = False
+    """Whether the actions are `shortest`, `detour` and `stop`, in place of Flatland's five.
+
+    They take the exit on the shortest path, the other exit, or neither.
+    """
     wait_steps: Annotated[Count, Field(ge=1, le=100)] = 1
+    """A train that stands, or is ready to depart, is asked only once in this many steps."""
     progress_reward: bool = True
+    """Whether the reward includes the paper's −0.05 for a step closer to the target and −1 for any other."""
     lateness_penalty: bool = False
+    """Whether the reward includes Flatland's own penalty for lateness. The time limit is then terminal."""
     delay_penalty: Penalty = 0.0
+    """The penalty for each step by which a train's earliest possible arrival slips."""
     overdue_penalty: Penalty = 0.0
+    """The penalty that a train pays once, when it can no longer arrive within the time limit."""
     deadlock_penalty: Penalty = 0.0
+    """The penalty that a train pays once, when it is certain to be caught in a deadlock."""
     standing_penalty: Penalty = 0.0
+    """The penalty for each step that a train stands on the map, unless it is broken or deadlocked."""
     pool_size: PoolSize = 2048
+    """The number of scenarios that each stage trains on."""
     evaluation_pool_size: PoolSize = 1024
+    """The number of other scenarios that each task's evaluation draws from."""
     map: MapOptions = MapOptions.model_validate("sparse")
+    """The maps to play on: the name of a kind, or a mapping with `kind` beside that kind's options."""
 
     @property
     def label(self) -> str:
+        """The default name of a task, which is its kind of map."""
         return self.map.kind.capitalize()
 
     @property
     def agents(self) -> int:
+        """The number of trains."""
         return self.map.trains
 
     @property
@@ -224,14 +265,17 @@ class FlatlandOptions(TimedOptions):
         return idle
 
     def scenarios(self, split: Split = "training") -> ScenarioList:
+        """Describe the list of scenarios for training or for evaluation. Its `draw` generates them."""
         size = self.pool_size if split == "training" else self.evaluation_pool_size
         return ScenarioList(self.map.build(), split, size)
 
     @property
     def controls(self) -> Controls:
+        """What the trains observe, when they are asked, and what their actions mean."""
         return Controls(self.observation, self.choices_only, self.route_actions, self.wait_steps)
 
     def build(self, agents: int = 1, split: Split = "training") -> tuple[Environment, Any]:
+        """Return the environment and its parameters, generating the pool of scenarios if it needs one."""
         env, params = self.plan(agents, split)
         slots = max(agents, self.agents)
         return env, jax.tree.map(
@@ -239,6 +283,7 @@ class FlatlandOptions(TimedOptions):
         )
 
     def plan(self, agents: int, split: Split) -> tuple[Environment, Any]:
+        """Return what `build` does, but with a `ScenarioList` in place of the pool."""
         if self.implementation == "hosted":
             return self._hosted(self.map.build(), max(agents, self.agents))
         return self._pooled(
@@ -246,7 +291,7 @@ class FlatlandOptions(TimedOptions):
         )
 
     def build_for(self, scenario: Scenario, agents: int = 1) -> tuple[Environment, Any]:
-        """As `build`, with one scenario in place of the map."""
+        """Return an environment and parameters that play one given scenario in place of `map`."""
         agents = max(agents, scenario.train_count)
         if self.implementation == "hosted":
             return self._hosted(scenario, agents)
@@ -254,6 +299,8 @@ class FlatlandOptions(TimedOptions):
         return self._pooled(pool, scenario, agents)
 
     def references(self, env: Environment, params: Any) -> dict[str, tuple[Environment, Any]]:
+        """Return, by name, an environment and parameters in which each reference policy drives."""
+
         def driven(setup: Any, name: str) -> int:
             return register(replace(registered(int(setup)), reference=name))
 

@@ -20,7 +20,7 @@ Cell = tuple[int, int]
 
 
 def track(*links: str) -> int:
-    """The cell with these two-way links between sides, such as "EW". One letter is a buffer stop."""
+    """Return the bits of a cell with these two-way links between sides, as "EW". One letter is a dead end."""
     bits = 0
     for link in links:
         sides = ["NESW".index(side) for side in link]
@@ -33,19 +33,24 @@ CROSSING = track("NS", "EW")
 
 
 def exit_table(grid: np.ndarray) -> np.ndarray:
-    """Whether a train may leave, by row, column, heading and exit."""
+    """Return whether a train may leave a cell, indexed by row, column, heading and exit."""
     return (grid[..., None] >> np.arange(15, -1, -1) & 1).astype(bool).reshape(*grid.shape, 4, 4)
 
 
 class Exit(NamedTuple):
-    """`action` takes it. A cell's only exit counts as forward. `place` is None if the track breaks off."""
+    """A way out of a cell.
+
+    Attributes:
+        action: The action that takes it. A cell's only exit counts as forward.
+        place: Where it leads, or None if the track breaks off.
+    """
 
     action: int
     place: int | None
 
 
 class Rail:
-    """Answers are kept, so `grid` must not change."""
+    """A grid of track, and the routes through it. It caches its answers, so `grid` must not change."""
 
     def __init__(self, grid: np.ndarray) -> None:
         self.grid = grid
@@ -56,21 +61,24 @@ class Rail:
 
     @cached_property
     def key(self) -> tuple[int, int, bytes]:
-        """Equal for equal grids: the height, the width and the cells."""
+        """The height, the width and the cells, as a hashable value that is equal for equal grids."""
         return self.height, self.width, self.grid.astype("<u2").tobytes()
 
     def place(self, cell: Cell, heading: int) -> int:
+        """Return the number of the place with this cell and heading."""
         return (cell[0] * self.width + cell[1]) * 4 + heading
 
     def may_leave(self, place: int, direction: int) -> bool:
+        """Return whether a train at `place` may leave its cell in `direction`."""
         return bool(self.cells[place >> 2] >> 15 - (4 * (place & 3) + direction) & 1)
 
     def has_track(self, cell: Cell, heading: int) -> bool:
+        """Return whether a cell is on the map, and has an exit for a train with this heading."""
         inside = 0 <= cell[0] < self.height and 0 <= cell[1] < self.width
         return inside and bool(self.cells[cell[0] * self.width + cell[1]] >> 12 - 4 * heading & 15)
 
     def exits(self, place: int) -> tuple[Exit, ...]:
-        """From left to right."""
+        """Return the exits from a place, ordered from left to right."""
         if place not in self._exits:
             row, column = divmod(place >> 2, self.width)
             found = []
@@ -84,7 +92,7 @@ class Rail:
         return self._exits[place]
 
     def distances(self, target: Cell) -> np.ndarray:
-        """The fewest moves from each place to `target`: infinite where there is no route."""
+        """Return the fewest moves from each place to `target`, or infinity where there is no route."""
         if target not in self._distances:
             ends = [self.place(target, heading) for heading in range(4) if self.has_track(target, heading)]
             self._distances[target] = dijkstra(self._backwards, indices=ends, min_only=True).astype("float32")
@@ -95,12 +103,12 @@ class Rail:
         return bool(np.isfinite(dijkstra(self._backwards, indices=end)[start]))
 
     def trim_distances(self, most_bytes: int) -> None:
-        """For track that outlives its episodes, and so meets ever more targets."""
+        """Drop the cached distances if they exceed `most_bytes`, as they can on track that is reused."""
         if len(self._distances) * 4 * self.grid.size * np.float32().nbytes > most_bytes:
             self._distances.clear()
 
     def best_exit(self, place: int, target: Cell) -> Exit | None:
-        """The first move of a shortest route. Ties go to the left, as in Flatland's predictor."""
+        """Return the first move of a shortest route, if any. Ties go left, as in Flatland's predictor."""
         distances = self.distances(target)
         if distances[place] == np.inf:
             return None

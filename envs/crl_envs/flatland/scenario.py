@@ -17,7 +17,10 @@ MAX_CELLS_TIMES_TRAINS = 100_000_000
 
 
 class Malfunctions(NamedTuple):
-    """Per step, a train breaks with probability 1 − exp(−rate), for `shortest` + 1 to `longest` + 1 steps."""
+    """How often trains break down, and for how long.
+
+    At each step a train breaks with probability 1 − exp(−rate), for `shortest` + 1 to `longest` + 1 steps.
+    """
 
     rate: float = 0.0
     shortest: int = 0
@@ -46,13 +49,15 @@ class ExtraMalfunctions(NamedTuple):
 
 
 class Line(NamedTuple):
+    """A train's trip, without its speed and timetable."""
+
     start: Cell
     heading: int
     target: Cell
 
 
 class Stop(NamedTuple):
-    """A call on the way, at any one of `platforms`, which are cells with headings."""
+    """An intermediate stop, which a train may make at any of `platforms`. Each is a cell and a heading."""
 
     platforms: tuple[tuple[Cell, int], ...]
     earliest_departure: int
@@ -60,6 +65,8 @@ class Stop(NamedTuple):
 
 
 class Train(NamedTuple):
+    """One train's trip, speed and timetable."""
+
     start: Cell
     heading: int
     target: Cell
@@ -71,7 +78,7 @@ class Train(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """One map with its trains.
+    """One map with its trains, which is everything that is fixed when an episode starts.
 
     Attributes:
         level_free: The crossings where one track bridges the other.
@@ -90,14 +97,17 @@ class Scenario:
 
     @property
     def train_count(self) -> int:
+        """The number of trains."""
         return len(self.trains)
 
     @property
     def trains_without_route(self) -> int:
+        """The number of trains that cannot reach their targets."""
         rail = self.rail
         return sum(math.isinf(rail.distances(t.target)[rail.place(t.start, t.heading)]) for t in self.trains)
 
     def draw(self, rng: np.random.Generator) -> "Scenario":
+        """Return the scenario itself, so that it can serve as a `ScenarioSource`."""
         return self
 
 
@@ -105,9 +115,11 @@ class ScenarioSource(Protocol):
     """A family of scenarios with equally many trains. It must be hashable and picklable."""
 
     @property
-    def train_count(self) -> int: ...
+    def train_count(self) -> int:
+        """The largest number of trains in a scenario."""
 
-    def draw(self, rng: np.random.Generator) -> Scenario: ...
+    def draw(self, rng: np.random.Generator) -> Scenario:
+        """Draw one scenario."""
 
 
 class NoScenarioError(ValueError):
@@ -119,6 +131,7 @@ class UnsupportedScenarioError(ValueError):
 
 
 def check_supported(scenario: Scenario) -> None:
+    """Raise an `UnsupportedScenarioError` if the scenario has features that only the host back end runs."""
     fastest = max(train.speed for train in scenario.trains)
     features = {
         "intermediate stops": any(train.stops for train in scenario.trains),
@@ -135,7 +148,10 @@ def check_supported(scenario: Scenario) -> None:
 
 
 def misplacement(number: int, train: Train, rail: Rail) -> str | None:
-    """One that starts across the track is no fault: as in Flatland, it never departs, and has no route."""
+    """Describe what is wrong with a train's start or target, or return None if nothing is.
+
+    A start across the track is allowed. As in Flatland, such a train never departs, and has no route.
+    """
     on_map = all(
         0 <= row < rail.height and 0 <= column < rail.width for row, column in (train.start, train.target)
     )
@@ -147,6 +163,7 @@ def misplacement(number: int, train: Train, rail: Rail) -> str | None:
 
 
 def check_size(cells: int, trains: int) -> None:
+    """Raise a `ValueError` if a map's cells times its trains would take too much memory."""
     if cells * trains > MAX_CELLS_TIMES_TRAINS:
         raise ValueError(
             f"{cells:,} cells × {trains:,} trains is over {MAX_CELLS_TIMES_TRAINS:,}. "
@@ -156,32 +173,34 @@ def check_size(cells: int, trains: int) -> None:
 
 @lru_cache(maxsize=256)
 def exact_speed(speed: float) -> Fraction:
-    """As Flatland reads it: within 0.01 of 1/k it is 1/k, and otherwise its decimal value."""
+    """Return a speed as Flatland reads it: 1/k if it is within 0.01 of that, or else its decimal value."""
     nearest = Fraction(1, round(1 / speed))
     return nearest if speed < 1 and abs(nearest - speed) <= 0.01 + 1e-5 * speed else Fraction(str(speed))
 
 
 def draw_line(rail: Rail, start: Cell, target: Cell, axis: int, rng: np.random.Generator) -> Line | None:
-    """A heading along `axis` from which the target can be reached, if the trip is possible and not empty."""
+    """Draw a heading along `axis` from which `target` can be reached, or return None if there is none."""
     distances = rail.distances(target)
     headings = [h for h in (axis % 2, axis % 2 + 2) if 0 < distances[rail.place(start, h)] < np.inf]
     return Line(start, headings[rng.integers(len(headings))], target) if headings else None
 
 
 class City(NamedTuple):
-    """Trains start at even platforms and end at odd ones, counted round and round."""
+    """A station. Trains start at its even platforms and end at its odd ones, counted cyclically."""
 
     platforms: Sequence[Cell]
     axis: int
 
 
 class Map(NamedTuple):
+    """A rail network and its cities, without trains."""
+
     rail: Rail
     cities: Sequence[City] = ()
 
 
 def lines_between(rail: Rail, cities: Sequence[City], count: int, rng: np.random.Generator) -> list[Line]:
-    """Pairs of trains in opposite directions, as Flatland's sparse line generator draws them.
+    """Draw trips for pairs of trains in opposite directions, as Flatland's sparse line generator does.
 
     A pair is drawn again if a train would start on its target or could not reach it.
     """
@@ -210,12 +229,15 @@ class Traffic:
     malfunctions: Malfunctions = Malfunctions()  # noqa: RUF009
 
     def draw(self, rng: np.random.Generator) -> Scenario:
+        """Draw a map, and then a scenario on it."""
         return self.draw_on(self.draw_map(rng), rng)
 
     def draw_map(self, rng: np.random.Generator) -> Map:
+        """Draw a map. Each subclass defines this."""
         raise NotImplementedError
 
     def draw_on(self, network: Map, rng: np.random.Generator) -> Scenario:
+        """Draw a scenario on a given map, with trips between its cities."""
         rail, cities = network
         return self.schedule(rail, lines_between(rail, cities, self.train_count, rng), len(cities), rng)
 

@@ -22,18 +22,18 @@ _MISSING = (-inf,) * FEATURES + (FORWARD,)
 
 
 def due_times(speed: Fraction) -> list[int]:
-    """By distance, when Flatland expects a train to have come that far, with its floating-point rounding."""
+    """Return the step at which Flatland expects a train to have covered each distance, with its rounding."""
     time_per_cell = 1.0 / float(speed)
     return [int(distance * time_per_cell) for distance in range(HORIZON + 1)]
 
 
 def predicted_moves(speed: Fraction) -> list[int]:
-    """By time, how many moves Flatland's predictor expects a train to have made."""
+    """Return how many moves Flatland's predictor expects a train to have made by each step."""
     return [min(time // (speed.denominator // speed.numerator), HORIZON - 1) for time in range(HORIZON + 1)]
 
 
 class TrainView(NamedTuple):
-    """`place` is the start while a train waits, and the target once it has arrived."""
+    """What the tree needs of one train. `place` is its start while it waits, and its target after arrival."""
 
     place: int
     on_map: bool
@@ -61,7 +61,7 @@ class _Forecast(NamedTuple):
 
 
 class TreeObserver:
-    """For one episode. Call `update` after each step, then `observe`."""
+    """Computes the trains' trees in one episode. Call `update` after each step, and then `observe`."""
 
     def __init__(self, scenario: Scenario) -> None:
         self._rail, self._trains = scenario.rail, scenario.trains
@@ -74,6 +74,7 @@ class TreeObserver:
         self._routes: dict[tuple[int, int], int] = {}
 
     def update(self, views: Sequence[TrainView]) -> None:
+        """Take in where all trains are now, and predict their routes."""
         self._views = views
         self._occupants = {view.place >> 2: view for view in views if view.on_map}
         self._expected: list[_Forecast] = []
@@ -82,7 +83,7 @@ class TreeObserver:
         self._cells_at = list(zip(*(forecast.cells for forecast in self._expected), strict=True))
 
     def observe(self, train: int) -> np.ndarray:
-        """Each node's 11 features, and the action that leads to it. A missing node has −inf."""
+        """Return a train's tree: each node's 11 features and the action to it. Missing nodes have −inf."""
         view, distances = self._views[train], self._rail.distances(self._trains[train].target)
         nodes = [_MISSING] * NODES
         nodes[0] = (0, 0, 0, 0, 0, 0, distances[view.place], 0, 0, view.broken_for, view.speed, FORWARD)
@@ -98,7 +99,7 @@ class TreeObserver:
         return np.array(nodes, np.float32)
 
     def _features(self, train: int, branch: _Branch, first: int, distances: np.ndarray) -> tuple[float, ...]:
-        """`first` is how far the branch's first cell is from the train."""
+        """Compute a node's features, where the branch's first cell is `first` cells from the train."""
         target, places = self._targets[train], branch.places
         unusable_switch = branch.unusable_switch
         if target in branch.cell_set:
@@ -175,7 +176,7 @@ class TreeObserver:
 
 
 def _follow(rail: Rail, place: int) -> tuple[list[int], float, bool]:
-    """A branch's places, the index of its first trailing switch, and whether it loops or breaks off."""
+    """Return a branch's places, the index of its first trailing switch, and whether it has no proper end."""
     places, seen, unusable_switch = [], set(), inf
     while True:
         places.append(place)

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def to_stored(value: Any) -> Any:
-    """Return a form that JSON and YAML keep exactly. That of a stored form is itself.
+    """Return a form of `value` that JSON and YAML keep exactly. A stored form is returned unchanged.
 
     A value that JSON lacks becomes a mapping with one key: "!pairs", "!tuple" or "!float".
     """

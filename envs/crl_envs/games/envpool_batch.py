@@ -21,7 +21,10 @@ _QT_HINT = "Procgen needs Qt 5. On Debian or Ubuntu, install it with: sudo apt-g
 
 @contextmanager
 def using_envpool() -> Iterator[Any]:
-    """The module. It imports a game's own library only when that is first used, so that can fail inside."""
+    """Import envpool, and turn any import error in the block into a `HostError` that names the fix.
+
+    envpool imports a game's own library only when the game is first used, so that can fail late.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):  # About the precision of its spaces' bounds.
             import envpool
@@ -35,7 +38,7 @@ def using_envpool() -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class EnvpoolSetup:
-    """A `BatchSetup`.
+    """A `BatchSetup` that describes how to start a batch of one envpool game.
 
     Attributes:
         arguments: envpool's options, as JSON.
@@ -56,10 +59,11 @@ class EnvpoolSetup:
     merge_stacks: bool = True
 
     def envpool_seed(self, seed: Sequence[int]) -> int:
+        """Return the seed for one game, which is odd in evaluation and even in training."""
         return seed[0] // 2 * 2 + self.evaluation
 
     def make(self, seeds: Sequence[int]) -> Any:
-        """One game for each seed. Given a single seed, envpool would give game i that seed + i."""
+        """Make a pool with a game for each seed. Given only one seed, envpool would count upwards from it."""
         threads, arguments = min(len(seeds), most_workers()), thawed(self.arguments)
         with using_envpool() as envpool:
             return envpool.make_gymnasium(
@@ -67,6 +71,7 @@ class EnvpoolSetup:
             )
 
     def start_batch(self, seeds: Sequence[Sequence[int]]) -> tuple["EnvpoolBatch", list[Outputs]]:
+        """Start one game for each seed, and return the batch with each game's first frame."""
         with using_envpool():
             batch = EnvpoolBatch(self, self.make(list(map(self.envpool_seed, seeds))))
         return batch, [
@@ -83,7 +88,7 @@ class MaskedFrame(NamedTuple):
 
 
 class EnvpoolBatch:
-    """An ended game is reset at once. envpool would spend the next step on that, and drop its action."""
+    """A `Batch` of envpool games. An ended game is reset at once, since envpool would spend a step on it."""
 
     def __init__(self, setup: EnvpoolSetup, pool: Any) -> None:
         self.reader = FrameReader(pool.observation_space, setup.merge_stacks)
@@ -91,6 +96,7 @@ class EnvpoolBatch:
         self._times, self._lives = np.zeros((2, len(pool)), int)
 
     def reset(self, rows: np.ndarray) -> list[MaskedFrame]:
+        """Start new episodes in the games numbered `rows`, and return what each shows first."""
         observations, info = self._pool.reset(rows.astype(np.int32))
         for press in self._setup.presses:
             observations, *_, info = self._pool.step(np.full(len(rows), press), rows)
@@ -98,11 +104,13 @@ class EnvpoolBatch:
         return self._read(observations, info, np.zeros(len(rows), bool))
 
     def close(self) -> None:
+        """End the games and their threads."""
         self._pool.close()
 
     def step(
         self, games: Sequence[int], actions: Sequence[Sequence[int]], restarts: Sequence[bool]
     ) -> list[Outputs]:
+        """Play one action in each of `games`, and reset those that end if their `restarts` entry is true."""
         rows, chosen = np.array(games), self._actions[np.ravel(actions)]
         reached: dict[int, MaskedFrame] = {}
         totals, going = np.zeros((len(rows), len(Status._fields))), np.arange(len(rows))

@@ -51,9 +51,13 @@ class BigfishOptions(SplitOptions, TimedOptions):
 
     clip_rewards: bool = True
     difficulty: Annotated[Literal["easy", "hard"], AnySpelling] = "easy"
+    """Procgen's distribution of levels."""
     levels: Annotated[Count, Field(ge=0, le=2_000_000_000)] = 0
+    """The number of different levels, which training and evaluation share. 0 means no limit."""
     time_limit: Annotated[Count, Field(ge=1, le=6000)] = 6000
+    """The number of frames after which a game is truncated."""
     action_repeat: Annotated[Count, Field(ge=1, le=16)] = 1
+    """The number of frames for which one step holds its action, unless the game ends first."""
 
     @property
     def simulator_package(self) -> str:
@@ -61,6 +65,7 @@ class BigfishOptions(SplitOptions, TimedOptions):
         return "envpool"
 
     def plan(self, agents: int, split: Split) -> tuple[HostedGame, int]:
+        """Return the game, and the number of its setup for training or for evaluation."""
         game, actions = f"Bigfish{self.difficulty.title()}-v0", tuple(BIGFISH_ACTIONS.values())
         arguments = frozen({"channel_first": False, "num_levels": self.levels, "start_level": 0})
         setup = EnvpoolSetup(
@@ -75,7 +80,9 @@ class AtlantisOptions(SplitOptions, TimedOptions):
     clip_rewards: bool = True
     episodic_life: bool = True
     frames: Frames = 4
+    """The number of recent frames that are stacked in an observation."""
     time_limit: TimeLimit = 10_000
+    """The number of steps after which a game is truncated."""
 
     @property
     def simulator_package(self) -> str:
@@ -83,6 +90,7 @@ class AtlantisOptions(SplitOptions, TimedOptions):
         return "envpool"
 
     def plan(self, agents: int, split: Split) -> tuple[HostedGame, int]:
+        """Return the game, and the number of its setup for training or for evaluation."""
         presses = 1, 2
         arguments = {
             "stack_num": 1,
@@ -104,6 +112,7 @@ class EnvpoolOptions(HostedOptions):
     """Any of envpool's games with discrete actions, by its id"""
 
     frames: Frames | None = None
+    """The number of recent frames that are stacked in an observation. By default it is envpool's own."""
 
     @property
     def simulator_package(self) -> str:
@@ -112,9 +121,11 @@ class EnvpoolOptions(HostedOptions):
 
     @property
     def own_time_limit(self) -> int | None:
+        """The number of steps after which envpool itself ends an episode."""
         return self._find()[2].config.max_episode_steps
 
     def idle_options(self) -> dict[str, str]:
+        """Return the options that can have no effect on this game, each with the reason."""
         spec, idle = self._find()[2], {}
         if not _has_masks(spec):
             idle["action_masks"] = "this game has no action masks"
@@ -124,6 +135,7 @@ class EnvpoolOptions(HostedOptions):
         return idle
 
     def plan(self, agents: int, split: Split) -> tuple[HostedGame, int]:
+        """Return the game, and the number of its setup for training or for evaluation."""
         game, arguments, spec = self._find()
         with using_envpool() as envpool:
             names = action_names(spec.action_space)

@@ -7,7 +7,7 @@ import numpy as np
 
 
 class GlobalGenerators:
-    """Within `with`, `np.random` and `random` draw from this object's streams, from where they left off.
+    """A context in which `np.random` and `random` draw from this object's own streams.
 
     A worker holds many simulators. With one shared stream, each one's draws would depend on its neighbours.
     Leaving does not put the earlier streams back, since a worker has no others.

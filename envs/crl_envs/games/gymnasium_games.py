@@ -26,7 +26,7 @@ _PACKAGES = {"minigrid": ("minigrid", "babyai"), "ale_py": ("ale/",)}
 
 
 class Description(NamedTuple):
-    """What one instance of an environment tells about all of them. `spec` is the pickled registry's entry."""
+    """The facts that all instances of an environment share. `spec` is its pickled entry in the registry."""
 
     spec: bytes
     observation_space: Any
@@ -39,7 +39,9 @@ class GymnasiumOptions(HostedOptions):
     """Any Gymnasium environment with discrete actions, by its id"""
 
     frames: Frames = 1
+    """The number of recent frames that are stacked in an observation."""
     keep_statistics: bool = True
+    """Whether the running statistics of wrappers such as `NormalizeObservation` are kept and saved."""
 
     @property
     def simulator_package(self) -> str:
@@ -48,9 +50,11 @@ class GymnasiumOptions(HostedOptions):
 
     @property
     def own_time_limit(self) -> int | None:
+        """The number of steps after which the environment's own wrappers end an episode, if they do."""
         return _describe(*self._find()).time_limit
 
     def idle_options(self) -> dict[str, str]:
+        """Return the options that can have no effect on this environment, each with the reason."""
         found, idle = _describe(*self._find()), {}
         if not found.statistics:
             idle["keep_statistics"] = "this environment's wrappers keep no running statistics"
@@ -59,6 +63,7 @@ class GymnasiumOptions(HostedOptions):
         return idle
 
     def plan(self, agents: int, split: Split) -> tuple[HostedGame, int]:
+        """Return the environment, and the number of its setup for training or for evaluation."""
         game, arguments = self._find()
         found = _describe(game, arguments)
         reader = FrameReader(found.observation_space, self.merge_stacks)

@@ -1,4 +1,4 @@
-"""One Gymnasium environment in a worker."""
+"""Running one Gymnasium environment in a worker process."""
 
 import pickle
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ from crl_envs.host.simulator import HostError, Outputs
 
 @dataclass(frozen=True)
 class GymnasiumSetup:
-    """A `Setup`. Its other attributes are the options of the same names.
+    """A `Setup` that describes how to start one Gymnasium environment. Most fields copy its options.
 
     Attributes:
         arguments: What `gymnasium.make` gets, in the form that `frozen` gives.
@@ -38,7 +38,10 @@ class GymnasiumSetup:
     episodic_life: bool = False
 
     def start(self, seed: list[int]) -> tuple["GymnasiumSimulator", Outputs]:
-        """The numbers after the first three of `seed` are the bits of the wrappers' statistics, if any."""
+        """Make the environment, and start its first episode.
+
+        Any numbers after the first three of `seed` are the bits of the wrappers' running statistics.
+        """
         import gymnasium
 
         seed, statistics = seed[:3], np.array(seed[3:], np.int32).view(np.float32)
@@ -60,7 +63,7 @@ class GymnasiumSetup:
 
 @cache
 def _imported(spec: bytes) -> Any:
-    """Unpickle a registry's entry and import its maker. Modules draw the same on import everywhere."""
+    """Unpickle a registry's entry and import its maker, with the same random numbers in every worker."""
     from gymnasium.envs.registration import load_env_creator
 
     with GlobalGenerators([0]):
@@ -71,7 +74,7 @@ def _imported(spec: bytes) -> Any:
 
 
 class GymnasiumSimulator:
-    """A `Simulator`. It checks all that the environment returns, at every step."""
+    """A `Simulator` around one Gymnasium environment, which checks all that it returns at every step."""
 
     can_prepare = False
 
@@ -97,6 +100,7 @@ class GymnasiumSimulator:
         return self._reader.outputs(first=first, first_illegal=illegal)
 
     def step(self, action: list[int], restart: bool) -> Outputs:
+        """Take an action, and begin a new episode if this one ends and `restart` is true."""
         with self._generators, self._naming_faults():
             returned = self._env.step(int(self._env.action_space.start) + action[0])
             if len(returned) != 5:
@@ -115,12 +119,14 @@ class GymnasiumSimulator:
         return self._reader.outputs(reached, first, status, illegal, first_illegal)
 
     def read(self) -> Outputs:
+        """Return the running statistics of the environment's wrappers."""
         return (read_statistics(self._env),)
 
     def prepare(self) -> None:
-        """There is nothing to do ahead."""
+        """Do nothing, since no work can be done ahead of a step."""
 
     def close(self) -> None:
+        """Close the environment."""
         self._env.close()
 
     def _reset(self, seed: int | None = None) -> tuple[np.ndarray, np.ndarray | None]:
@@ -136,14 +142,14 @@ class GymnasiumSimulator:
         return self._read(observation, info, ended=False)
 
     def _read(self, observation: Any, info: Any, ended: bool) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return the frame and the illegal actions. It is a copy, since environments may reuse arrays."""
+        """Return the illegal actions with a copy of the frame, since environments may reuse their arrays."""
         self._reader.check(observation)
         masks = self._masks(observation, info) if self._setup.action_masks else []
         illegal = illegal_actions(masks, self._env.action_space.n, ended) if masks else None
         return self._reader(observation).copy(), illegal
 
     def _masks(self, observation: Any, info: Any) -> list[Any]:
-        """The outermost `action_masks` comes first, since a wrapper may have translated the others."""
+        """Find the masks. The outermost `action_masks` wins, as a wrapper may have translated the others."""
         own = self._env.get_wrapper_attr("action_masks") if self._has_own_mask else None
         masks = [own() if callable(own) else own] if self._has_own_mask else masks_in(observation, info)
         if masks and self._remapping:

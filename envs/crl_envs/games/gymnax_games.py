@@ -22,22 +22,25 @@ _MINATAR_ACTIONS = ("noop", "left", "up", "right", "down", "fire")
 
 @dataclass(frozen=True)
 class GymnaxGame:
-    """`arguments` go to the constructor, as JSON. The parameters are gymnax's own."""
+    """A gymnax environment with gymnax's own parameters. `arguments` has its constructor's, as JSON."""
 
     game: str
     arguments: str = "{}"
 
     @property
     def spec(self) -> EnvSpec:
+        """The shape of the observations and the names of the actions."""
         return _spec(self)
 
     def reset(self, key: Array, params: Any) -> tuple[Any, TimeStep]:
+        """Start an episode, and return its state and first time step."""
         observation, state = self.inner.reset(key, params)
         # A loop's state must keep its types, and many environments' first step changes them.
         later = jax.eval_shape(self.inner.step, key, state, jnp.int32(0), params)[1]
         return _typed_like(later, state), self._first(observation)
 
     def step(self, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, TimeStep]:
+        """Take an action. If the episode ends, the returned state is that of a new episode."""
         observation, moved, reward, terminated, truncated, info = self.inner.step(key, state, action, params)
         return _typed_like(state, moved), self._first(observation).replace(
             reward=jnp.float32(reward).reshape(()),
@@ -48,6 +51,7 @@ class GymnaxGame:
 
     @property
     def inner(self) -> Any:
+        """gymnax's own environment object."""
         return _make(self.game, self.arguments)
 
     def _first(self, observation: Any) -> TimeStep:
@@ -72,6 +76,7 @@ class GymnaxOptions(NamedOptions, TimedOptions):
         return "gymnax"
 
     def build(self, agents: int = 1) -> tuple[GymnaxGame, Any]:
+        """Return the environment and gymnax's parameters, with the `arguments` applied to both."""
         if not is_installed("gymnax"):
             raise ValueError(f"this environment needs gymnax. {install_hint('gymnax')}")
         import gymnax

@@ -1,4 +1,4 @@
-"""A game behind the bridge, as an environment of ours. The host sends single frames, which stack here."""
+"""The compiled side of a game that runs on the host. The host sends single frames, which are stacked here."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,14 +16,18 @@ _STATUS = len(Status._fields)
 
 
 class GameState(NamedTuple):
+    """A handle to the game on the host, and the current stack of frames."""
+
     ticket: Array
     observation: Array
 
 
 @dataclass(frozen=True)
 class HostedGame:
-    """Its parameter is the number that `register` gave a setup. Each step, a simulator of that setup sends
-    the frame that the action led to, the next episode's first frame if one began, and a `Status`.
+    """An `Environment` for a game on the host. Its parameter is the number that `register` gave a setup.
+
+    At each step, the setup's simulator sends the frame that the action led to, the first frame of the next
+    episode if one began, and a `Status`.
 
     Attributes:
         has_lives: Its time steps say when a life was lost.
@@ -43,11 +47,13 @@ class HostedGame:
 
     @property
     def spec(self) -> EnvSpec:
+        """The shape of the stacked observations and the names of the actions."""
         *area, channels = self.frame_shape
         shape = (*area, channels * self.frames)
         return EnvSpec(shape, self.action_names, self.frames, byte_spans=self.byte_spans)
 
     def reset(self, key: Array, params: Any) -> tuple[GameState, TimeStep]:
+        """Start a simulator on the host, and return its state and first time step."""
         number, statistics = (
             params if isinstance(params, tuple) else (params, jnp.zeros(self.statistics_size))
         )
@@ -65,6 +71,7 @@ class HostedGame:
         active: Any = True,
         restart: bool = True,
     ) -> tuple[GameState, TimeStep]:
+        """Take an action, unless `active` is false. With `restart`, an ending starts a new episode."""
         ticket, (frame, first, numbers) = self._bridge.step(state.ticket, action, active, restart)
         status, (final_legal, first_legal) = Status(*numbers[:_STATUS]), self._legal(numbers)
         terminated, truncated = status.terminated > 0, status.truncated > 0
@@ -81,10 +88,12 @@ class HostedGame:
         )
 
     def close(self, state: GameState) -> None:
+        """End the simulator on the host."""
         self._bridge.close(state.ticket)
 
     @property
     def statistics_size(self) -> int:
+        """The length of the vector that holds all the wrappers' running statistics."""
         return sum(1 + 2 * size for size in self.statistics)
 
     def with_statistics(self, params: Any, statistics: Array) -> tuple[Any, Array]:
@@ -92,7 +101,7 @@ class HostedGame:
         return params[0] if isinstance(params, tuple) else params, statistics
 
     def read_statistics(self, states: GameState) -> Array:
-        """Return the statistics of all that a batch of environments saw.
+        """Return the running statistics of a batch of environments, pooled into one vector.
 
         The count is the mean of theirs. They began from one copy, which a sum would count many times over.
         """

@@ -22,20 +22,22 @@ class NamedOptions(EnvOptions):
     identifying: ClassVar[tuple[str, ...]] = ("id", "arguments")
 
     id: Annotated[str, Field(max_length=200)] = ""
+    """The environment's name in its library, such as `CartPole-v1`. It must be given, in any letter case."""
     arguments: Annotated[dict[str, Any], AfterValidator(to_stored)] = Field(default_factory=dict)
+    """The library's own options for the environment. A task's arguments are added to the run's."""
 
     @classmethod
     def overridden(cls, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-        """Arguments change one by one."""
+        """Return a task's options, in which its `arguments` are merged with the run's key by key."""
         return values | changes | {"arguments": values.get("arguments", {}) | changes.get("arguments", {})}
 
     def arguments_for(self, parameters: Iterable[str]) -> dict[str, Any]:
-        """Return the arguments as they were written, but that a parameter's name may have any spelling."""
+        """Return the arguments as written, but with their names respelled to match `parameters`."""
         known = list(parameters)
         return {spelled(key, known) or key: value for key, value in from_stored(self.arguments).items()}
 
     def find_id(self, known: Iterable[str], hint: str = "") -> str:
-        """The one of `known` that `id` spells, in any letter case."""
+        """Return the entry of `known` that matches `id` in any letter case, or raise a `ValueError`."""
         if not self.id:
             raise ValueError("id is missing; name the environment, as in `id: CartPole-v1`")
         return find("id", self.id, known, hint)
@@ -45,8 +47,11 @@ class HostedOptions(NamedOptions, SplitOptions):
     """The options of a named environment that runs outside JAX."""
 
     time_limit: TimeLimit | None = None
+    """The steps after which an episode is truncated. By default it is the library's limit, or else 27,000."""
     action_masks: bool = True
+    """Whether the agent obeys the action masks that the environment gives."""
     merge_stacks: bool = True
+    """Whether a stack of colour images becomes one image with more channels, or else a vector."""
 
     @property
     def own_time_limit(self) -> int | None:
@@ -55,11 +60,13 @@ class HostedOptions(NamedOptions, SplitOptions):
 
     @property
     def imposed_time_limit(self) -> int | None:
+        """Our fallback time limit, if neither the user nor the library has set one."""
         limit = time_limit_within(self.time_limit, self.own_time_limit)
         return None if limit in (self.time_limit, self.own_time_limit) else limit
 
 
 def find(kind: str, name: str, known: Iterable[str], hint: str = "") -> str:
+    """Return the entry of `known` that matches `name` in any letter case, or raise an error with hints."""
     spellings = {one.lower(): one for one in known} | {one: one for one in known if one == name}
     if found := spellings.get(name, spellings.get(name.strip().lower())):
         return found
@@ -70,7 +77,7 @@ def find(kind: str, name: str, known: Iterable[str], hint: str = "") -> str:
 
 
 def time_limit_within(given: int | None, own: int | None) -> int:
-    """Ours can only cut an episode short. One that has no limit of its `own` still needs one."""
+    """Return the time limit to use: the `given` one, else the library's `own`, else a fallback."""
     if given and own and given > own:
         raise ValueError(
             f"its episodes end after {own:,} steps; lower time_limit, or raise arguments.max_episode_steps"

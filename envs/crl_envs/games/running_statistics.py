@@ -24,9 +24,12 @@ def read_statistics(env: Any) -> np.ndarray:
 
 
 def load_statistics(env: Any, statistics: ArrayLike, training: bool = False) -> None:
-    """Give a Gymnasium environment's wrappers the statistics that a policy was trained behind.
+    """Give a Gymnasium environment's wrappers the running statistics that a policy was trained with.
 
-    Unless `training`, they stop changing.
+    Args:
+        env: The environment, with the same wrappers as in training.
+        statistics: The vector that the policy stored for it.
+        training: Whether the statistics go on being updated.
     """
     rest = np.asarray(statistics, np.float64)
     for moments in _running_moments(env):

@@ -1,4 +1,4 @@
-"""From Gymnasium's spaces to frames and actions. Workers import this, so it must not need JAX."""
+"""Converting Gymnasium's spaces to frames and actions. Workers import this, so it must not need JAX."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -13,6 +13,8 @@ MOST_ACTIONS, MOST_NUMBERS = 10_000, 10_000_000
 
 
 class Status(NamedTuple):
+    """The reward and the flags of one step, as a simulator sends them."""
+
     reward: Any = 0
     terminated: Any = False
     truncated: Any = False
@@ -20,14 +22,15 @@ class Status(NamedTuple):
 
 
 class FrameReader:
-    """Observations as arrays whose last axis is the channel, in bytes or else float32.
+    """Converts a Gymnasium observation to the array that a policy takes, when called with one.
 
-    Of MiniGrid's, that is the image. Discrete parts become one-hot, and several parts one vector.
+    The array has its channels last, and holds bytes or else float32. Discrete parts become one-hot, and
+    several parts become one vector. Of MiniGrid's observations, only the image is kept.
 
     Attributes:
         byte_spans: Where in that vector each part that consists of bytes starts and stops.
-        is_stack: An observation is several images. With `merge_stacks` they become one with more channels,
-            and otherwise a vector.
+        is_stack: Whether an observation is several images. With `merge_stacks` they become one image with
+            more channels, and otherwise a vector.
     """
 
     def __init__(self, space: Any, merge_stacks: bool = True) -> None:
@@ -52,6 +55,7 @@ class FrameReader:
         )
 
     def __call__(self, observation: Any) -> np.ndarray:
+        """Convert one observation."""
         observation = observation["image"] if self._only_image else observation
         if not self._is_array:
             return np.asarray(self._flatten(self._space, observation), self.dtype)
@@ -84,7 +88,7 @@ class FrameReader:
 
 
 def channels_last(array: Any) -> Any:
-    """A plane gets a channel, a picture's channels go last, and what has no rows and columns is a vector."""
+    """Arrange an image as (rows, columns, channels), and flatten anything that is not an image."""
     if array.ndim == 2:
         return array[..., None]
     if array.ndim != 3:
@@ -93,7 +97,7 @@ def channels_last(array: Any) -> Any:
 
 
 def action_names(space: Any, known: Sequence[str] = ()) -> tuple[str, ...]:
-    """The `known` names if there is one for each action, or else the actions' numbers."""
+    """Return the `known` names if there is one for each action, or else the actions' numbers."""
     if not any(kind.__name__ == "Discrete" for kind in type(space).__mro__):  # gymnax has its own class.
         raise ValueError(
             f"its action space is {type(space).__name__}; choose an environment with a Discrete one"

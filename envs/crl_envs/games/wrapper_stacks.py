@@ -20,7 +20,7 @@ def time_limit_of(env: Any) -> int | None:
 
 
 def remapping_wrapper(env: Any) -> str | None:
-    """Name a wrapper that changes what the actions mean and has no `action_masks` of its own or outside it.
+    """Return the name of a wrapper that changes what the actions mean without translating the mask.
 
     A mask from within such a wrapper is about other actions than the agent's.
     """

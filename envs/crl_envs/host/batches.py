@@ -8,7 +8,10 @@ from crl_envs.host.simulator import Batch, BatchSetup, HostError, Outputs
 
 
 class Batches:
-    """Takes a worker's requests. Simulators that start together form a batch, which ends with the last."""
+    """Stands in for a worker, for simulators that run in this process.
+
+    Simulators that start together form a batch, which is closed when the last of them is.
+    """
 
     def __init__(self) -> None:
         self.simulators = 0
@@ -16,10 +19,11 @@ class Batches:
         self._requests: Sequence[tuple[Any, ...]] = ()
 
     def send(self, requests: Sequence[tuple[Any, ...]]) -> None:
-        """The requests all have one verb."""
+        """Accept requests, which must all have the same verb."""
         self._requests = requests
 
     def receive(self) -> list[Outputs]:
+        """Carry out the requests that were sent, and return their outputs in order."""
         requests, verb = self._requests, self._requests[0][0]
         try:
             if verb == "start":
@@ -36,6 +40,7 @@ class Batches:
         return [()] * len(requests)
 
     def stop(self) -> None:
+        """Close every batch."""
         for batch in {batch for batch, _ in self._places.values()}:
             batch.close()
         self._places.clear()

@@ -26,7 +26,10 @@ logging.getLogger("jax._src.callback").addFilter(
 
 
 def register(setup: Setup | BatchSetup) -> int:
-    """A number for `setup` in this process. As a traced parameter, it lets all setups share a compilation."""
+    """Return a number that stands for `setup` in this process.
+
+    The number can be a traced parameter, so all setups share one compilation.
+    """
     if setup not in _SETUP_NUMBERS:
         _SETUP_NUMBERS[setup] = len(_SETUPS)
         _SETUPS.append(setup)
@@ -34,17 +37,18 @@ def register(setup: Setup | BatchSetup) -> int:
 
 
 def registered(number: int) -> Any:
+    """Return the setup that `register` gave this number."""
     return _SETUPS[number]
 
 
 def seed_of(key: Array) -> Array:
-    """What a simulator started with `key` gets as its seed."""
+    """Return the seed that a simulator gets when it is started with `key`."""
     return (jax.random.bits(key, (3,), jnp.uint32) >> 1).astype(jnp.int32)
 
 
 @contextmanager
 def host_session() -> Iterator[None]:
-    """End the simulators and workers started inside, and raise their failure as the `HostError` that it is.
+    """Open a block that ends the simulators and workers started in it, and raises their `HostError`, if any.
 
     Without this, workers end with the process, and a failure arrives wrapped in one of JAX's errors.
     """
@@ -59,12 +63,15 @@ def host_session() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Bridge:
-    """Each function is for one simulator, whose state is a ticket. `outputs` are the shapes it returns."""
+    """Calls one simulator on the host from compiled code. `outputs` has the shapes that it returns.
+
+    A simulator's state is a ticket, which is a handle that can be stepped only once.
+    """
 
     outputs: tuple[jax.ShapeDtypeStruct, ...]
 
     def start(self, setup_number: Array, key: Array, *more: Array) -> tuple[Array, list[Array]]:
-        """The setup gets `more`, which are whole numbers, at the end of its seed."""
+        """Start a simulator, and return its ticket and first outputs. `more` is appended to its seed."""
         call = _one_call(self._start, (_TICKET, *self.outputs))
         ticket, *outputs = call(_join(setup_number, seed_of(key), *more))
         return ticket, outputs
@@ -74,12 +81,13 @@ class Bridge:
         return _one_call(self._read, (_TICKET, *self.outputs))(ticket)[1:]
 
     def step(self, ticket: Array, action: Array, active: Any, restart: bool) -> tuple[Array, list[Array]]:
-        """Unless `active`, the ticket stays good and the outputs are zeros."""
+        """Step the simulator. If `active` is false, the ticket stays good and the outputs are zeros."""
         call = _one_call(self._step, (_TICKET, *self.outputs))
         ticket, *outputs = call(_join(ticket, active, restart, action))
         return ticket, outputs
 
     def close(self, ticket: Array) -> None:
+        """End the simulator."""
         # Not `_one_call`: JAX 0.7 forgets a `custom_vmap`'s effects, and drops one whose result is unused.
         io_callback(partial(_on_host, self._close), None, ticket)
 
@@ -113,12 +121,12 @@ class Bridge:
 
 
 def _join(*parts: Any) -> Array:
-    """Each argument of a callback costs a transfer, so there is only one."""
+    """Join integers into one array, because each argument of a callback costs a transfer."""
     return jnp.concatenate([jnp.ravel(jnp.asarray(part, jnp.int32)) for part in parts])
 
 
 def _on_host(function: Callable[[np.ndarray], Any], argument: Any) -> Any:
-    """JAX wraps a callback's error in one of its own, so `host_session` needs the original kept."""
+    """Call `function`, and keep any failure for `host_session`, since JAX would wrap it in its own error."""
     try:
         return function(np.asarray(argument))
     except (HostError, KeyboardInterrupt) as error:
@@ -130,7 +138,7 @@ def _on_host(function: Callable[[np.ndarray], Any], argument: Any) -> Any:
 def _one_call(
     function: Callable[[np.ndarray], list[np.ndarray]], results: tuple[jax.ShapeDtypeStruct, ...]
 ) -> Callable[[Array], list[Array]]:
-    """`function`, which maps rows to rows, as a function of one row whose batches all go to a single call."""
+    """Wrap `function`, which maps many rows, as a function of one row that makes one host call under vmap."""
     on_host = partial(_on_host, function)
 
     @jax.custom_batching.custom_vmap

@@ -21,7 +21,10 @@ Place = tuple[Worker | Batches, int]
 
 
 class Pool:
-    """A ticket is good for one step, which gives the next. So no old state can pass for the present one."""
+    """Routes requests to the simulators, which are known by tickets.
+
+    Each step uses up a ticket and issues the next, so an old state can never pass for the present one.
+    """
 
     def __init__(self) -> None:
         self.failure: BaseException | None = None
@@ -32,6 +35,7 @@ class Pool:
         self._lock = threading.RLock()
 
     def start(self, jobs: Sequence[tuple[Setup | BatchSetup, list[int]]]) -> list[tuple[Ticket, Outputs]]:
+        """Start a simulator for each setup and seed, adding workers as needed."""
         with self._exclusively():
             batched = [hasattr(setup, "start_batch") for setup, _ in jobs]
             in_workers = sum(worker.simulators for worker in self._workers) + batched.count(False)
@@ -49,6 +53,7 @@ class Pool:
             return list(zip(map(self._issue, places), self._ask("start", places, jobs), strict=True))
 
     def step(self, jobs: Sequence[tuple[Ticket, list[int], bool]]) -> list[tuple[Ticket, Outputs]]:
+        """Step simulators, each given as its ticket, its action and whether to restart at an ending."""
         with self._exclusively():
             try:
                 places = [self._simulators.pop(ticket) for ticket, _, _ in jobs]
@@ -61,10 +66,12 @@ class Pool:
             return list(zip(map(self._issue, places), outputs, strict=True))
 
     def read(self, tickets: Sequence[Ticket]) -> list[Outputs]:
+        """Return what each simulator's `read` gives. The tickets stay good."""
         with self._exclusively():
             return self._ask("read", [self._simulators[ticket] for ticket in tickets], [()] * len(tickets))
 
     def close(self, tickets: Sequence[Ticket]) -> None:
+        """End the simulators with these tickets, and ignore any tickets that are used up."""
         with self._exclusively():
             places = [self._simulators.pop(ticket) for ticket in set(tickets) & self._simulators.keys()]
             for worker, _ in places:
@@ -79,7 +86,7 @@ class Pool:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """On leaving, close the simulators started inside. With none left, the workers end too."""
+        """Open a block that closes the simulators started inside it, and the workers if none remain."""
         first = next(self._serials)
         self.failure = None
         try:
@@ -94,7 +101,7 @@ class Pool:
 
     @contextmanager
     def _exclusively(self) -> Iterator[None]:
-        """After any failure, answers may still be on their way, so no worker can be trusted."""
+        """Take the lock. A failure stops all workers, because their answers may still be on the way."""
         with self._lock:
             try:
                 yield

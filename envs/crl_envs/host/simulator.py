@@ -26,7 +26,8 @@ class Simulator(Protocol):
     def can_prepare(self) -> bool:
         """Whether `prepare` has anything to do. A call of it, even one that fails, makes this false."""
 
-    def step(self, action: list[int], restart: bool) -> Outputs: ...
+    def step(self, action: list[int], restart: bool) -> Outputs:
+        """Take an action, and begin a new episode if this one ends and `restart` is true."""
 
     def prepare(self) -> None:
         """Do slow work that a later step would need, such as making the next map.
@@ -39,21 +40,23 @@ class Setup(Protocol):
     """A hashable recipe for simulators, which is pickled to the workers."""
 
     def start(self, seed: list[int]) -> tuple[Simulator, Outputs]:
-        """All its randomness, in later episodes too, must come from `seed`."""
+        """Start a simulator. All its randomness, in later episodes too, must come from `seed`."""
 
 
 class Batch(Protocol):
     """Simulators that have threads of their own, and so need no worker."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """End all the simulators."""
 
     def step(
         self, rows: Sequence[int], actions: Sequence[Sequence[int]], restarts: Sequence[bool], /
-    ) -> list[Outputs]: ...
+    ) -> list[Outputs]:
+        """Step the simulators numbered `rows`, as `Simulator.step` steps one."""
 
 
 class BatchSetup(Protocol):
     """A hashable recipe for batches."""
 
     def start_batch(self, seeds: Sequence[Sequence[int]]) -> tuple[Batch, list[Outputs]]:
-        """What a simulator does must not depend on the others in its batch."""
+        """Start a simulator for each seed. What one does must not depend on the others in its batch."""

@@ -19,7 +19,9 @@ _SECONDS_FOR_A_STEP = 1
 
 
 class Server:
-    """Between requests, simulators prepare. A request interrupts that by a signal, and is answered at once.
+    """Answers the parent's requests, and lets the simulators prepare in between.
+
+    A request interrupts the preparation by a signal, and is answered at once.
 
     A thread would not do: it would share the interpreter with the request, and slow it to half speed.
     """
@@ -35,6 +37,7 @@ class Server:
         fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) | os.O_ASYNC)
 
     def serve(self) -> None:
+        """Answer requests until the parent goes away."""
         while True:
             waiting = next((one for one in self._simulators.values() if one.can_prepare), None)
             if waiting is None:
@@ -91,7 +94,7 @@ class Server:
         return outputs
 
     def end_with_parent(self, lifeline: int) -> None:
-        """Nothing is written to the lifeline. It closes however the parent ends, which we see even mid-step.
+        """Wait for the lifeline to close, which it does however the parent ends, and then end this process.
 
         Simulators are closed on the thread that made them, unless that is stuck in a step.
         """

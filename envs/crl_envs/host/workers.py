@@ -19,7 +19,7 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 def most_workers() -> int:
-    """By default, the cores that this process may use, given its affinity and its container's quota."""
+    """Return the limit on workers, by default the cores that this process's affinity and quota allow."""
     return _count_from(WORKERS_VARIABLE, joblib.cpu_count())
 
 
@@ -31,7 +31,7 @@ def _count_from(variable: str, default: int) -> int:
 
 
 class Worker:
-    """A fresh interpreter. Unlike multiprocessing's, it does not import the user's script again."""
+    """A worker process. Unlike one from multiprocessing, it does not import the user's script again."""
 
     def __init__(self) -> None:
         self.simulators = 0
@@ -54,12 +54,13 @@ class Worker:
         self._replies = self._socket.makefile("rb")
 
     def pin(self, core: int) -> None:
-        """Keep it on one core, where it does not interrupt us while we are still writing to the others."""
+        """Keep the worker on one core, so that it does not interrupt us while we write to the others."""
         with suppress(OSError):  # Only speed depends on it.
             os.sched_setaffinity(self._process.pid, [core])
             os.sched_setscheduler(self._process.pid, os.SCHED_BATCH, os.sched_param(0))
 
     def send(self, requests: Sequence[tuple[Any, ...]]) -> None:
+        """Send a batch of requests without waiting for the reply."""
         self._socket.settimeout(self._timeout * (1 + len(requests) // 32))
         try:
             self._socket.sendall(pickle.dumps(requests, pickle.HIGHEST_PROTOCOL))
@@ -67,6 +68,7 @@ class Worker:
             raise self._explain(error) from error
 
     def receive(self) -> list[Outputs]:
+        """Wait for the reply to the last batch, and raise a `HostError` if the worker failed."""
         try:
             reply = pickle.load(self._replies)
         except (OSError, EOFError, pickle.UnpicklingError) as error:
@@ -76,11 +78,12 @@ class Worker:
         return reply
 
     def ask_to_stop(self) -> None:
-        """Have it close its simulators and end, as it would if this process had died."""
+        """Make the worker close its simulators and end, as it would if this process had died."""
         for end in (self._replies, self._socket, self._lifeline):
             end.close()
 
     def stop(self) -> None:
+        """Ask the worker to end, and kill it if it takes too long."""
         self.ask_to_stop()
         try:
             with suppress(subprocess.TimeoutExpired):
@@ -105,7 +108,7 @@ class Worker:
 
 
 def share_cores(workers: Sequence[Worker]) -> None:
-    """Give each its own core if they fill them all. With fewer, runs side by side would pick the same."""
+    """Pin each worker to a core if they fill all cores. With fewer, separate runs would pick the same."""
     if sys.platform == "linux" and len(cores := os.sched_getaffinity(0)) == len(workers):
         for worker, core in zip(workers, cores, strict=True):
             worker.pin(core)

@@ -31,7 +31,7 @@ Frames = Annotated[Count, Field(ge=1, le=6)]
 
 
 class MazeState(NamedTuple):
-    """`grid` is indexed [x, y]. `history` has, for each cell of the view, one base-5 digit per frame."""
+    """The state of an episode. `grid` is indexed [x, y], and `history` has a base-5 digit for each frame."""
 
     grid: Array
     pose: Pose
@@ -41,26 +41,30 @@ class MazeState(NamedTuple):
 
 @dataclass(frozen=True)
 class Maze:
-    """A new layout for every episode, in which walls block the view. Its parameter is the time limit."""
+    """A room with a new layout in each episode, and walls that block the view. `params` is the time limit."""
 
     frames: int = 3
 
     @property
     def spec(self) -> EnvSpec:
+        """The shape of the observations and the names of the actions."""
         return EnvSpec((VIEW, VIEW, 3 * self.frames), ACTIONS, self.frames, scaled=True)
 
     def draw(self, key: Array) -> tuple[Array, Pose]:
-        """A grid and where the agent starts."""
+        """Draw a new grid and the agent's starting pose."""
         raise NotImplementedError
 
     def reset(self, key: Array, params: Any) -> tuple[MazeState, TimeStep]:
+        """Start an episode in a new layout, and return its state and first time step."""
         return self.start_at(*self.draw(key))
 
     def start_at(self, grid: Array, pose: Pose) -> tuple[MazeState, TimeStep]:
+        """Begin an episode in a chosen grid, at a chosen pose."""
         state = MazeState(grid, pose, jnp.int32(0), _view(grid, pose) * int("1" * self.frames, len(CODES)))
         return state, TimeStep.first(self._observe(state), jnp.ones(len(ACTIONS), bool))
 
     def step(self, key: Array, state: MazeState, action: Array, params: Any) -> tuple[MazeState, TimeStep]:
+        """Take an action. If the episode ends, the returned state is that of a new episode."""
         grid, pose = state.grid, move(state.grid, state.pose, action)
         history = (len(CODES) * state.history + _view(grid, pose)) % len(CODES) ** self.frames
         moved, cell = MazeState(grid, pose, state.time + 1, history), grid[pose.x, pose.y]
@@ -81,9 +85,10 @@ class Maze:
 
 @dataclass(frozen=True)
 class FourRooms(Maze):
-    """19 × 19, with a gap in each of the four inner walls. The agent and the goal start on any free cell."""
+    """MiniGrid's 19 × 19 FourRooms, with a gap in each inner wall. The agent and the goal start anywhere."""
 
     def draw(self, key: Array) -> tuple[Array, Pose]:
+        """Draw the gaps, the goal and the agent's starting pose."""
         size, middle = 19, 9
         free_cells = 4 * (middle - 1) ** 2 + 4
         *gaps, start, goal, heading = jax.random.randint(
@@ -100,12 +105,13 @@ class FourRooms(Maze):
 
 @dataclass(frozen=True)
 class LavaCrossing(Maze):
-    """Rivers of lava, each with one gap, lie between the first corner and the goal in the last."""
+    """MiniGrid's LavaCrossing, in which rivers of lava, each with one gap, lie before the goal."""
 
     size: int = 9
     crossings: int = 1
 
     def draw(self, key: Array) -> tuple[Array, Pose]:
+        """Draw the rivers and their gaps. The agent always starts in the first corner."""
         river_key, gap_key = jax.random.split(key)
         last, lines = self.size - 1, (self.size - 3) // 2
         # The order of the draw also decides when the safe path goes east and when south.
@@ -131,6 +137,7 @@ class LavaCrossing(Maze):
 
 
 def move(grid: Array, pose: Pose, action: Array | np.ndarray) -> Pose:
+    """Return the pose after an action in a maze."""
     return attempt(pose, action, lambda x, y: grid[x, y] == WALL)
 
 
@@ -153,7 +160,7 @@ def _view(grid: Array, pose: Pose) -> Array:
 
 @cache
 def _light_table() -> np.ndarray:
-    """By the bits of a row's lit cells and of its walls: all that is seen in it, and what that lights ahead.
+    """Tabulate, by a row's lit cells and walls, what is seen in it and what that lights in the next row.
 
     A lit cell that is no wall lights its two neighbours and the three cells in front.
     """
@@ -172,9 +179,12 @@ class FourRoomsOptions(RoomOptions):
     """MiniGrid's FourRooms, compiled"""
 
     frames: Frames = 3
+    """The number of recent views that are stacked in an observation."""
     time_limit: Annotated[Count, Field(ge=1, le=10_000_000)] = 100
+    """The number of steps after which an episode is truncated."""
 
     def build(self, agents: int = 1) -> tuple[FourRooms, int]:
+        """Return the maze and its parameter, which is the time limit."""
         return FourRooms(self.frames), self.time_limit
 
 
@@ -182,8 +192,11 @@ class LavaCrossingOptions(RoomOptions):
     """MiniGrid's LavaCrossing, compiled"""
 
     size: Annotated[Count, Field(ge=5, le=49)] = 9
+    """The length of the room's side in cells, including its walls. It must be odd."""
     crossings: Annotated[Count, Field(ge=1)] = 1
+    """The number of rivers of lava, which can be at most `size` − 3."""
     frames: Frames = 3
+    """The number of recent views that are stacked in an observation."""
 
     @model_validator(mode="after")
     def _check_fit(self) -> Self:
@@ -196,4 +209,5 @@ class LavaCrossingOptions(RoomOptions):
         return self
 
     def build(self, agents: int = 1) -> tuple[LavaCrossing, int]:
+        """Return the maze and its parameter, which is the time limit."""
         return LavaCrossing(self.frames, self.size, self.crossings), 4 * self.size**2

@@ -39,28 +39,33 @@ VIEW_AHEAD = VIEW - 1 - np.arange(VIEW)[None, :]
 
 
 class RoomParams(NamedTuple):
-    """`size` counts the walls. Without `random_start`, the agent starts at (1, 1) facing east."""
+    """The parameters of an empty room, which may be traced.
+
+    Attributes:
+        size: The length of a side in cells, including the walls.
+        random_start: Whether the agent starts at a random pose, or else at (1, 1) facing east.
+    """
 
     size: int | Array = 6
     random_start: bool | Array = True
 
 
 class Pose(NamedTuple):
-    """A cell and a heading: 0 is east (+x), 1 is south (+y)."""
+    """The agent's cell and heading. Heading 0 is east (+x), and heading 1 is south (+y)."""
 
     x: Array
     y: Array
     heading: Array
 
     def offset(self, ahead: Array | np.ndarray, right: Array | np.ndarray) -> tuple[Array, Array]:
-        """The cell that lies `ahead` and to the `right`."""
+        """Return the cell that lies `ahead` cells in front of the agent and `right` cells to its right."""
         dx = jnp.where(self.heading % 2 == 0, 1 - self.heading, 0)
         dy = jnp.where(self.heading % 2 == 1, 2 - self.heading, 0)
         return self.x + dx * ahead - dy * right, self.y + dy * ahead + dx * right
 
 
 class RoomState(NamedTuple):
-    """`history` has, for each cell of the view, one base-3 digit per frame, oldest first."""
+    """The state of an episode. `history` has one base-3 digit for each frame of each cell, oldest first."""
 
     pose: Pose
     time: Array
@@ -69,7 +74,7 @@ class RoomState(NamedTuple):
 
 @dataclass(frozen=True)
 class EmptyRoom:
-    """A walled room with the goal in the far corner. Observations are uint8, (7, 7, 3 × frames)."""
+    """MiniGrid's walled room with the goal in the far corner. Observations are uint8, (7, 7, 3 × frames)."""
 
     frames: int = 3
 
@@ -79,9 +84,11 @@ class EmptyRoom:
 
     @property
     def spec(self) -> EnvSpec:
+        """The shape of the observations and the names of the actions."""
         return EnvSpec((VIEW, VIEW, 3 * self.frames), ACTIONS, self.frames, scaled=True)
 
     def reset(self, key: Array, params: RoomParams) -> tuple[RoomState, TimeStep]:
+        """Start an episode, and return its state and first time step."""
         inner = params.size - 2
         # The goal is the last inner cell, and draw 0 is the fixed start.
         draw = jnp.where(params.random_start, jax.random.randint(key, (), 0, 4 * (inner * inner - 1)), 0)
@@ -96,6 +103,7 @@ class EmptyRoom:
     def step(
         self, key: Array, state: RoomState, action: Array, params: RoomParams
     ) -> tuple[RoomState, TimeStep]:
+        """Take an action. If the episode ends, the returned state is that of a new episode."""
         pose = move(state.pose, action, params)
         moved = RoomState(pose, state.time + 1, (3 * state.history + _view(pose, params)) % 3**self.frames)
 
@@ -116,16 +124,21 @@ class EmptyRoom:
 
 
 def stacked_frames(history: Array, codes: Sequence[tuple[int, ...]], frames: int) -> Array:
-    """One look-up per cell is several times faster than shifting channels of bytes."""
+    """Turn a `history` into stacked MiniGrid views, where `codes` gives the channels of each digit.
+
+    One look-up for each cell is several times faster than shifting channels of bytes.
+    """
     stacks = np.array(list(itertools.product(codes, repeat=frames)), np.uint8)
     return jnp.take(stacks.reshape(len(stacks), -1), history, axis=0, mode="clip")
 
 
 def move(pose: Pose, action: Array | np.ndarray, params: RoomParams) -> Pose:
+    """Return the pose after an action in the empty room."""
     return attempt(pose, action, lambda x, y: _is_wall(x, y, params))
 
 
 def attempt(pose: Pose, action: Array | np.ndarray, is_wall: Callable[[Array, Array], Array]) -> Pose:
+    """Return the pose after an action, which does not change cell if `is_wall` holds for the new one."""
     turn, ahead, right = jnp.array(list(_MOVES.values()))[action]
     x, y = pose.offset(ahead, right)
     blocked = is_wall(x, y)
@@ -133,7 +146,7 @@ def attempt(pose: Pose, action: Array | np.ndarray, is_wall: Callable[[Array, Ar
 
 
 def _is_wall(x: Array, y: Array, params: RoomParams) -> Array:
-    """MiniGrid shows everything outside the room as wall too."""
+    """Return whether a cell is a wall. As in MiniGrid, everything outside the room counts as one."""
     return (jnp.minimum(x, y) < 1) | (jnp.maximum(x, y) > params.size - 2)
 
 
@@ -152,6 +165,7 @@ class RoomOptions(TimedOptions):
     """What the options of all of MiniGrid's rooms have in common."""
 
     def idle_options(self) -> dict[str, str]:
+        """Return the options that can have no effect, each with the reason."""
         return {"clip_rewards": "a room's rewards are all between 0 and 1"}
 
 
@@ -159,12 +173,16 @@ class MiniGridOptions(RoomOptions):
     """MiniGrid's empty room, compiled"""
 
     size: Annotated[Count, Field(ge=4, le=1000)] = 6
+    """The length of the room's side in cells, including its walls."""
     random_start: bool = True
+    """Whether the agent starts on a random free cell and heading, or else in the near corner facing east."""
     frames: Annotated[Count, Field(ge=1, le=MAX_FRAMES)] = 3
+    """The number of recent views that are stacked in an observation."""
 
     def build(self, agents: int = 1) -> tuple[EmptyRoom, RoomParams]:
+        """Return the room and its parameters."""
         return EmptyRoom(self.frames), RoomParams(self.size, self.random_start)
 
     def references(self, env: Any, params: Any) -> dict[str, Any]:
-        """Random play nearly always finds the goal in so small a room, so it would be no floor."""
+        """Return no reference policies, because random play nearly always finds the goal in this room."""
         return {}

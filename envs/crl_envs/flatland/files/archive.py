@@ -1,4 +1,4 @@
-"""Many scenarios in one `.npz` file of plain arrays."""
+"""Storing many scenarios in one `.npz` file of plain arrays."""
 
 import zipfile
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ def readable_names(file_name: str) -> list[str]:
 
 
 def write_scenarios(file: IO[bytes], scenarios: Sequence[Scenario]) -> None:
-    """They must be such as the compiled simulator supports."""
+    """Write scenarios to an open binary file. The compiled simulator must support all of them."""
     grids: dict[tuple[int, int, bytes], int] = {}
     speeds: dict[Fraction, int] = {}
     rows, trains = [], []

@@ -32,7 +32,11 @@ _START, _HEADING, _TARGET, _DEPARTURE, _ARRIVAL, _SPEED, _WAYPOINTS = 0, 1, 3, 5
 
 
 def load_scenario(path: str | PathLike[str]) -> Scenario:
-    """The episode in a `.pkl` or `.mpk` file, from its start. No code in the file is run."""
+    """Read the scenario in one of flatland-rl's `.pkl` or `.mpk` files, without running any code in it.
+
+    The scenario begins at the episode's start, whatever step the file was saved at. A file that cannot be
+    used raises a `ScenarioFileError`.
+    """
     try:
         with Path(path).open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -50,6 +54,7 @@ def load_scenario(path: str | PathLike[str]) -> Scenario:
 
 
 def stored_scenario(data: bytes) -> Scenario:
+    """Read and check the scenario in the bytes of one of flatland-rl's files."""
     saved = read_stored(data)
     rail = _rail(saved["grid"])
     entries = saved.get("agents_static", saved.get("agents", []))
@@ -116,7 +121,7 @@ def _train(entry: Any) -> Train:
 
 
 def _check_standard(number: int, fields: list[Any], train: Train, rail: Rail) -> None:
-    """Only agents that were edited by hand fail this."""
+    """Refuse a train with unusual targets or speed, which only editing its agent can cause."""
     targets = fields[_TARGET] if isinstance(fields[_TARGET][0], list) else [[fields[_TARGET], None]]
     cells = {_cell(cell) for cell, _ in targets}
     if (
@@ -147,7 +152,7 @@ def _window(departure: Any, arrival: Any) -> tuple[int, int]:
 
 
 def _alternatives(group: Any) -> list[PickledObject]:
-    """Older files have one waypoint where newer ones have a list to choose from."""
+    """Return a stop's waypoints as a list. Older files have only one, outside any list."""
     return group if isinstance(group, list) else [group]
 
 

@@ -49,12 +49,12 @@ _LITERALS = ("INT", "LONG", "LONG1", "LONG4", "FLOAT", "UNICODE", "UNICODE8", "B
 
 
 class ScenarioFileError(ValueError):
-    """The message completes the sentence "FILE ...", and names the fix."""
+    """A file of scenarios cannot be used. The message follows the file's name, and says how to fix it."""
 
 
 @dataclass(eq=False)
 class PickledObject:
-    """What stands in for an instance of the class `name`."""
+    """A stand-in for a pickled instance of the class `name`, with its arguments and state as plain data."""
 
     name: str
     arguments: Any = ()
@@ -62,13 +62,13 @@ class PickledObject:
 
 
 def read_stored(data: bytes) -> Any:
-    """Tuples and sets become lists. A pickled dictionary keeps only the entries that have a text key."""
+    """Parse a pickle or msgpack file. Tuples and sets become lists, and a pickle keeps only text keys."""
     # Flatland's older files are msgpack whatever their ending. This first byte would be an empty map there.
     return _unpickle(data) if data.startswith(b"\x80") else unpackb(data, strict_map_key=False)
 
 
 def _unpickle(data: bytes) -> Any:
-    """No nested value is ever hashed, compared or copied, so time and memory follow the file's length."""
+    """Parse a pickle in linear time and memory, by never hashing, comparing or copying a nested value."""
     stack: list[Any] = []
     outer: list[list[Any]] = []
     memo: dict[Any, Any] = {}

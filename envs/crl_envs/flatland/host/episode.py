@@ -15,7 +15,12 @@ from crl_envs.flatland.tree import TrainView
 
 
 class Episode:
-    """`views` says where and how each train is, and `deciding` whether Flatland asks it for an action."""
+    """One episode in flatland-rl.
+
+    Attributes:
+        views: The position and condition of each train.
+        deciding: Whether Flatland asks each train for an action.
+    """
 
     def __init__(self, scenario: Scenario, rng: np.random.Generator) -> None:
         self.scenario, self.env = scenario, make_rail_env(scenario, rng)
@@ -39,7 +44,10 @@ class Episode:
         }
 
     def step(self, actions: Mapping[int, int], lateness_penalty: bool = True) -> list[float]:
-        """Each train's reward, which is 0 after the step of its arrival.
+        """Step the trains, and return each one's reward, which is 0 after the step of its arrival.
+
+        The reward is for progress, plus Flatland's own if `lateness_penalty` is true. The measures always
+        include both.
 
         It is for progress, plus Flatland's own `lateness_penalty`. The measures always include that.
         """
@@ -65,7 +73,7 @@ class Episode:
         self.deciding = [asked and not self.over for asked in info["action_required"].values()]
 
     def measures(self) -> dict[str, float]:
-        """As of now. The paper's score also charges for the steps after a train's arrival."""
+        """Return the episode's measures so far. The score also charges for the steps after an arrival."""
         count, limit = self.scenario.train_count, self.scenario.time_limit
         return {
             "return": self._return / count,
@@ -75,7 +83,7 @@ class Episode:
         }
 
     def useful_actions(self, train: int) -> list[bool]:
-        """One action for each different outcome."""
+        """Return a train's action mask, which allows one action for each different outcome."""
         view = self.views[train]
         exits = self.scenario.rail.exits(view.place)
         if view.broken_for:

@@ -1,4 +1,4 @@
-"""Real flatland-rl behind the bridge, as an environment of ours."""
+"""flatland-rl as an `Environment`, with the observations and rewards computed on the host."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,32 +19,37 @@ from crl_jax.environment import EnvSpec, TimeStep
 
 @dataclass(frozen=True)
 class HostedFlatland:
-    """Room for `agents` trains; those that a scenario lacks count as terminated. `params_of` gives params."""
+    """flatland-rl on the host, with room for `agents` trains. Trains that a scenario lacks are terminated."""
 
     agents: int
     layout: Layout = "compact"
 
     @property
     def spec(self) -> EnvSpec:
+        """The shape of the observations, the names of the actions and the number of agents."""
         vector = TreeVector(self.layout)
         return EnvSpec((vector.size,), ACTIONS, agents=self.agents, packing=vector, scaled=True)
 
     def params_of(self, setup: FlatlandSetup) -> int:
+        """Return the parameters with which `reset` starts simulators of `setup`."""
         if setup.source.train_count > self.agents:
             raise ValueError(f"{setup.source.train_count} trains need that many agents, not {self.agents}")
         return register(setup)
 
     def reset(self, key: Array, params: Any) -> tuple[Array, TimeStep]:
+        """Start a simulator on the host, and return its ticket and first time step."""
         ticket, outputs = self._bridge.start(params, key)
         return ticket, self._timestep(outputs)
 
     def step(
         self, key: Array, state: Array, action: Array, params: Any, active: Any = True, restart: bool = True
     ) -> tuple[Array, TimeStep]:
+        """Step the trains, unless `active` is false. With `restart`, an ending starts a new episode."""
         ticket, outputs = self._bridge.step(state, action, active, restart)
         return ticket, self._timestep(outputs)
 
     def close(self, state: Array) -> None:
+        """End the simulator on the host."""
         self._bridge.close(state)
 
     @property

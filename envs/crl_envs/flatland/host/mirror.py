@@ -20,7 +20,7 @@ def as_seen(scenario: Scenario) -> Scenario:
 
 
 class Mirror:
-    """For one scenario, in a pool with room for `slots` trains."""
+    """Converts one scenario's trains from flatland-rl's form to the compiled one, padded to `slots`."""
 
     def __init__(self, scenario: Scenario, slots: int = 0) -> None:
         self._cells = number_cells(scenario.rail, {train.start for train in scenario.trains})
@@ -28,6 +28,7 @@ class Mirror:
         self._parts = [bounded_speed(train.speed).denominator for train in scenario.trains]
 
     def read(self, env: Any) -> Trains:
+        """Return the present state of the trains in `env`."""
         rows = []
         for agent, train, parts in zip(env.agents, self._trains, self._parts, strict=True):
             resting = train.target if agent.state == DONE else train.start

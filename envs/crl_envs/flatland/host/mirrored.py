@@ -34,38 +34,43 @@ class ListedScenarios:
 
     @property
     def train_count(self) -> int:
+        """The largest number of trains in a scenario."""
         return self.scenarios.family.train_count
 
     def index(self, rng: np.random.Generator) -> int:
+        """Draw the index of a scenario in the list."""
         return int(rng.integers(self.scenarios.size))
 
     def draw(self, rng: np.random.Generator) -> Scenario:
+        """Generate the scenario whose index `index` would draw from the same `rng`."""
         number, place = divmod(self.index(rng), SCENARIOS_PER_MAP)
         return _draw_on_map(self.scenarios, number)[place]
 
 
 @dataclass(frozen=True)
 class MirrorSetup:
-    """With a `reference`, that policy drives."""
+    """A `Setup` for scenarios that the device also has. With a `reference`, that policy drives."""
 
     source: ListedScenarios | Scenario
     slots: int
     reference: str | None = None
 
     def start(self, seed: list[int]) -> tuple["MirrorSimulator", Outputs]:
+        """Start a simulator, and return it with the index of its first scenario."""
         require_flatland()
         simulator = MirrorSimulator(self, seed)
         return simulator, (np.array([simulator.index, 0]), np.zeros((0, 5), np.int32), np.zeros(0))
 
 
 class MirrorSimulator(Episodes):
-    """Sends the index of the scenario to come and the time, each train's state, and Flatland's rewards."""
+    """A `Simulator` that sends the trains' raw state, so that the device can compute their observations."""
 
     def __init__(self, setup: MirrorSetup, seed: list[int]) -> None:
         self._slots = setup.slots
         super().__init__(setup.source, setup.reference, seed)
 
     def step(self, action: list[int], restart: bool) -> Outputs:
+        """Step the trains. Return the next scenario's index and the time, their state, and their lateness."""
         self._restarts, episode = restart, self.episode
         progress = episode.step(
             self._driver() if self._driver else dict(enumerate(action[: len(episode.views)])), False
@@ -86,20 +91,22 @@ class MirrorSimulator(Episodes):
 
 
 class MirrorParams(NamedTuple):
-    """`setup` is the number of a `MirrorSetup` for the scenarios of `native`'s pool."""
+    """The compiled simulator's parameters, and the number of a `MirrorSetup` with the same scenarios."""
 
     setup: Any
     native: FlatlandParams
 
 
 class MirrorState(NamedTuple):
+    """A handle to the simulator on the host, and the device's copy of its state."""
+
     ticket: Array
     native: FlatlandState
 
 
 @dataclass(frozen=True)
 class MirroredFlatland:
-    """What `native` would show, of episodes that flatland-rl steps.
+    """An `Environment` in which flatland-rl moves the trains, and `native` computes all that agents get.
 
     Attributes:
         has_stops: Whether a train may have intermediate stops. Flatland's penalties there are fractions of a
@@ -111,9 +118,11 @@ class MirroredFlatland:
 
     @property
     def spec(self) -> EnvSpec:
+        """The shape of the observations, the names of the actions and the number of agents."""
         return self.native.spec
 
     def reset(self, key: Array, params: MirrorParams) -> tuple[MirrorState, TimeStep]:
+        """Start a simulator on the host, and return its state and first time step."""
         ticket, ((index, _), *_) = self._bridge.start(params.setup, key)
         state, timestep = self._begin(key, params.native, index)
         return MirrorState(ticket, state), timestep
@@ -127,6 +136,7 @@ class MirroredFlatland:
         active: Any = True,
         restart: bool = True,
     ) -> tuple[MirrorState, TimeStep]:
+        """Step the trains, unless `active` is false. With `restart`, an ending starts a new episode."""
         before, rules = state.native, params.native
         commands = self.native.controls.commands(
             rules.pool.railway(before.scenario), before.trains, before.stuck, action
@@ -140,6 +150,7 @@ class MirroredFlatland:
         return MirrorState(ticket, select(jnp.asarray(active), after, before)), timestep
 
     def close(self, state: MirrorState) -> None:
+        """End the simulator on the host."""
         self._bridge.close(state.ticket)
 
     def _begin(self, key: Array, params: FlatlandParams, index: Array) -> tuple[FlatlandState, TimeStep]:

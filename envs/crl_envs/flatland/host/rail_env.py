@@ -1,4 +1,4 @@
-"""A scenario as flatland-rl's own `RailEnv`, and back."""
+"""Converting a scenario to flatland-rl's own `RailEnv`, and back."""
 
 import math
 import pickle
@@ -53,7 +53,7 @@ _maps_made = count(1)
 
 
 class Breakdowns(ParamMalfunctionGen):
-    """Flatland's distribution, without its 8 MB table of draws. Every policy meets the same breakdowns."""
+    """Draws breakdowns as Flatland does, without its 8 MB table. Every policy meets the same breakdowns."""
 
     def __init__(self, malfunctions: Malfunctions, rng: np.random.Generator) -> None:
         super().__init__(MalfunctionParameters(*malfunctions))
@@ -61,6 +61,7 @@ class Breakdowns(ParamMalfunctionGen):
         self._probability = -math.expm1(-malfunctions.rate)
 
     def generate(self, _: Any) -> Malfunction | None:
+        """Draw whether one train breaks down in this step, and for how long."""
         if self._rng.random() >= self._probability:
             return None
         return Malfunction(
@@ -74,7 +75,7 @@ class _NoObservation(ObservationBuilder):
 
 
 def make_rail_env(scenario: Scenario, rng: np.random.Generator, observer: Any = None) -> RailEnv:
-    """Already reset. `rng` draws the malfunctions, and `observer` is a Flatland observation builder."""
+    """Return a scenario as a `RailEnv` that has been reset. `observer` is a Flatland observation builder."""
     rail, trains = scenario.rail, scenario.trains
     # Flatland would take longer to find these than to play the episode.
     distances = np.stack([rail.distances(train.target) for train in trains]).reshape(-1, *rail.grid.shape, 4)
@@ -111,7 +112,7 @@ def make_rail_env(scenario: Scenario, rng: np.random.Generator, observer: Any = 
 
 
 def scenario_of(env: RailEnv) -> Scenario:
-    """The episode that `env` was last reset to, from its start, without its rewards and observations."""
+    """Return the scenario that a `RailEnv` was last reset to, without its rewards and observation builder."""
     if not env.agents:
         raise ValueError("the environment has no trains yet; reset it first")
     if not env.remove_agents_at_target:

@@ -1,4 +1,4 @@
-"""Policies that need no training, to read a learned one against. Each drives one episode."""
+"""The reference policies on the host. Each function returns a driver for one episode."""
 
 from collections.abc import Callable, Mapping
 
@@ -12,12 +12,12 @@ Driver = Callable[[], Mapping[int, int]]
 
 
 def random(episode: Episode, rng: np.random.Generator) -> Driver:
-    """Uniform over all five actions, at every decision."""
+    """Return a driver that takes any of the five actions, uniformly, at every decision."""
     return lambda: episode.complete(rng.integers(len(ACTIONS), size=len(episode.views)).tolist())
 
 
 def shortest_path(episode: Episode, _: np.random.Generator) -> Driver:
-    """Leaves at once and never stops, unless its target is out of reach."""
+    """Return a driver whose trains depart at once and never stop, unless their targets are out of reach."""
     rail, trains = episode.scenario.rail, episode.scenario.trains
 
     def choose(train: int) -> int:
@@ -31,7 +31,7 @@ def shortest_path(episode: Episode, _: np.random.Generator) -> Driver:
 
 
 def deadlock_avoidance(episode: Episode, _: np.random.Generator) -> Driver:
-    """flatland-baselines' `DeadLockAvoidancePolicy` with its defaults, which steers every train itself."""
+    """Return a driver that runs flatland-baselines' `DeadLockAvoidancePolicy` with its defaults."""
     from flatland_baselines.deadlock_avoidance_heuristic.policy import deadlock_avoidance_policy as baseline
 
     baseline.DeadLockAvoidancePolicy._is_switch_cell.cache_clear()  # It would keep old episodes alive.

@@ -1,4 +1,4 @@
-"""Episode after episode of flatland-rl, as the arrays that cross the bridge."""
+"""Running flatland-rl in a worker, and turning its episodes into the arrays that cross the bridge."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -23,7 +23,7 @@ _NO_TREES = np.zeros((0, NODES, FEATURES + 1), np.float32)
 
 @dataclass(frozen=True)
 class FlatlandSetup:
-    """With a `reference`, that policy drives: actions are ignored, and nobody is asked for one."""
+    """A `Setup` for flatland-rl. With a `reference`, that policy drives and no train is asked to act."""
 
     source: ScenarioSource
     action_mask: bool = True
@@ -31,6 +31,7 @@ class FlatlandSetup:
     reference: str | None = None
 
     def start(self, seed: list[int]) -> tuple["Simulator", Outputs]:
+        """Start a simulator, and return it with the outputs of its first step."""
         require_flatland()
         simulator = Simulator(self, seed)
         status = np.zeros((simulator.episode.scenario.train_count, MASKED + len(ACTIONS)), np.float32)
@@ -39,6 +40,7 @@ class FlatlandSetup:
 
 
 def require_flatland() -> None:
+    """Raise a `HostError` with the install command if flatland-rl is missing."""
     if not is_installed("flatland"):
         raise HostError(f"Flatland needs flatland-rl. {install_hint('flatland')}")
 
@@ -56,9 +58,11 @@ class Episodes:
 
     @property
     def can_prepare(self) -> bool:
+        """Whether the next episode will be needed and has not been drawn yet."""
         return self._restarts and self._prepared[0] != self._next
 
     def prepare(self) -> None:
+        """Draw the next episode ahead of time."""
         number = self._next
         self._prepared = number, None
         self._prepared = number, self._draw_episode(number)
@@ -90,13 +94,17 @@ class Episodes:
 
 
 class Simulator(Episodes):
-    """Nobody decides at an episode's first step. So after an ending, the trees can be the final ones."""
+    """A `Simulator` that sends the measures, each train's status and each train's raw tree.
+
+    No train decides at an episode's first step, so after an ending it can send the ended episode's trees.
+    """
 
     def __init__(self, setup: FlatlandSetup, seed: list[int]) -> None:
         self._setup = setup
         super().__init__(setup.source, setup.reference, seed)
 
     def step(self, action: list[int], restart: bool) -> Outputs:
+        """Step the trains, and begin a new episode if this one ends and `restart` is true."""
         self._restarts = restart
         episode, penalised = self.episode, self._setup.lateness_penalty
         rewards = episode.step(self._driver() if self._driver else episode.complete(action), penalised)

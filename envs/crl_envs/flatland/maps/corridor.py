@@ -17,7 +17,10 @@ _HALF_LOOP = 4
 
 @dataclass(frozen=True)
 class Corridor(Traffic):
+    """The family of scenarios on the corridor."""
+
     def draw_map(self, rng: np.random.Generator) -> Map:
+        """Return the corridor, which is always the same."""
         return _network()
 
 
@@ -39,7 +42,7 @@ def _network() -> Map:
 
 
 def _add_loops(grid: np.ndarray, column: int, line_row: int, outward: int, count: int) -> None:
-    """Platform loops beside the line, and beyond the last a siding with a buffer stop."""
+    """Add platform loops beside the line, and beyond the last of them a siding with a buffer stop."""
     away, back = ("S", "N") if outward > 0 else ("N", "S")
     west, east = column - _HALF_LOOP, column + _HALF_LOOP
     for number in range(count + 1):

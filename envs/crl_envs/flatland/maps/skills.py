@@ -18,9 +18,11 @@ class Pathfinding(Traffic):
     size: int
 
     def draw_map(self, rng: np.random.Generator) -> Map:
+        """Return the square, which is always the same."""
         return Map(_lattice(self.size))
 
     def draw_on(self, network: Map, rng: np.random.Generator) -> Scenario:
+        """Draw a start and a reachable target for each train."""
         rail = network.rail
         rail.trim_distances(32 << 20)
         lines: list[Line] = []
@@ -45,9 +47,11 @@ class Ladder(Traffic):
     """The Malfunction map: all trains make one trip, over parallel tracks of growing length."""
 
     def draw_map(self, rng: np.random.Generator) -> Map:
+        """Return the parallel tracks, of which there are two more than trains."""
         return Map(_ladder(self.train_count + 2))
 
     def draw_on(self, network: Map, rng: np.random.Generator) -> Scenario:
+        """Draw the direction of the trip that all trains make."""
         west, east = (0, 0), (0, LADDER_WIDTH - 1)
         line = Line(west, WEST, east) if rng.integers(2) else Line(east, EAST, west)
         return self.schedule(network.rail, [line] * self.train_count, 2, rng)
@@ -72,6 +76,7 @@ class Lanes(Traffic):
     link_probability: float
 
     def draw_map(self, rng: np.random.Generator) -> Map:
+        """Draw the crossovers between the lanes."""
         last = self.width - 1
         cities = [City([(row, end), (row, last - end)], EAST) for row in (1, 2) for end in (0, last)]
         return Map(self._draw_rail(rng), cities)

@@ -14,7 +14,7 @@ _ATTEMPTS = 20
 
 @dataclass(frozen=True, kw_only=True)
 class Sparse(Traffic):
-    """`cities` and the numbers of rails are upper bounds."""
+    """The family of Flatland's sparse maps. `cities` and the numbers of rails are upper bounds."""
 
     width: int
     height: int
@@ -23,6 +23,7 @@ class Sparse(Traffic):
     rail_pairs_in_city: int
 
     def draw_map(self, rng: np.random.Generator) -> Map:
+        """Draw a network whose stations are connected. This needs flatland-rl."""
         if not is_installed("flatland"):
             raise NoScenarioError(f"making sparse maps needs flatland-rl. {install_hint('flatland')}")
         for _ in range(_ATTEMPTS):

@@ -18,7 +18,10 @@ _ATTEMPTS = 200
 
 @dataclass(frozen=True)
 class ScenarioList:
-    """The first `size` scenarios of a family's `split`. They depend on nothing else."""
+    """The first `size` scenarios of a family's endless list for training or for evaluation.
+
+    The scenarios depend only on `family` and `split`, so they are the same in every run.
+    """
 
     family: Traffic
     split: Split
@@ -30,28 +33,31 @@ class ScenarioList:
 
     @property
     def maps(self) -> int:
+        """The number of maps that the scenarios are drawn on."""
         return -(-self.size // SCENARIOS_PER_MAP)
 
     @property
     def file_name(self) -> str:
-        """The same for every size, because a short list is the start of a long one."""
+        """The name of the cache file. All sizes share it, since a short list is the start of a long one."""
         options = hashlib.sha256(repr(self.family).encode()).hexdigest()[:16]
         return f"{type(self.family).__name__.lower()}-{options}-{self.split}-v{archive.FORMAT_VERSION}.npz"
 
     def shipped(self) -> list[Scenario]:
-        """As much of the endless list as the package has ready."""
+        """Return as much of the endless list as comes ready-made with the package."""
         if not (path := resources.files(__package__) / "shipped" / self.file_name).is_file():
             return []
         with path.open("rb") as file:
             return archive.read_scenarios(file)
 
     def draw(self) -> list[Scenario]:
+        """Return the scenarios, generating those that do not come with the package."""
         scenarios = self.shipped()
         for number in range(len(scenarios) // SCENARIOS_PER_MAP, self.maps):
             scenarios += self.draw_on_map(number)
         return scenarios[: self.size]
 
     def draw_on_map(self, number: int) -> list[Scenario]:
+        """Generate the map with this number, and return the list's scenarios on it."""
         rng = np.random.default_rng([get_args(Split).index(self.split), number])
         network = self.family.draw_map(rng)
         rail = Rail(network.rail.grid)  # Without the distances that drawing leaves behind.
@@ -68,12 +74,12 @@ class ScenarioList:
 
 
 def split_of(scenario: Scenario) -> Split:
-    """A quarter of all scenarios are for evaluation, whichever task draws them."""
+    """Return the split that a scenario belongs to, whichever task draws it. A quarter are for evaluation."""
     return "evaluation" if fingerprint(scenario)[0] % 4 == 0 else "training"
 
 
 def fingerprint(scenario: Scenario) -> bytes:
-    """Of the track, and of the trains' lines, speeds and departures, in any order.
+    """Hash a scenario's track, and its trains' lines, speeds and departures in any order.
 
     A lone train's departure changes none of its choices, and is left out.
     """

@@ -13,7 +13,7 @@ NOWHERE = -1
 
 
 class Branches:
-    """`onward` is each place's successor on its branch. `ends` and `unusable` flag places.
+    """The branches of one network, found from each place's successor (`onward`) and two flags on places.
 
     A circuit without a choice has no root. It is unrolled once, so its places have a second node.
 
@@ -50,7 +50,7 @@ class Branches:
         self.nodes[list(copies), -1], self.nodes[:, 0] = nodes[count:], nodes[:count]
 
     def first_of(self, cells: Iterable[int]) -> np.ndarray:
-        """The index of the first of these cells on the branch from each place, or `NOWHERE`."""
+        """Return the index of the first of `cells` on the branch from each place, or `NOWHERE`."""
         marked = self.nodes.reshape(len(self.nodes) // 4, -1, 3)[list(cells)].reshape(-1, 3)
         depths = np.full(self.nodes[..., 0].size, NOWHERE)
         # A range lies inside those with lower numbers that it meets, so the nearest is written last.
@@ -61,7 +61,7 @@ class Branches:
 
 
 def _unroll_circuits(parents: list[int]) -> dict[int, int]:
-    """Lead each circuit into a copy of itself that ends. Gives each of its places' second node."""
+    """Lead each circuit into a copy of itself that ends, and return the second node of each of its places."""
     far = np.array([*parents, NOWHERE])
     for _ in range(len(parents).bit_length()):
         far = far[far]

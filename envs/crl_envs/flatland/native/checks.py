@@ -1,4 +1,4 @@
-"""What a pool refuses. A scenario may be made by hand, and compiled code raises nothing."""
+"""Checking scenarios before they enter a pool, because compiled code cannot raise errors."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -12,6 +12,7 @@ MAX_ROUTES, MAX_STEPS = 1_000_000_000, 10_000_000
 
 
 def check_scenario(scenario: Scenario) -> None:
+    """Raise a `ValueError` if a scenario is malformed, or if the compiled simulator does not support it."""
     if not scenario.trains:
         raise ValueError("a scenario has no trains; give it at least one")
     if not 1 <= scenario.time_limit <= MAX_STEPS:
@@ -28,6 +29,7 @@ def check_scenario(scenario: Scenario) -> None:
 
 
 def check_track(rail: Rail) -> None:
+    """Raise an `UnsupportedScenarioError` if a cell has three exits or a switch that reverses."""
     exits, headings = exit_table(np.unique(rail.grid)), np.arange(4)
     if (exits.sum(-1) + exits[:, headings, (headings + 2) % 4] > 2).any():
         raise UnsupportedScenarioError(
@@ -36,7 +38,7 @@ def check_track(rail: Rail) -> None:
 
 
 def check_size(networks: Sequence[Sequence[Scenario]], times: int = 1) -> None:
-    """Each entry of `networks` has the scenarios of one map, and stands for `times` such."""
+    """Refuse a pool whose tables would be too large. Each entry of `networks` stands for `times` maps."""
     entries = 0
     for scenarios in networks:
         targets = {frozenset(train.target for train in scenario.trains) for scenario in scenarios}

@@ -21,6 +21,8 @@ ROUTE_ACTIONS = ("shortest", "detour", "stop")
 
 
 class View(NamedTuple):
+    """Each train's observation and action mask, and whether it is asked to decide."""
+
     observation: Array
     useful_actions: Array
     deciding: Array
@@ -28,7 +30,7 @@ class View(NamedTuple):
 
 @dataclass(frozen=True)
 class Controls:
-    """The same for either simulator.
+    """The interface between agents and trains, which is the same for either simulator.
 
     Attributes:
         choices_only: Ask a train only before it departs, takes a switch or enters a junction. Elsewhere it
@@ -47,16 +49,18 @@ class Controls:
             raise ValueError(unknown_name("observation layout", self.observation, get_args(Observation)))
 
     def spec(self, agents: int) -> EnvSpec:
+        """Return the shape of the observations and the names of the actions, for `agents` trains."""
         vector = RouteVector() if self.observation == "routes" else TreeVector(self.observation)
         actions = ROUTE_ACTIONS if self.route_actions else ACTIONS
         return EnvSpec((vector.size,), actions, agents=agents, packing=vector, scaled=True)
 
     @property
     def needs_stuck(self) -> bool:
+        """Whether `view` and `commands` need to know which trains are stuck."""
         return self.choices_only or self.observation == "routes"
 
     def view(self, railway: Railway, trains: Trains, stuck: Array) -> View:
-        """`stuck` is what `deadlocks.stuck` gives, if this `needs_stuck`."""
+        """Return what the agents see. `stuck` is from `deadlocks.stuck`, and is read if `needs_stuck`."""
         asked = self._has_choice(railway, trains, stuck) & ~self._waits_on(trains)
         if self.observation == "routes":
             observation = outlook(railway, trains, stuck, asked)
@@ -66,7 +70,7 @@ class Controls:
         return View(observation, self._useful_actions(railway, trains), asked)
 
     def commands(self, railway: Railway, trains: Trains, stuck: Array, decisions: Array) -> Array:
-        """Every train's action in Flatland, from the decisions of those that were asked."""
+        """Return every train's Flatland action, given the decisions of those that were asked."""
         if self.route_actions:
             first, second = railway.action(trains.place, sides(railway, trains))
             second = jnp.where(self._can_detour(railway, trains), second, first)
@@ -80,7 +84,7 @@ class Controls:
         return policies.complete(railway, trains, decisions)
 
     def _waits_on(self, trains: Trains) -> Array:
-        """Trains take turns, so that two which wait for each other seldom set off together."""
+        """Return which waiting trains are not asked now. They take turns, so two seldom set off together."""
         turn = (trains.time + jnp.arange(len(trains.place))) % self.wait_steps
         return (trains.standing | ~trains.on_map) & (turn > 0)
 

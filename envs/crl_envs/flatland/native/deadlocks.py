@@ -10,7 +10,7 @@ from crl_envs.flatland.native.railway import Railway
 
 
 def deadlocked(railway: Railway, trains: Trains) -> Array:
-    """Which trains can never leave their cells, whatever any train does.
+    """Return which trains can never leave their cells, whatever any train does.
 
     Two that face each other count once they touch, as do those that then queue behind them. A closed ring
     does not count, because it can turn as one.
@@ -33,7 +33,7 @@ def deadlocked(railway: Railway, trains: Trains) -> Array:
 
 
 def stuck(railway: Railway, trains: Trains) -> Array:
-    """Which trains can never arrive because of others: the deadlocked, and those that must meet head on.
+    """Return which trains can never arrive, because they are deadlocked or must meet another head on.
 
     Two must meet if each lies ahead of the other, with no choice of exit and neither's target in between.
     """

@@ -18,12 +18,15 @@ WAITING, READY_TO_DEPART, MALFUNCTION_OFF_MAP, MOVING, STOPPED, MALFUNCTION, DON
 
 
 class Trains(struct.PyTreeNode):
-    """All that changes in an episode. Every array but `time` has one entry per train. Padding is `DONE`.
+    """Everything that changes in an episode. Each array but `time` has one entry for each train.
 
     Attributes:
-        place: The start while a train waits, and the target once it has arrived. `place % 4` is its heading.
-        progress: How far it is through its cell, in the parts of `Speeds`.
-        broken_for: The steps until it is repaired.
+        time: The number of steps so far.
+        place: 4 × the number of the train's cell + its heading. It is the start while the train waits, and
+            the target once it has arrived.
+        state: The number of its `TrainState` in Flatland. Padding is `DONE`.
+        progress: How far it is through its cell, in the parts that `Speeds` divides a cell into.
+        broken_for: The number of steps until it is repaired.
     """
 
     time: Array
@@ -34,45 +37,50 @@ class Trains(struct.PyTreeNode):
 
     @property
     def on_map(self) -> Array:
+        """Whether each train has departed and not yet arrived."""
         return (self.state >= MOVING) & (self.state < DONE)
 
     @property
     def done(self) -> Array:
+        """Whether each train has arrived, or is padding."""
         return self.state == DONE
 
     @property
     def standing(self) -> Array:
-        """Its speed is then 0, and otherwise its greatest."""
+        """Whether each train is stopped or broken on the map. Any other train has its full speed."""
         return (self.state == STOPPED) | (self.state == MALFUNCTION)
 
 
 class Rewards(NamedTuple):
-    """Per train: whether the step brought it `closer` to its target, and Flatland's own reward."""
+    """Whether a step brought each train `closer` to its target, and Flatland's own `lateness` reward."""
 
     closer: Array
     lateness: Array
 
 
 def start(railway: Railway) -> Trains:
+    """Return the trains as they are at the start of an episode."""
     zeros, state = jnp.zeros_like(railway.timetable.start), jnp.where(railway.present, WAITING, DONE)
     return Trains(jnp.int32(0), railway.timetable.start, state.astype(jnp.int32), zeros, zeros)
 
 
 def is_over(railway: Railway, trains: Trains) -> Array:
+    """Return whether all trains have arrived, or the time limit is reached."""
     return trains.done.all() | (trains.time >= railway.terms.time_limit)
 
 
 def deciding(railway: Railway, trains: Trains) -> Array:
-    """Flatland's `action_required`: it is ready to depart, or could leave its cell in the next step."""
+    """Return Flatland's `action_required`: whether each train is ready to depart or could leave its cell."""
     return (trains.state == READY_TO_DEPART) | (trains.on_map & _at_exit(railway, trains))
 
 
 def speed(railway: Railway, trains: Trains) -> Array:
+    """Return each train's current speed in cells a step, which is 0 while it stands."""
     return jnp.where(trains.standing, 0.0, railway.speeds.value)
 
 
 def steps_to_arrive(railway: Railway, trains: Trains, moves: Array | int) -> Array:
-    """How soon each could have made that many moves on the map, not rounded."""
+    """Return the fewest steps in which each train could make `moves` moves on the map, without rounding."""
     speeds, due = railway.speeds, railway.timetable.earliest_departure - trains.time
     # A waiting train first gets ready, and then takes a step to enter its start.
     entry = jnp.where(trains.on_map, 0, jnp.maximum(due, trains.state == WAITING) + 1)
@@ -83,7 +91,7 @@ def steps_to_arrive(railway: Railway, trains: Trains, moves: Array | int) -> Arr
 
 
 def place_after(railway: Railway, place: Array, actions: Array) -> Array:
-    """Where each action leads, or `NOWHERE` if it is invalid. Without its exit, a turn goes straight on."""
+    """Return where each action leads, or `NOWHERE` if it is invalid. A turn with no exit goes straight on."""
     left, right = railway.action(place, 0), railway.action(place, 1)
     turning = (actions == LEFT) | (actions == RIGHT)
     wanted = jnp.where(turning & ((actions == left) | (actions == right)), actions, FORWARD)
@@ -92,6 +100,7 @@ def place_after(railway: Railway, place: Array, actions: Array) -> Array:
 
 
 def as_actions(actions: Any, trains: Trains) -> Array:
+    """Return `actions` as an array with an integer for each train, or raise a `ValueError`."""
     if not isinstance(actions, Mapping):
         actions = jnp.asarray(actions)
         if actions.shape == trains.place.shape and jnp.issubdtype(actions.dtype, jnp.integer):
@@ -102,9 +111,16 @@ def as_actions(actions: Any, trains: Trains) -> Array:
 
 
 def advance(railway: Railway, trains: Trains, actions: Array, breakdowns: Array) -> tuple[Trains, Rewards]:
-    """`RailEnv.step`. A train that is not broken yet breaks down for as many steps as `breakdowns` says.
+    """Make one step of the simulation, as flatland-rl's `RailEnv.step` does.
 
-    Once the episode is over, nothing changes and no reward is given.
+    Args:
+        railway: The scenario.
+        trains: The state before the step.
+        actions: One of Flatland's five actions for each train.
+        breakdowns: For how many steps each train breaks down now. It is ignored for a broken train.
+
+    Returns:
+        The next state and the rewards. Once the episode is over, nothing changes and the rewards are 0.
     """
     actions, over = as_actions(actions, trains), is_over(railway, trains)
     time, state, timetable = trains.time + 1, trains.state, railway.timetable
@@ -147,7 +163,7 @@ def advance(railway: Railway, trains: Trains, actions: Array, breakdowns: Array)
 
 
 def occupants(railway: Railway, trains: Trains) -> Array:
-    """The train in each cell, or `NOWHERE`."""
+    """Return the number of the train in each cell, or `NOWHERE`."""
     cells = jnp.where(trains.on_map, trains.place >> 2, railway.cells)
     return jnp.full(railway.cells, NOWHERE).at[cells].max(jnp.arange(len(cells)), mode="drop")
 
@@ -157,7 +173,7 @@ def _at_exit(railway: Railway, trains: Trains) -> Array:
 
 
 def _resolve(railway: Railway, trains: Trains, cells: Array, claims: Array) -> Array:
-    """Which `claims` to `cells` are granted. Nose-to-tail chains and closed rings move together."""
+    """Return which `claims` to `cells` are granted. Nose-to-tail chains and closed rings move together."""
     count = len(cells)
     own = jnp.arange(count)
     first = jnp.full(railway.cells, count).at[jnp.where(claims, cells, railway.cells)].min(own, mode="drop")
@@ -183,7 +199,7 @@ def _rewards(railway: Railway, before: Trains, after: Trains, arrives: Array) ->
 
 
 def _travel_time(speeds: Speeds, cells: Array) -> Array:
-    """⌈cells / speed⌉, exactly. The products may overflow, but their difference is small, and so is right."""
+    """Return ⌈cells / speed⌉ exactly. The products may overflow, but their small difference is right."""
     numerator, denominator, value, *_ = speeds
     guess = (cells / value).astype(jnp.int32)
     return guess - (guess * numerator - cells * denominator) // numerator

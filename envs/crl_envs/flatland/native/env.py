@@ -23,14 +23,15 @@ from crl_jax.names import unknown_name
 
 
 class FlatlandParams(struct.PyTreeNode):
-    """All traced, so one compiled program serves any choice.
+    """The scenarios and rewards of a `Flatland`. They are traced, so one compiled program serves any choice.
 
     Attributes:
-        action_mask: Offer only one action for each different outcome.
-        progress_reward: Give −0.05 for a step closer to the target, and −1 for any other.
-        lateness_penalty: Give Flatland's own reward. The time limit is then terminal.
-        keep_going: Ignore the actions of trains that are not asked, and keep those on the map moving.
-        penalties: Further rewards. Whether there are any is static.
+        pool: The scenarios that episodes are drawn from.
+        action_mask: Whether to offer only one action for each different outcome.
+        progress_reward: Whether to give −0.05 for a step closer to the target, and −1 for any other.
+        lateness_penalty: Whether to give Flatland's own reward. The time limit is then terminal.
+        keep_going: Whether to ignore the actions of trains that are not asked, and keep them moving.
+        penalties: Further penalties, if any. Changing between None and some needs a new compilation.
     """
 
     pool: Pool
@@ -42,7 +43,7 @@ class FlatlandParams(struct.PyTreeNode):
 
 
 class Totals(NamedTuple):
-    """Per train, so far: its steps that were `closer` and `idle`, and Flatland's own reward."""
+    """Each train's numbers of steps so far that were `closer` and `idle`, and the sum of its `lateness`."""
 
     closer: Array
     idle: Array
@@ -50,7 +51,14 @@ class Totals(NamedTuple):
 
 
 class FlatlandState(struct.PyTreeNode):
-    """`scenario` is its index in the pool. `stuck` is kept up only where controls or penalties need it."""
+    """The state of one episode.
+
+    Attributes:
+        scenario: The scenario's index in the pool.
+        trains: The positions and conditions of the trains.
+        totals: The sums from which the measures are computed.
+        stuck: Which trains can never arrive. It is updated only if the controls or penalties need it.
+    """
 
     scenario: Array
     trains: Trains
@@ -60,10 +68,15 @@ class FlatlandState(struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class Flatland:
-    """A `crl_jax.Environment` for pools with room for `agents` trains. Padding counts as terminated.
+    """The compiled Flatland as a `crl_jax.Environment`, in which every train is an agent.
 
-    With a `driver`, that reference policy acts, and the actions given are ignored. `layout` and the last
-    three fields make its `Controls`.
+    Attributes:
+        agents: The length of the pool's train axis. Trains that a scenario lacks count as terminated.
+        layout: The observation, which is "compact", "paper" or "routes".
+        driver: The name of a reference policy that drives in place of the given actions, if any.
+        choices_only: Whether a train is asked only before it departs, takes a switch or enters a junction.
+        route_actions: Whether the actions are "shortest", "detour" and "stop", in place of Flatland's.
+        wait_steps: A waiting train is asked only once in this many steps.
     """
 
     agents: int
@@ -80,16 +93,18 @@ class Flatland:
 
     @property
     def controls(self) -> Controls:
+        """What the trains observe, when they are asked, and what their actions mean."""
         return Controls(self.layout, self.choices_only, self.route_actions, self.wait_steps)
 
     @property
     def spec(self) -> EnvSpec:
+        """The shape of the observations, the names of the actions and the number of agents."""
         return self.controls.spec(self.agents)
 
     def reset(
         self, key: Array, params: FlatlandParams, scenario: Any = None
     ) -> tuple[FlatlandState, TimeStep]:
-        """Start that `scenario` of the pool, or a random one. Nobody decides at the first step."""
+        """Start the pool's scenario with that index, or a random one. No train decides at the first step."""
         if isinstance(params, Pool):
             raise TypeError("params should be FlatlandParams(pool), not the pool itself")
         if params.pool.trains != self.agents:
@@ -108,7 +123,7 @@ class Flatland:
     def step(
         self, key: Array, state: FlatlandState, action: Array, params: FlatlandParams, restart: bool = True
     ) -> tuple[FlatlandState, TimeStep]:
-        """With `restart`, an ending gives a new episode's state. Without, further steps do nothing."""
+        """Step all trains. An ending starts a new episode, or without `restart` leaves the state as it is."""
         railway, draws = params.pool.railway(state.scenario), _draw(key, params.pool)
         actions = self._actions(key, railway, state, action, params)
         state, timestep = self.transition(state, actions, _breakdowns(railway, draws[1:]), params)
@@ -120,14 +135,14 @@ class Flatland:
     def transition(
         self, state: FlatlandState, actions: Array, breakdowns: Array, params: FlatlandParams
     ) -> tuple[FlatlandState, TimeStep]:
-        """The part of `step` that has no chance in it. It takes the arguments of `advance`."""
+        """Make a step without randomness or restarts. `actions` and `breakdowns` are as in `advance`."""
         railway = params.pool.railway(state.scenario)
         return self.account(state, *dynamics.advance(railway, state.trains, actions, breakdowns), params)
 
     def account(
         self, before: FlatlandState, trains: Trains, rewards: Rewards, params: FlatlandParams
     ) -> tuple[FlatlandState, TimeStep]:
-        """What the agents get of a step that led to `trains`, whichever simulator made it."""
+        """Return the new state and the agents' time step, after either simulator has moved the `trains`."""
         railway, (closer, lateness) = params.pool.railway(before.scenario), rewards
         idle = ~closer & ~before.trains.done & (trains.time > before.trains.time)
         totals = jax.tree.map(jnp.add, before.totals, Totals(closer, idle, lateness))
@@ -176,7 +191,7 @@ class Flatland:
 
 
 def _draw(key: Array, pool: Pool) -> Array:
-    """Two random words for the episode, then two for each train. More padding only adds to the end."""
+    """Draw two random words for the episode, then two for each train. More padding only adds to the end."""
     return jax.random.bits(key, (1 + pool.trains, 2), jnp.uint32)
 
 
@@ -198,7 +213,7 @@ def _breakdowns(railway: Railway, draws: Array) -> Array:
 
 
 def _measures(railway: Railway, state: FlatlandState) -> dict[str, Array]:
-    """As of now. The paper's score also charges for the steps after a train's arrival."""
+    """Return the episode's measures so far. The score also charges for the steps after a train's arrival."""
     count, limit, (closer, idle, lateness) = railway.terms.train_count, railway.terms.time_limit, state.totals
     closer_steps, idle_steps, room = closer.sum(), idle.sum(), jnp.float32(limit) * count
     total = PROGRESS_REWARD * closer_steps + IDLE_REWARD * idle_steps + lateness.sum(dtype=jnp.float32)

@@ -15,7 +15,7 @@ _TIMES = np.arange(HORIZON + 1, dtype=np.int32)[:, None]
 
 
 def predict(railway: Railway, trains: Trains) -> Array:
-    """Each train's place now and in each of the next 30 steps, by time and train.
+    """Return each train's expected place now and in each of the next 30 steps, indexed by time and train.
 
     As in Flatland, it ignores departure times, breakdowns and progress, and makes at most 29 moves.
     """
@@ -28,7 +28,7 @@ def predict(railway: Railway, trains: Trains) -> Array:
 
 
 def conflicts(railway: Railway, trains: Trains, paths: Array) -> Array:
-    """Whether a train would meet another head on. `paths` is by distance from 1, train and path."""
+    """Return where a train would meet another head on. `paths` is by distance from 1, train and path."""
     expected, count = computed_once(predict(railway, trains)), len(trains.place)
     # For each cell and time, a count of trains per heading: four to a word, or two if bytes are too small.
     bits = 8 if count < 256 else 16
@@ -60,7 +60,7 @@ def conflicts(railway: Railway, trains: Trains, paths: Array) -> Array:
 
 
 def _count_at(cell_count: int, expected: Array, amounts: Array, cells: Array, times: Array) -> Array:
-    """The sum of the `amounts` of the trains that are `expected` in each of `cells` at each of `times`."""
+    """Sum the `amounts` of the trains that are `expected` in each of `cells` at each of `times`."""
 
     def count(slots: Array, amounts: Array, cells: Array, times: Array) -> Array:
         return look_up(_tally(cell_count * len(_TIMES), slots, amounts), cells * len(_TIMES) + times)

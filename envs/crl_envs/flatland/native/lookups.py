@@ -10,12 +10,12 @@ Tree = TypeVar("Tree")
 
 
 def computed_once(values: Tree) -> Tree:
-    """XLA would otherwise repeat a lookup for every element that it is broadcast to, and not vectorise."""
+    """Return `values` behind a barrier, or XLA would repeat a lookup for each use, and not vectorise it."""
     return jax.lax.optimization_barrier(values)
 
 
 def look_up(table: Array, *indices: Any) -> Array:
-    """`table[indices]`, with an index per axis and no checks. `NOWHERE` gives a value that means nothing."""
+    """Return `table[indices]`, with an index for each axis and no checks. `NOWHERE` gives any value."""
     flat = indices[0]
     for length, index in zip(table.shape[1:], indices[1:], strict=True):
         flat = flat * length + index

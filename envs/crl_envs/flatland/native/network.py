@@ -19,7 +19,7 @@ _DISTANCES_AT_ONCE = 1 << 22
 
 
 def number_cells(rail: Rail, starts: Collection[Cell]) -> np.ndarray:
-    """By row and column, a kept cell's number or `NOWHERE`. A last row and column stand for off the map."""
+    """Return each kept cell's number, or `NOWHERE`. An extra last row and column stand for off the map."""
     kept = rail.grid != 0
     kept[tuple(np.array(list(starts)).T)] = True
     numbers = np.full((rail.height + 1, rail.width + 1), NOWHERE)
@@ -28,7 +28,7 @@ def number_cells(rail: Rail, starts: Collection[Cell]) -> np.ndarray:
 
 
 class Network:
-    """`starts` are kept too, because a file may put a train where there is no track.
+    """The tables of one rail network. The cells in `starts` are kept even if they have no track.
 
     Attributes:
         positions: Each cell's row and column.
@@ -66,10 +66,11 @@ class Network:
         self.halts = _moves_to((count > 1) | (onward < 0) | (links > 2)[onward], onward)
 
     def cell(self, position: Cell) -> int:
+        """Return the number of the cell at a row and column."""
         return int(self._numbers[position])
 
     def routes(self, targets: Sequence[int]) -> Iterator[np.ndarray]:
-        """For each target cell, the route from each place. Ties go left, as in Flatland's predictor."""
+        """Yield the route from every place to each target cell. Ties go left, as in Flatland's predictor."""
         linked, side = np.nonzero(self.exits >= 0)
         tracked = np.flatnonzero(self._has_track)
         # The search runs backwards, from an extra node per cell.

@@ -22,14 +22,16 @@ _PARTS, _NEVER = 32, 1e4
 
 @dataclass(frozen=True)
 class RouteVector:
-    """The train's own features, then each route's, which end with those of its most urgent opponents."""
+    """The layout of the `routes` observation: the train's features, then each route's and its opponents'."""
 
     size: int = _OWN + 2 * (_PER_ROUTE + OPPONENTS * _PER_OPPONENT)
 
     def pack(self, observation: Array) -> Array:
+        """Compress observations to bytes, for storing in a replay buffer."""
         return jnp.round(observation * _PARTS).clip(-127, 127).astype(jnp.int8)
 
     def unpack(self, packed: Array) -> Array:
+        """Undo `pack`."""
         return packed.astype(jnp.float32) / _PARTS
 
 
@@ -61,7 +63,7 @@ class _Train(NamedTuple):
 
 
 def outlook(railway: Railway, trains: Trains, stuck: Array, asked: Array) -> Array:
-    """By train, its `RouteVector`. Those of trains that have arrived mean nothing."""
+    """Return each train's `routes` observation. Those of trains that have arrived mean nothing."""
     routes = routing.follow(railway, trains)
     users, own = (
         computed_once(routing.users(railway, routes)),
@@ -107,7 +109,7 @@ def outlook(railway: Railway, trains: Trains, stuck: Array, asked: Array) -> Arr
 
 
 def _squash(x: Array) -> Array:
-    """Fine near zero, and still growing at a thousand."""
+    """Compress a number logarithmically, so that it is fine near zero and still grows at a thousand."""
     return jnp.sign(x) * jnp.log1p(jnp.abs(x)) / 2
 
 
@@ -146,7 +148,7 @@ def _route(
 
 
 def _train_ahead(railway: Railway, trains: Trains, routes: Routes, own: _Train) -> list[Array]:
-    """The nearest train on the route's first cells, whichever way it goes."""
+    """Describe the nearest train on the first cells of each route, whichever way it goes."""
     moves = np.arange(_NEAR)[:, None, None]
     places = routes.places[:_NEAR]
     other = computed_once(look_up(occupants(railway, trains), places >> 2))
@@ -168,7 +170,7 @@ def _train_ahead(railway: Railway, trains: Trains, routes: Routes, own: _Train) 
 
 
 def _crossing(users: Array, place: Array) -> Array:
-    """How many trains' routes enter this cell with another heading."""
+    """Count the trains whose routes enter the cell of `place` with another heading."""
     found = [look_up(row, place ^ turn) for row in users for turn in (1, 2, 3)]
     return jax.lax.population_count(jnp.stack(found)).sum(0, dtype=jnp.float32)
 
@@ -176,7 +178,7 @@ def _crossing(users: Array, place: Array) -> Array:
 def _traffic(
     own: _Train, against: Stretches, along: Stretches, slack: Array, next_halt: Array
 ) -> list[Array]:
-    """Totals over all other trains."""
+    """Return each route's features that are totals over all other trains."""
     other = _Train(*(x[:, None, None] for x in own))
     opposed = against.length > 0
     inside, entered = (
@@ -202,7 +204,7 @@ def _traffic(
 def _opponents(
     railway: Railway, routes: Routes, own: _Train, against: Stretches, slack: Array, next_halt: Array
 ) -> list[Array]:
-    """Those whose routes run against this one, by how soon both trains could be on the shared stretch."""
+    """Describe the trains that run against each route, ordered by how soon the two could meet."""
     others = _Train(*(x[:, None, None] for x in own))
     both_in = own.time(against.start) + others.time(against.other_moves)
     urgency, features = jnp.where(against.length > 0, both_in, jnp.inf), []

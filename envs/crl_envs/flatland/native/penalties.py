@@ -1,4 +1,4 @@
-"""Training rewards that say early what an episode's end would say late."""
+"""Extra penalties for training, which tell a train about a delay long before its episode ends."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from crl_envs.flatland.native.railway import Railway
 
 
 class Penalties(struct.PyTreeNode):
-    """Each is subtracted from a train's reward.
+    """The sizes of four extra penalties, each of which is subtracted from a train's reward.
 
     Attributes:
         delay: For each step by which its earliest possible arrival slips.
@@ -26,7 +26,7 @@ class Penalties(struct.PyTreeNode):
     standing: Any = 0.0
 
     def of_step(self, railway: Railway, trains: tuple[Trains, Trains], stuck: tuple[Array, Array]) -> Array:
-        """`trains` and `stuck` are those before the step and after it."""
+        """Return each train's total penalty for a step, given `trains` and `stuck` before and after it."""
         (was, was_late), (now, late) = (
             _prospects(railway, *given) for given in zip(trains, stuck, strict=True)
         )
@@ -37,7 +37,7 @@ class Penalties(struct.PyTreeNode):
 
 
 def _prospects(railway: Railway, trains: Trains, stuck: Array) -> tuple[Array, Array]:
-    """The earliest step at which each could arrive, and whether it will fail to."""
+    """Return the earliest step at which each train could arrive, and whether it cannot arrive in time."""
     distance = railway.distance(trains.place)
     arrival = trains.time + steps_to_arrive(railway, trains, distance)
     return arrival, stuck | (distance < 0) | (arrival > railway.terms.time_limit + 1e-2)

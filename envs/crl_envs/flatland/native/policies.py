@@ -15,7 +15,7 @@ _ON_ROUTE, _BEFORE_ONCOMING = 1, 2
 
 
 def complete(railway: Railway, trains: Trains, decisions: Array) -> Array:
-    """Keep those on the map going while they are not asked.
+    """Return every train's action: its decision if it was asked, and otherwise one that keeps it going.
 
     Given "nothing", a slow train that broke down inside a cell would never restart, and never be asked again.
     """
@@ -24,7 +24,7 @@ def complete(railway: Railway, trains: Trains, decisions: Array) -> Array:
 
 
 def useful_actions(railway: Railway, trains: Trains) -> Array:
-    """By train and action: one action for each different outcome."""
+    """Return the action mask, indexed by train and action, which allows one action for each outcome."""
     actions = jnp.arange(len(ACTIONS))
     left, right = (railway.exit(trains.place, side)[:, None] >= 0 for side in range(2))
     moves = jnp.where(
@@ -37,14 +37,14 @@ def useful_actions(railway: Railway, trains: Trains) -> Array:
 
 
 def shortest_path(railway: Railway, trains: Trains) -> Array:
-    """Leaves at once and never stops, unless its target is out of reach."""
+    """Return the actions of trains that depart at once, and stop only if their targets are out of reach."""
     side = railway.best_side(trains.place)
     action = railway.action(trains.place, jnp.where(side == STAY, 0, side))
     return complete(railway, trains, jnp.where(railway.distance(trains.place) < 0, STOP, action))
 
 
 def deadlock_avoidance(railway: Railway, trains: Trains) -> Array:
-    """flatland-baselines' `DeadLockAvoidancePolicy` with its defaults, action for action.
+    """Return the actions that flatland-baselines' `DeadLockAvoidancePolicy` takes with its defaults.
 
     A train keeps to one shortest route. It moves only if, for each oncoming train on that route, more plain
     cells than there are such trains lie before the first of them and off that one's route. A train without
@@ -85,14 +85,14 @@ def deadlock_avoidance(railway: Railway, trains: Trains) -> Array:
 
 
 def _lowest_heading(railway: Railway, place: Array) -> Array:
-    """The side that a shortest route takes, with ties going to the first of north, east, south and west."""
+    """Return the side that a shortest route takes. Ties go to the first of north, east, south and west."""
     left, right = railway.exit(place, 0), railway.exit(place, 1)
     right_is_as_short = (right >= 0) & (railway.distance(right) == railway.distance(place) - 1)
     return ((railway.best_side(place) == 1) | (right_is_as_short & (right & 3 < left & 3))).astype(jnp.int32)
 
 
 def some_move(railway: Railway, trains: Trains) -> Array:
-    """Forward if that is valid, and otherwise the first valid turn."""
+    """Return a valid move for each train: forward if possible, and otherwise the first valid turn."""
     left, right = (
         jnp.where(railway.exit(trains.place, side) >= 0, railway.action(trains.place, side), 0)
         for side in range(2)

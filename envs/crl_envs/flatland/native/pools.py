@@ -1,4 +1,4 @@
-"""From scenarios on the host to pools on the device."""
+"""Turning scenarios on the host into pools on the device."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -23,12 +23,12 @@ _FAR, _EXACT_STEPS = 1 << 30, 1 << 24
 
 
 def make_pool(scenarios: Sequence[Scenario], trains: int = 1) -> Pool:
-    """With room for at least `trains` trains. The scenarios may differ in anything."""
+    """Put scenarios on the device, with room for at least `trains` trains. They may differ in any way."""
     return make_pools([scenarios], trains)[0]
 
 
 def make_pools(groups: Sequence[Sequence[Scenario]], trains: int = 1) -> list[Pool]:
-    """A pool per group. They have equal shapes, so that one compiled program serves them all."""
+    """Make a pool for each group of scenarios. All have equal shapes, so one compiled program serves them."""
     if not (groups and all(isinstance(group, Sequence) and group for group in groups)):
         raise ValueError(
             "a pool needs a list of one or more scenarios, such as a ScenarioList's draw() gives"
@@ -61,7 +61,7 @@ class _Tables:
         self._speeds: dict[Fraction, int] = {}
 
     def add_network(self, scenarios: dict[int, Scenario]) -> None:
-        """`scenarios` are all that run on it, by row."""
+        """Tabulate one rail network, given all the scenarios that run on it, keyed by their rows."""
         trains = [train for scenario in scenarios.values() for train in scenario.trains]
         check_track(rail := next(iter(scenarios.values())).rail)
         network = Network(rail, {train.start for train in trains})
@@ -99,6 +99,7 @@ class _Tables:
             ]
 
     def finish(self) -> tuple[Track, Terms, Timetable, Speeds]:
+        """Join and pad the tables of all networks."""
         copies = max(nodes.shape[1] for nodes in self._track["nodes"])
         self._track["nodes"] = [
             np.pad(nodes, ((0, 0), (0, copies - nodes.shape[1]), (0, 0))) for nodes in self._track["nodes"]
@@ -113,14 +114,14 @@ class _Tables:
         return track, terms, Timetable(*self._timetables), speeds
 
     def _add(self, name: str, rows: np.ndarray) -> int:
-        """Gives where they begin."""
+        """Append rows to one of the track's tables, and return the index at which they begin."""
         self._track[name].append(rows.astype(np.int16 if rows.max(initial=NOWHERE) < 1 << 15 else np.int32))
         self._lengths[name] += len(rows)
         return self._lengths[name] - len(rows)
 
 
 def bounded_speed(speed: Fraction) -> Fraction:
-    """The largest fraction up to `speed` that fits in 32 bits. Both cross each cell's edge at the same step.
+    """Return the largest 32-bit fraction up to `speed`, which crosses each cell's edge at the same step.
 
     Flatland reads 2/3, given as a float, as 0.6666666666666666 exactly.
     """
@@ -137,7 +138,7 @@ def _single(column: Sequence[Any]) -> np.ndarray:
 
 
 def _padded(table: np.ndarray, multiple: int) -> Any:
-    """So that small pools often have equal shapes, and share a compilation."""
+    """Pad a table's rows to a multiple, so that small pools often have one shape and one compilation."""
     return np.pad(table, [(0, -len(table) % multiple), *[(0, 0)] * (table.ndim - 1)])
 
 

@@ -13,7 +13,7 @@ from crl_envs.flatland.native.network import STAY
 
 
 class Track(NamedTuple):
-    """The rows of all networks, one after another, so that a small map takes little room beside a large one.
+    """The tables of all networks, one after another, so that small maps need no padding.
 
     Attributes:
         positions: Per cell, its row and column.
@@ -37,7 +37,7 @@ class Track(NamedTuple):
 
 
 class Speeds(NamedTuple):
-    """A train moves `numerator` parts of a cell per step, and a cell has `denominator` parts.
+    """Exact speeds, in which a train moves `numerator` of a cell's `denominator` parts in each step.
 
     Attributes:
         value: Their ratio.
@@ -53,7 +53,7 @@ class Speeds(NamedTuple):
 
 
 class Timetable(NamedTuple):
-    """Per train. `routes` is where those to its target begin in `Track`, and `speed` a row of `Speeds`."""
+    """Each train's trip. `routes` is where its routes begin in `Track`, and `speed` is a row of `Speeds`."""
 
     start: Array
     target: Array
@@ -76,10 +76,10 @@ class Terms(NamedTuple):
 
 
 class Railway(struct.PyTreeNode):
-    """One scenario. In the arguments of its methods, the last axis is that of the trains.
+    """One scenario on the device, from `Pool.railway`. In its methods' arguments, the last axis is the train.
 
     Attributes:
-        cells: At least as many as its network has.
+        cells: An upper bound on the number of cells in its network.
     """
 
     track: Track
@@ -90,32 +90,35 @@ class Railway(struct.PyTreeNode):
 
     @property
     def present(self) -> Array:
-        """Which trains are the scenario's own, and not padding."""
+        """Whether each train belongs to the scenario, and is not padding."""
         return jnp.arange(len(self.timetable.start)) < self.terms.train_count
 
     def at(self, table: Array, place: Array, *columns: Any) -> Array:
-        """From one of `track`'s tables by place."""
+        """Look up `place`, and any further `columns`, in one of the tables of `track`."""
         return look_up(table, self.terms.places + place, *columns).astype(jnp.int32)
 
     def exit(self, place: Array, side: Any) -> Array:
+        """Return the place that the exit on `side` leads to, or −1. Side 0 is the leftmost exit."""
         return self.at(self.track.exits, place, side)
 
     def action(self, place: Array, side: Any) -> Array:
+        """Return the action that takes the exit on `side`, or 0 if there is no such exit."""
         return self.at(self.track.actions, place, side)
 
     def distance(self, place: Array) -> Array:
-        """The fewest moves to each train's target, or −1 if there is no route."""
+        """Return the fewest moves from `place` to each train's target, or −1 if there is no route."""
         return self._route(place) >> 2
 
     def best_side(self, place: Array) -> Array:
-        """The exit that a shortest route takes. `STAY` on the target, and where there is no route."""
+        """Return the side that a shortest route takes, or `STAY` on the target and without a route."""
         return self._route(place) & (STAY | 1)
 
     def first_target(self, place: Array) -> Array:
+        """Return how far along the branch from `place` the first target of any train is, or −1."""
         return look_up(self.track.first_targets, self.terms.first_targets + place).astype(jnp.int32)
 
     def position(self, place: Array) -> Array:
-        """Row and column, on a new last axis."""
+        """Return the row and column of `place`, on a new last axis."""
         return self.track.positions[(self.terms.places + place) >> 2].astype(jnp.int32)
 
     def _route(self, place: Array) -> Array:
@@ -123,7 +126,10 @@ class Railway(struct.PyTreeNode):
 
 
 class Pool(struct.PyTreeNode):
-    """`size` scenarios, from row `first` on. Pools that were made together share all their arrays."""
+    """Many scenarios on the device, from `make_pool`.
+
+    Pools that were made together share all their arrays, and each uses `size` rows from row `first` on.
+    """
 
     track: Track
     terms: Terms
@@ -139,7 +145,7 @@ class Pool(struct.PyTreeNode):
         return self.timetables.start.shape[-1]
 
     def wrap(self, index: Any) -> Array:
-        """A traced index cannot be refused, so it counts modulo `size`."""
+        """Check a scenario's index. A traced one cannot be refused, so it is taken modulo `size`."""
         if not jnp.issubdtype(jnp.result_type(index), jnp.integer):
             raise TypeError("a scenario's index should be a whole number")
         if (
@@ -151,6 +157,7 @@ class Pool(struct.PyTreeNode):
         return jnp.int32(index) % self.size
 
     def railway(self, index: Array | int) -> Railway:
+        """Return the scenario with this index."""
         row = self.first + self.wrap(index)
         terms, timetable = jax.tree.map(lambda x: x[row], (self.terms, self.timetables))
         speeds = jax.tree.map(lambda x: x[timetable.speed], self.speeds)

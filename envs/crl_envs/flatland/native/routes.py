@@ -22,8 +22,12 @@ _WORD = 32
 
 
 class Routes(NamedTuple):
-    """`places` is by number of moves, from 0 to `REACH`. It means nothing after `moves`, which is −1 if the
-    route does not exist or cannot reach the target.
+    """Each train's two routes.
+
+    Attributes:
+        exists: Whether the train has this route.
+        moves: Its length, or −1 if it does not exist or cannot reach the target.
+        places: The place after each number of moves, from 0 to `REACH`. It means nothing after `moves`.
     """
 
     exists: Array
@@ -32,12 +36,12 @@ class Routes(NamedTuple):
 
     @property
     def travelled(self) -> Array:
-        """By move, whether the route has it."""
+        """Whether the route is long enough to have each move."""
         return jnp.arange(REACH)[:, None, None] < self.moves
 
 
 class Stretches(NamedTuple):
-    """By other train, the first stretch of a route that its route shares.
+    """The first stretch of a route that each other train's route shares with it.
 
     Attributes:
         start: The moves along the route to the stretch's first cell.
@@ -51,12 +55,13 @@ class Stretches(NamedTuple):
 
 
 def sides(railway: Railway, trains: Trains) -> Array:
-    """The exit that each route takes first."""
+    """Return the exit that each of a train's two routes takes first."""
     best = (railway.best_side(trains.place) == 1) | (railway.exit(trains.place, 0) < 0)
     return jnp.stack([best, ~best]).astype(jnp.int32)
 
 
 def follow(railway: Railway, trains: Trains) -> Routes:
+    """Trace each train's two routes for `REACH` moves."""
     first = railway.exit(trains.place, sides(railway, trains))
     # A train's first move puts it on its start, whichever exit it names.
     exists = (first >= 0) & jnp.stack([~trains.done, trains.on_map])
@@ -76,7 +81,7 @@ def follow(railway: Railway, trains: Trains) -> Routes:
 
 
 def users(railway: Railway, routes: Routes) -> Array:
-    """By word and place, a bit for each train whose first route will move there."""
+    """Return a table, by word and place, with a bit for each train whose first route will move there."""
     count, size = routes.moves.shape[-1], 4 * railway.cells
     word, bit = np.divmod(np.arange(count, dtype=np.uint32), _WORD)
     slots, bits = word.astype(np.int32) * size + routes.places[1:, 0], routes.travelled[:, 0] * (1 << bit)
@@ -85,7 +90,7 @@ def users(railway: Railway, routes: Routes) -> Array:
 
 
 def shared(railway: Railway, trains: Trains, routes: Routes, table: Array, opposite: bool) -> Stretches:
-    """Those that the others travel the `opposite` way, or else the same way. `table` is from `users`."""
+    """Find the stretches that others travel the `opposite` way, or else the same. `table` is from `users`."""
     here, there = routes.places[:-1], routes.places[1:]
     # Where another train's move over the same two cells ends.
     ends = computed_once((here & ~3) | (there & 3) ^ 2 if opposite else there)
@@ -102,14 +107,14 @@ def shared(railway: Railway, trains: Trains, routes: Routes, table: Array, oppos
 
 
 def _by_train(words: Array, count: int) -> Array:
-    """From a bit per train for each move, to a bit per move for each train, in words along a second axis."""
+    """Transpose a bit per train for each move into a bit per move for each train, in words on axis 1."""
     trains = np.arange(min(count, _WORD), dtype=np.uint32)[:, None, None, None]
     blocks = words.reshape(-1, _WORD, *words.shape[1:])
     return reduce(jnp.bitwise_or, ((blocks[:, move] >> trains & 1) << move for move in range(_WORD)))
 
 
 def _first_run(words: Array) -> tuple[Array, Array]:
-    """Where the first set bit is, counting through the words on the second axis, and how many follow on."""
+    """Return the start and length of the first run of set bits, through the words on the second axis."""
 
     def first_set(words: Array) -> Array:
         zeros = jax.lax.population_count(~words & (words - 1)).astype(jnp.int32)

@@ -26,7 +26,7 @@ _FIRST_LEAVES = np.concatenate(
 
 
 class _Nodes(NamedTuple):
-    """`first` is how far `start` is from the train. `length` counts places, up to its own target."""
+    """Nodes of the trees. `first` is how far `start` is from the train, and `length` stops at its target."""
 
     real: Array
     start: Array
@@ -38,7 +38,7 @@ class _Nodes(NamedTuple):
 
 
 def tree(railway: Railway, trains: Trains, conflict_reach: int = HORIZON) -> Array:
-    """By train and node, Flatland's first 11 features, then the action that leads to the node.
+    """Return the raw trees, by train and node: Flatland's 11 features, then the action that leads there.
 
     Node i has the children 2i + 1 and 2i + 2. A missing node has −inf. Conflicts are sought up to
     `conflict_reach` cells ahead. The trees of trains that have arrived mean nothing.
@@ -107,7 +107,7 @@ def _levels(railway: Railway, trains: Trains) -> list[_Nodes]:
 
 
 def _trains_on(railway: Railway, trains: Trains, nodes: _Nodes) -> tuple[Array, ...]:
-    """The index of the nearest, the counts by direction, the longest breakdown and the lowest speed.
+    """Return each node's nearest train, counts by direction, longest breakdown and lowest speed.
 
     Every node is compared with every place of every train's cell. That is quadratic, but it vectorises.
     """
@@ -147,7 +147,7 @@ def _trains_on(railway: Railway, trains: Trains, nodes: _Nodes) -> tuple[Array, 
 
 
 def _first_conflict(railway: Railway, trains: Trains, nodes: _Nodes, reach: int) -> Array:
-    """Walk towards each leaf. Bit d of a word stands for the cell at distance d."""
+    """Return the distance to each node's first conflict. Bit d of a word is the cell at distance d."""
     first, beyond = (
         1 << jnp.minimum(x, reach + 1).astype(jnp.uint32) for x in (nodes.first, nodes.first + nodes.length)
     )
