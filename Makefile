@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest -q -rfEs -n 2 --dist loadfile --no-loadscope-reorder
 DEMO := $(BIN)/crl train minigrid-contraction
 
-.PHONY: install demo demo-minigrid demo-flatland test test-slow test-all lint requirements
+.PHONY: install demo demo-minigrid demo-flatland test test-slow test-all lint docs requirements
 
 install: $(INSTALLED)
 
@@ -41,6 +41,13 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It builds from the top folder, so that pages can link to the changelog and the examples.
+docs: $(INSTALLED)
+	$(BIN)/python experiments/tools/docs_tables.py
+	$(BIN)/python experiments/tools/docs_reference.py
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site
+	@echo "Open site/docs/index.html"
 
 # Pins the newest versions that pyproject.toml allows.
 requirements: $(UV)
