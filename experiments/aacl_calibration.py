@@ -1,4 +1,4 @@
-"""Choose each method's strength, as in docs/papers/aacl-baselines.md. Run it again to resume."""
+"""Choose each method's strength, as in docs/papers/tuning.md. Run it again to resume."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What each tuning choice is worth on this machine: the second table of docs/reference/performance.md."""
+"""What each tuning choice is worth on this machine: a table of docs/reference/performance.md."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -40,7 +40,6 @@ _UNDONE = {
     "no-skills": "No Pathfinding, Malfunction or Deadlock first",
     "plain-dqn": "Plain DQN for CDE",
 }
-_SEQUENCES = ["minigrid-expansion", "minigrid-contraction"]
 _CONTINUAL = ["continual_return", "forgetting", "forward_transfer"]
 _CURRICULA = ["flatland-none", "flatland-naive", "flatland-custom", "flatland-rehearsal"]
 
@@ -95,15 +94,6 @@ def beside_the_papers(stem: str, columns: Mapping[str, tuple[str, str]]) -> str:
     return markdown(["Method", *columns], rows)
 
 
-def minigrid(stem: str) -> str:
-    columns = {
-        f"{preset.removeprefix('minigrid-').title()}: {SHORT_NAMES.get(metric, metric)}": (preset, metric)
-        for preset in _SEQUENCES
-        for metric in _CONTINUAL
-    }
-    return beside_the_papers(stem, columns)
-
-
 def one_preset(stem: str, preset: str, metrics: Sequence[str]) -> str:
     return beside_the_papers(stem, {SHORT_NAMES.get(key, key).title(): (preset, key) for key in metrics})
 
@@ -113,7 +103,8 @@ def flatland_curricula(stem: str) -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    "minigrid-cpu": partial(minigrid, "aacl_table_16-cpu"),
+    "minigrid-expansion-cpu": partial(one_preset, "aacl_table_16-cpu", "minigrid-expansion", _CONTINUAL),
+    "minigrid-contraction-cpu": partial(one_preset, "aacl_table_16-cpu", "minigrid-contraction", _CONTINUAL),
     "minigrid-paper": partial(one_preset, "aacl_table_1-paper", "minigrid-contraction", _CONTINUAL),
     "minigrid-complete-cpu": partial(one_preset, "aacl_complete_change-cpu", "minigrid-complete", _CONTINUAL),
     "flatland-methods-cpu": partial(

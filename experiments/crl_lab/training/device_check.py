@@ -10,7 +10,7 @@ from crl_lab.errors import CrlError
 _SLURM_GPU_IDS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
 # It sets these to a number of GPUs, which may follow their type, as in `a100:2`.
 _SLURM_GPU_COUNTS = ("SLURM_GPUS_ON_NODE", "SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLURM_GPUS_PER_TASK")
-_GPU_FIX = "Install JAX with CUDA as the README says, and check that nvidia-smi shows the GPU there."
+_GPU_FIX = "Install JAX with CUDA as the manual says, and check that nvidia-smi shows the GPU there."
 
 
 def require_gpu(reason: str) -> None:
