@@ -81,8 +81,8 @@ def _with_nested(model: Model) -> Iterator[Model]:
 
 def undescribed_options() -> list[str]:
     """List the options, in every model that users can configure, that have no description."""
-    roots = [crl_lab.Config, SweepOptions, *crl_lab.ENVIRONMENTS.values(), *learner_options().values()]
-    roots += [model for _, model in method_options().values()]
+    roots: list[Model] = [crl_lab.Config, SweepOptions, *crl_lab.ENVIRONMENTS.values()]
+    roots += [*learner_options().values(), *(model for _, model in method_options().values())]
     models = {inner for model in roots for inner in _with_nested(model)}
     return sorted(
         f"{m.__name__}.{name}" for m in models for name in m.model_fields if not description(m, name)
@@ -254,7 +254,7 @@ def _source_without_docstring(path: str, found: Any) -> Iterator[str]:
 
 def undescribed_names() -> list[str]:
     """List the names in the API reference, and the public methods of its classes, that have no docstring."""
-    missing = []
+    missing: list[str] = []
     for marker in API_MARKER.findall((REFERENCE / "api.md").read_text("utf-8")):
         for path, found in public_objects(marker).items():
             if inspect.isclass(found) or inspect.isroutine(found):
