@@ -43,7 +43,7 @@ html_title = f"crl-jax {release}"
 html_show_copyright = False
 html_copy_source = False
 html_static_path = ["static"]
-html_css_files = ["tables.css"]
+html_css_files = ["manual.css"]
 
 
 def _navigation(index: str) -> str:
