@@ -1,16 +1,14 @@
-"""IMPALA for tasks whose action sets change, and the AACL paper's methods."""
+"""IMPALA, and the AACL paper's methods for tasks whose action sets change."""
 
-from aacl_jax.adaptation import Adaptation
-from aacl_jax.impala import Impala
+from aacl_jax.impala import Impala, ImpalaState
 from aacl_jax.methods import METHODS
-from aacl_jax.methods.aacl import AaclOptions, action_representations
+from aacl_jax.methods.aacl import AACL, AaclOptions, action_representations
 from aacl_jax.options import ImpalaOptions
-from aacl_jax.state import ImpalaState
 
 __all__ = [
+    "AACL",
     "METHODS",
     "AaclOptions",
-    "Adaptation",
     "Impala",
     "ImpalaOptions",
     "ImpalaState",

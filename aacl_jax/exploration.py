@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from crl_jax import masked
+from crl_jax import distributions
 from crl_jax.learner import Policy
 from crl_jax.observation_scale import ObservationScale, scaled
 from crl_jax.task import ActiveTask
@@ -31,14 +31,14 @@ def explore(
     frames: int = 1,
     scale: ObservationScale | None = None,
 ) -> Transitions:
-    """`count` transitions with uniformly random actions, or after the first task with the `guide`'s."""
+    """Collect `count` transitions with uniformly random actions, or after the first task the `guide`'s."""
     spec = task.env.spec
     frame_size = spec.observation_shape[-1] // spec.frames * frames
 
     def step(carry: tuple[Any, ...], keys: Array) -> tuple[tuple[Any, ...], Transitions]:
         env_state, before, memory = carry
-        legal = masked.narrow(before.action_mask, task.action_mask)
-        action = masked.sample(keys[0], jnp.zeros(legal.shape), legal)
+        legal = distributions.narrow(before.action_mask, task.action_mask)
+        action = distributions.sample(keys[0], jnp.zeros(legal.shape), legal)
         if guide is not None:
             memory, guided = guide.with_actions(task.action_mask).act(memory, before, keys[0])
             action = jnp.where(task.position > 0, guided, action)

@@ -1,17 +1,17 @@
 """Two copies of a network, of which one also reads the other's layers through adaptors."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
-from aacl_jax.layers import Conv, Layer, Linear, draw_like
-from aacl_jax.networks import ActorCritic, Inputs, Outputs
+from crl_jax.networks.inspection import LayerCall, layer_calls, layer_shapes
+from crl_jax.networks.layers import Conv, Layer, Linear, draw_at_once
+from crl_jax.networks.network import Network
+from crl_jax.trajectory import Carry, Outputs
 
 
 @dataclass(frozen=True)
@@ -22,56 +22,58 @@ class LateralNetwork:
     through a layer of the same shape, a ReLU and a square layer.
     """
 
-    network: ActorCritic
+    network: Network
+
+    def __post_init__(self) -> None:
+        known = {call.path for call in layer_shapes(self.network) if isinstance(call.layer, Layer)}
+        if others := [path[:-1] for path in flatten_dict(self.network.shapes) if path[:-1] not in known]:
+            raise ValueError(
+                f"pc has adaptors only for the built-in torsos' layers, and none for {'/'.join(others[0])}"
+            )
 
     @property
-    def memory_size(self) -> int:
-        return self.network.memory_size
+    def multi_agent(self) -> bool:
+        """Whether several agents share the network."""
+        return self.network.multi_agent
 
-    def remember(self, outputs: Outputs, action: Array) -> Array:
-        return self.network.remember(outputs, action)
+    def initial_carry(self, batch_shape: tuple[int, ...]) -> Carry:
+        """Return what the column remembers at an episode's start."""
+        return self.network.initial_carry(batch_shape)
+
+    def next_carry(self, outputs: Outputs, action: Array) -> Carry:
+        """Return what the column remembers after a decision."""
+        return self.network.next_carry(outputs, action)
 
     def draw(self, key: Array, column: Any) -> Any:
-        """Untrained parameters, around that column."""
-        adaptors = {}
+        """Draw an untrained source and adaptors around that column."""
+        first, adaptors = layer_shapes(self.network)[0].path, {}
         for path, x in flatten_dict(column).items():
-            if (name := ".".join(path[:-1])) != f"trunk.{self.network.trunk.first_layer}":
+            if path[:-1] != first:
+                name = ".".join(path[:-1])
                 adaptors[name, "same", path[-1]] = x
                 adaptors[name, "square", path[-1]] = jax.ShapeDtypeStruct((x.shape[-1],) * x.ndim, x.dtype)
-        return draw_like(key, {"source": column, "adaptors": unflatten_dict(adaptors)}) | {"column": column}
+        return draw_at_once(key, {"source": column, "adaptors": unflatten_dict(adaptors)}) | {
+            "column": column
+        }
 
-    def apply(self, variables: Any, inputs: Inputs, /) -> Any:
-        params, seen = variables["params"], {}
+    def __call__(
+        self, weights: Any, observation: Array, carry: Carry, cut: Any = None, key: Any = None
+    ) -> Outputs:
+        """Return the column's outputs for scaled observations with any leading axes."""
+        _, calls = layer_calls(self.network, jax.lax.stop_gradient(weights["source"]), observation, carry)
+        inputs = {call.path: call.input for call in calls}
 
-        def record(name: str, layer: Layer, x: Array) -> float:
-            seen[name] = x
-            return 0.0
-
-        def adapt(name: str, layer: Layer, x: Array) -> Any:
-            if name not in params["adaptors"]:
-                return 0.0
-            same, own = layer.clone(parent=None), params["adaptors"][name]
+        def adapt(call: LayerCall) -> Array:
+            if (own := weights["adaptors"].get(".".join(call.path))) is None:
+                return call.output
+            same = call.layer.clone(parent=None)
+            is_conv = isinstance(same, Conv)
             square = (
                 Conv(same.features, same.layout, 1, parent=None)
-                if isinstance(same, Conv)
+                if is_conv
                 else Linear(same.features, parent=None)
             )
-            hidden = jnp.maximum(jnp.asarray(same.apply({"params": own["same"]}, seen[name])), 0)
-            return square.apply({"params": own["square"]}, hidden)
+            hidden = jnp.maximum(same.apply({"params": own["same"]}, inputs[call.path]), 0)
+            return call.output + square.apply({"params": own["square"]}, hidden)
 
-        with _adding_to_layers(record):
-            self.network.apply({"params": jax.lax.stop_gradient(params["source"])}, inputs)
-        with _adding_to_layers(adapt):
-            return self.network.apply({"params": params["column"]}, inputs)
-
-
-def _adding_to_layers(extra: Callable[[str, Layer, Array], Any]) -> Any:
-    """Inside, each layer of a network has `extra(its name, the layer, its input)` added to its output."""
-
-    def intercept(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
-        output, layer = call(*arguments, **keywords), context.module
-        if isinstance(layer, Layer) and context.method_name == "__call__" and layer.path:
-            return output + extra(".".join(layer.path), layer, arguments[0])
-        return output
-
-    return nn.intercept_methods(intercept)
+        return layer_calls(self.network, weights["column"], observation, carry, adapt)[0]

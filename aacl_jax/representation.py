@@ -10,39 +10,43 @@ import optax
 from jax import Array
 
 from aacl_jax.exploration import Transitions
-from aacl_jax.layers import Linear
-from aacl_jax.trunks import Trunk
-from crl_jax import masked
+from crl_jax import distributions
 from crl_jax.batching import sum_over_slices
+from crl_jax.networks.layers import Linear
+from crl_jax.networks.torsos import ConvTorso
+from crl_jax.screens import Preprocessing
 
 
 class Encoder(nn.Module):
-    """Eq. 2's f(s, s'). Its sigmoid makes the decoder learn on the range that the policy can reach."""
+    """The f(s, s') of Eq. 2, whose sigmoid makes the decoder learn on the range that the policy can reach."""
 
-    trunk: Trunk
+    torso: ConvTorso
     embedding_size: int
+    preprocessing: Preprocessing = Preprocessing()
 
     @nn.compact
     def __call__(self, before: Array, after: Array) -> Array:
-        before, after = self.trunk.as_floats(before), self.trunk.as_floats(after)
-        features = self.trunk(jnp.concatenate([before, after, after - before], axis=-1))
+        before, after = self.preprocessing.as_floats(before), self.preprocessing.as_floats(after)
+        features = self.torso(self.preprocessing(jnp.concatenate([before, after, after - before], axis=-1)))
         return nn.sigmoid(Linear(self.embedding_size, name="output")(features))
 
 
 def action_logits(encoder: Encoder, params: Any, transitions: Transitions) -> Array:
-    """`params` has the entries "encoder" and "decoder"."""
+    """Return the logits of each transition's action. `params` has the entries "encoder" and "decoder"."""
     embedding = encoder.apply({"params": params["encoder"]}, transitions.before, transitions.after)
     return embedding @ params["decoder"]["kernel"] + params["decoder"]["bias"]
 
 
 def log_likelihood(encoder: Encoder, params: Any, transitions: Transitions, mask: Array) -> Array:
-    """Each transition's log g(a | f(s, s')), with the softmax over `mask`. Eq. 3 is minus their sum."""
-    return masked.log_prob(action_logits(encoder, params, transitions), mask, transitions.action)
+    """Return each transition's log g(a | f(s, s')), normalised over `mask`. Eq. 3 is minus their sum."""
+    return distributions.log_prob(action_logits(encoder, params, transitions), mask, transitions.action)
 
 
 def accuracy(encoder: Encoder, params: Any, transitions: Transitions, mask: Array) -> Array:
+    """Return the share of the transitions whose action the decoder names correctly."""
+
     def correct(part: Transitions) -> Array:
-        return jnp.sum(masked.greedy(action_logits(encoder, params, part), mask) == part.action)
+        return jnp.sum(distributions.greedy(action_logits(encoder, params, part), mask) == part.action)
 
     return sum_over_slices(correct, transitions, 250) / len(transitions.action)
 

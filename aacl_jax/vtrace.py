@@ -13,6 +13,8 @@ Series = Float[Array, "time"]
 
 
 class VTrace(NamedTuple):
+    """The critic's target and the policy gradient's advantage, for the state before each action."""
+
     target_tm1: Series
     advantage_tm1: Series
 
@@ -20,7 +22,7 @@ class VTrace(NamedTuple):
 def vtrace(
     v_tm1: Series, v_t: Series, r_t: Series, discount_t: Series, rho_tm1: Series, ended_t: Bool[Array, "time"]
 ) -> VTrace:
-    """The value targets of IMPALA's Eq. 1 and the policy-gradient advantages, with every ratio capped at 1.
+    """Compute the value targets of IMPALA's Eq. 1 and the advantages, with every ratio capped at 1.
 
     Args:
         v_tm1: The value of the state that each action was taken in.

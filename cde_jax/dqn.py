@@ -1,349 +1,235 @@
 """The DQN learner."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from cde_jax.acting import members_choice
-from cde_jax.actors import Outcome
-from cde_jax.adaptation import Adaptation
-from cde_jax.collector import Collector, Gathering
-from cde_jax.ensemble import each_member
-from cde_jax.expansion import Decision, Expansion, keep
-from cde_jax.member import ADAM, Member, Update, value_of
-from cde_jax.network import QNetwork
-from cde_jax.options import TRACED, DqnOptions
-from cde_jax.policy import QPolicy, VotingPolicy
-from cde_jax.replay import Replay, Transition
-from cde_jax.roster import Roster
-from cde_jax.state import DqnState
-from crl_jax.batching import repeat_and_sum, select
-from crl_jax.environment import EnvSpec
-from crl_jax.evaluation import all_finite
-from crl_jax.method import Context, Method, Model, merge_named, resolve_hyper
-from crl_jax.scales import Scales
-from crl_jax.task import ActiveTask
+from cde_jax.options import DqnOptions
+from cde_jax.rational import RationalActivation, is_coefficient
+from cde_jax.targets import n_step_transitions
+from crl_jax import distributions
+from crl_jax.agent import Hyper
+from crl_jax.algorithm import Algorithm, Experience, Log, Measures
+from crl_jax.capabilities import Capability
+from crl_jax.distributions import EpsilonGreedy
+from crl_jax.method import ModelWithTarget
+from crl_jax.networks.assembly import is_built_in
+from crl_jax.networks.heads import QHead
+from crl_jax.networks.torsos import Mlp, relu
+from crl_jax.replay import Replay
+from crl_jax.rollout import Collection, Collector
+from crl_jax.state import LearnerState, UpdateKeys
+from crl_jax.task import ActiveTask, Task
+from crl_jax.trajectory import Outputs, Trajectory
 
 
-class _Setting(NamedTuple):
-    """What all members' hooks are told alike."""
+class DqnState(LearnerState):
+    """DQN's state, whose model has a target network. The activations learn if `train_activations` is set."""
 
-    task: ActiveTask
-    hyper: Mapping[str, Array]
-    epsilon: Array
-    steps: Array
-    scales: Scales
+    train_activations: Any = False
 
 
 @dataclass(frozen=True, eq=False)
-class Dqn:
-    """A `crl_jax.Learner`. Agents share the networks and the replay, and a step is one agent's transition.
+class Dqn(Algorithm):
+    """Deep Q-learning (Mnih et al., 2015), with a replay that is emptied after each task.
 
-    What the driver counts as an update is a round: environments step until a seed has the transitions for
-    `updates_per_round` updates, and then every member makes them. A seed with enough waits for the others,
-    so each keeps its own count exactly.
+    Agents share the network and the replay, and a step is one agent's transition. What the driver counts as
+    an update is a round: the environments step until a seed has the transitions for `updates_per_round`
+    gradient steps, and it then makes them.
 
     Attributes:
-        plastic: Whether the activations learn. An `expansion` freezes those of old members.
-        in_turn: Update one seed after another, not under `vmap`. Only speed and rounding differ.
+        train_activations: Whether the coefficients of the rational activations learn.
     """
 
-    spec: EnvSpec
-    options: DqnOptions = field(default_factory=DqnOptions)
-    method: Method = field(default_factory=Method)
-    plastic: bool = False
-    expansion: Expansion | None = None
-    in_turn: bool = field(default_factory=lambda: jax.default_backend() == "cpu")
-    adaptation: Adaptation = field(default_factory=Adaptation)
+    train_activations: bool = False
+
+    options_type: ClassVar[Any] = DqnOptions
+    provides = frozenset({Capability.Q_VALUES, Capability.REPLAY, Capability.OFF_POLICY})
+    method_defaults: ClassVar = {}
+    unrolls_memory = False
 
     def __post_init__(self) -> None:
-        if self.options.replay_capacity < (rows := self._collector.rows_per_step):
+        super().__post_init__()
+        if self.options.replay_capacity < (rows := self.collector.rows_per_step):
             raise ValueError(f"one step can give {rows} transitions; raise replay_capacity to at least that")
+        if self.train_activations and not is_built_in(self.network.torso):
+            raise ValueError("this method trains rational activations, which only the built-in torsos have")
+        if self.train_activations and self.options.activation == "relu":
+            raise ValueError(
+                "this method trains its activations, and ReLU has nothing to train; use rational"
+            )
 
-    @cached_property
-    def network(self) -> QNetwork:
-        options = self.options
-        return QNetwork(
-            options.hidden_sizes,
-            self.spec.action_count,
-            options.activation,
-            options.dueling,
-            options.layer_norm,
-        )
-
-    @cached_property
-    def _collector(self) -> Collector:
-        return Collector(self.spec, self.options)
+    @classmethod
+    def for_tasks(cls, options: DqnOptions, tasks: Sequence[Task]) -> Self:
+        """Build the learner for these tasks, with no more room in its replay than the longest can fill."""
+        spec, round_steps = tasks[0].env.spec, options.updates_per_round * options.transitions_per_update
+        longest = max(sum(stage.steps + round_steps for stage in task.training_stages) for task in tasks)
+        capacity = min(options.replay_capacity, longest + options.environments * (spec.agents or 1))
+        return cls(spec, options.model_copy(update={"replay_capacity": capacity}))
 
     @property
     def steps_per_update(self) -> int:
+        """How many new transitions one round uses."""
         return self.options.updates_per_round * self.options.transitions_per_update
 
     @property
-    def steps_per_chunk(self) -> int:
-        return 500 * self.options.transitions_per_update
+    def gradient_steps(self) -> int:
+        """How many gradient steps one round makes."""
+        return self.options.updates_per_round
 
     @property
-    def hyper(self) -> dict[str, float]:
-        threshold = {"threshold": self.expansion.threshold} if self.expansion else {}
-        return merge_named(
-            {name: getattr(self.options, name) for name in TRACED}, threshold, self.method.hyper
-        )
+    def steps_per_chunk(self) -> int:
+        """About how many steps the driver asks for at once."""
+        return 500 * self.options.transitions_per_update
+
+    @cached_property
+    def collector(self) -> Collector:
+        """The collector, which fills the replay."""
+        return Collector(self.spec, self.options.environments, self.options.bootstrap_timeouts, dense=False)
+
+    def head(self) -> QHead:
+        """Return the layer that gives the Q-values."""
+        return QHead(self.spec.action_count, self.options.dueling)
+
+    def mlp(self) -> Mlp:
+        """Return the dense layers, with the CDE authors' initial weights."""
+        name = self.options.activation
+        activation = relu if name == "relu" else RationalActivation(safe=name == "rational")
+        return Mlp(self.options.hidden_sizes, activation, layer_norm=self.options.layer_norm)
+
+    def distribution(self, hyper: Hyper, steps: Array) -> EpsilonGreedy:
+        """Return ε-greedy exploration, whose ε decays exponentially to its floor."""
+        decayed = jnp.exp(-steps * jnp.log1p(hyper["exploration_decay"]))
+        return EpsilonGreedy(jnp.maximum(decayed, hyper["exploration_floor"]))
+
+    def fresh_model(self, key: Array) -> ModelWithTarget:
+        """Draw untrained parameters, with a target network that equals them."""
+        model = super().fresh_model(key)
+        return ModelWithTarget(model.params, model.opt_state, model.params)
 
     def init(self, key: Array, task: ActiveTask, hyper: Mapping[str, ArrayLike] | None = None) -> DqnState:
-        """The environments that it learns from are not started before `begin_task`."""
-        key, member_key = jax.random.split(key)
-        slots, window = (self.expansion.slots, self.expansion.score_episodes) if self.expansion else (1, 1)
-        roster = Roster.of_one(slots, window, self.options.environments)
-        scales = self._collector.start_scales(key, task)
-        first = self._fresh_member(member_key, task, scales)
-        members = jax.tree.map(lambda x: jnp.zeros((slots, *x.shape), x.dtype).at[0].set(x), first)
+        """Return an untrained state, whose episodes start with `begin_task`."""
         return DqnState(
-            key=key,
-            hyper=resolve_hyper(self.hyper, hyper),
-            members=members,
-            roster=roster,
-            decision=Decision.keeping(roster, roster.present),
-            replay=Replay.empty(self._collector.row_shapes(task), self.options.replay_capacity),
-            actors=jax.tree.map(jnp.zeros_like, self._collector.actor_shapes(task)),
-            rounds=jnp.int32(0),
-            task_rounds=jnp.int32(0),
-            credit=jnp.int32(0),
-            scales=scales,
+            **vars(super().init(key, task, hyper)), train_activations=jnp.bool(self.train_activations)
         )
+
+    def end_task(self, state: DqnState, task: ActiveTask) -> DqnState:
+        """Run the method's hook, and empty the replay."""
+        return super().end_task(state, task).without_transitions()
+
+    def collect(
+        self, state: DqnState, task: ActiveTask, behaviour: Any = None
+    ) -> tuple[DqnState, Experience]:
+        """Add one round's transitions to the replay, and return the state with the round's samples of it."""
+        keys, start = self.update_keys(state.key), Collection(state.actors, state.replay, state.backlog)
+        behaviour, count = self.behaviour(state, task), self.steps_per_update
+        (actors, replay, backlog, _), statistics = self.collector.fill(
+            keys.rollout, task, start, behaviour, count
+        )
+        state = state.replace(actors=actors, replay=replay, backlog=backlog - count)
+        places = replay.draw(keys.minibatches, (self.gradient_steps * self.options.batch_size, 1))
+        return state, (self.replayed(state, places), statistics)
+
+    def replayed(self, state: DqnState, places: Array) -> Trajectory:
+        """Return the n-step transitions that begin at these places of the replay."""
+        n_step = self.options.n_step
+        return n_step_transitions(state.replay, places, n_step, n_step).as_fresh(cut=True, number=places)
+
+    def learn_from(
+        self, state: Any, task: ActiveTask, rollout: Trajectory, keys: UpdateKeys
+    ) -> tuple[Any, Log]:
+        """Make a round's gradient steps. Hooks draw from the round's samples, so the replay is not copied."""
+        own = state.replace(replay=Replay.holding(rollout.reshape(-1)))
+        if self.method.has("extra_batch") or not self.tuning.seeds_in_turn:
+            own, log = super().learn_from(own, task, rollout, keys)
+        else:  # A CPU's cache has room for one unpacked minibatch, while an accelerator wants few operations.
+            batch, rows = self.minibatches(own, task, rollout, keys.minibatches)
+            own, log = self.optimise(own, task, batch, rows, keys, packed=True)
+        return own.replace(replay=state.replay), log
+
+    def minibatches(
+        self, state: Any, task: ActiveTask, batch: Trajectory, key: Array
+    ) -> tuple[Trajectory, Any]:
+        """Deal the round's samples out to its gradient steps, and likewise any rows that the method added."""
+        steps, count = self.gradient_steps, len(batch.action)
+        if count == steps * self.options.batch_size:
+            return batch, np.arange(count).reshape(steps, -1)
+        return batch, np.resize(np.arange(count), (-(-count // steps), steps)).T
+
+    def objective(
+        self, weights: Any, batch: Trajectory, state: Any, task: ActiveTask, key: Array
+    ) -> tuple[Array, Log]:
+        """Work out the minibatch's targets with the target network, and return its loss."""
+        reached = batch.final_observation, batch.final_carry
+        q_t = self.network(self.weights(state, task, state.model.target), *reached).logits
+        selector = (
+            self.network(jax.lax.stop_gradient(weights), *reached).logits if self.options.double else q_t
+        )
+        best = distributions.of_action(q_t, distributions.greedy(selector, batch.final_action_mask))
+        targets = jax.lax.stop_gradient(batch.reward + batch.discount * best)
+        return super().objective(
+            self._with_frozen_activations(weights), batch._replace(targets=targets), state, task, key
+        )
+
+    def loss(self, outputs: Outputs, batch: Trajectory, hyper: Hyper) -> tuple[Array, Log]:
+        """Return the mean squared temporal-difference error."""
+        q_tm1 = distributions.of_action(outputs.logits, batch.action)
+        loss = jnp.square(q_tm1 - batch.targets).mean()
+        return loss, {"loss": loss, "q_value": q_tm1.mean()}
+
+    def summarise(self, state: Any, measures: Measures, updates: ArrayLike) -> Log:
+        """Return the means over the rounds, and the present ε."""
+        steps = (state.earlier_updates + state.updates) * jnp.float32(self.steps_per_update)
+        return super().summarise(state, measures, updates) | {
+            "epsilon": self.distribution(state.hyper, steps).epsilon
+        }
+
+    def draw_samples(self, state: Any, task: ActiveTask, key: Array, count: int) -> Trajectory:
+        """Draw `count` transitions from the replay."""
+        return self.unpack(state.scales, state.replay.sample(key, count).as_fresh(cut=True, number=0))
 
     def why_idle(self, name: str, task: ActiveTask) -> str | None:
         """Say why the option `name` can have no effect on `task`, if that is so."""
         if name in ("activation", "layer_norm") and not self.options.hidden_sizes:
             return "the network has no hidden layer"
-        return self.options.why_idle(name, self.spec)
+        return super().why_idle(name, task)
+
+    def update_keys(self, key: Array) -> UpdateKeys:
+        """Split the state's key as an ensemble does for its first member, so that equal seeds start alike."""
+        keys = UpdateKeys.of(key)
+        return keys._replace(loss=jax.random.split(keys.loss, 1)[0])
+
+    def _boundary_keys(self, state: Any) -> tuple[Array, ...]:
+        key, hook_key = jax.random.split(state.key)
+        return key, jax.random.split(hook_key, 1)[0]
+
+    def _init_keys(self, key: Array) -> tuple[Array, ...]:
+        first, member_key = jax.random.split(key)
+        return first, *jax.random.split(member_key)
 
     @property
-    def can_start_warm(self) -> bool:
-        """A vote has no single network to go on from."""
-        return not (self.expansion and self.expansion.vote)
+    def _replay_capacity(self) -> int:
+        return self.options.replay_capacity
 
-    def with_policy(self, state: DqnState, policy: QPolicy) -> DqnState:
-        members = state.members
-        params = jax.tree.map(lambda slots, x: slots.at[0].set(x), members.model.params, policy.params)
-        return state.replace(
-            members=members._replace(model=members.model._replace(params=params), target=params),
-            scales=state.scales.replace(observation=policy.observation_scale),
+    def _with_frozen_activations(self, weights: Any) -> Any:
+        """Unless the activations can learn, their gradients are not even computed."""
+        if self.train_activations or not is_built_in(self.network.torso):
+            return weights
+        return jax.tree.map_with_path(
+            lambda path, x: jax.lax.stop_gradient(x) if is_coefficient(path) else x, weights
         )
 
-    def begin_task(self, state: DqnState, task: ActiveTask) -> DqnState:
-        state = self._grow(state.replace(task_rounds=jnp.int32(0), scales=state.scales.for_new_task()), task)
-        return self._new_stage(self._at_boundary(self.method.begin_task, state, task), task)
-
-    def begin_stage(self, state: DqnState, task: ActiveTask) -> DqnState:
-        if self.expansion and self.expansion.every_stage:
-            state = self._grow(self._prune(state), task)
-        return self._new_stage(state, task)
-
-    def restart_episodes(self, state: DqnState, task: ActiveTask) -> DqnState:
-        key, env_key = jax.random.split(state.key)
-        task.close(state.actors.env_state)
-        actors = self._collector.start(env_key, task, self._allowed(state, task))
-        roster = state.roster.rotate(jnp.ones(self.options.environments, bool))
-        return state.replace(key=key, actors=actors, roster=roster)
-
-    def end_task(self, state: DqnState, task: ActiveTask) -> DqnState:
-        """Decide which members stay, run the method's hook on those, and empty the replay."""
-        state = self._at_boundary(self.method.end_task, self._prune(state), task)
-        return state.replace(replay=state.replay.cleared(), credit=jnp.int32(0))
-
-    def task_log(self, state: DqnState) -> dict[str, Array]:
-        return state.decision.log() if self.expansion else {}
-
-    def policy(self, state: DqnState, task: ActiveTask) -> QPolicy:
-        """The member with the best training score, or a vote. If any has diverged, the weights are NaN."""
-        params, ranking = state.members.model.params, state.roster.ranking
-        finite = all_finite(params)
-        ranked = jax.tree.map(lambda x: jnp.where(finite, x[ranking], jnp.nan), params)
-        allowed, epsilon = self._allowed(state, task), self._epsilon(state)
-        scales = state.scales.observation, state.scales.reward
-        if self.expansion and self.expansion.vote:
-            return VotingPolicy(self.network, ranked, allowed, epsilon, *scales, state.roster.count)
-        best = jax.tree.map(lambda x: x[0], ranked)
-        weights = self.adaptation.weights(self._leader(state).method, best, task)
-        return QPolicy(self.network, weights, allowed, epsilon, *scales)
-
-    def train_chunk(
-        self, state: DqnState, task: ActiveTask, updates: ArrayLike
-    ) -> tuple[DqnState, dict[str, Array]]:
-        """Run `updates` rounds. The episode means are NaN if none ended."""
-        state, (losses, tally) = repeat_and_sum(lambda state: self._round(state, task), state, updates)
-        log = {name: total / updates for name, total in losses.items()} | tally.log()
-        log["epsilon"] = self._epsilon(state)
-        if self.expansion:
-            log |= {"anchors": state.roster.count, "best_anchor": state.roster.ranking[0]}
-        return state, merge_named(log, state.scales.log(), self.method.log(self._leader(state).method))
-
-    def _grow(self, state: DqnState, task: ActiveTask) -> DqnState:
-        if not self.expansion:
-            return state
-        key, member_key = jax.random.split(state.key)
-        before = state.roster, state.members
-        grown = self.expansion.grow(
-            *before, self._fresh_member(member_key, task, state.scales), task.position
-        )
-        roster, members = select(state.rounds > 0, grown, before)
-        return state.replace(key=key, roster=roster, members=members)
-
-    def _prune(self, state: DqnState) -> DqnState:
-        if not self.expansion:
-            return state
-        decision = self.expansion.decide(state.roster, state.hyper["threshold"])
-        roster, members = keep(decision.kept, state.roster, state.members)
-        return state.replace(decision=decision, roster=roster, members=members)
-
-    def _new_stage(self, state: DqnState, task: ActiveTask) -> DqnState:
-        return self.restart_episodes(state.replace(roster=state.roster.new_stage()), task)
-
-    def _record(self, roster: Roster, outcome: Outcome) -> Roster:
-        if not self.expansion:
-            return roster
-        scores = outcome.episodes.get(self.expansion.rank_by, outcome.episodes["return"])
-        return roster.record(scores, outcome.finished).rotate(outcome.finished)
-
-    def _round(self, state: DqnState, task: ActiveTask) -> tuple[DqnState, Any]:
-        key, collect_key, sample_key, hook_key = jax.random.split(state.key, 4)
-        params, network_inputs = state.members.model.params, partial(self._collector.inputs, state.scales)
-        gathered, tally = self._collector.collect(
-            collect_key,
-            task,
-            Gathering(state.actors, state.roster, state.replay, state.credit),
-            self.steps_per_update,
-            members_choice(self.network, params, network_inputs, self._epsilon(state), self.in_turn),
-            allowed=self._allowed(state, task),
-            discount=state.hyper["discount"],
-            record=self._record,
-        )
-        state = state.replace(**gathered._asdict(), scales=state.scales.including(tally.rewards))
-        slots, present = len(state.roster.born), state.roster.present
-        updates = self.options.updates_per_round * self.adaptation.repeats
-        batches = self._batches(
-            state, state.replay.draw(sample_key, (slots, updates, self.options.batch_size))
-        )
-        learn = jax.custom_batching.sequential_vmap(self._learn) if self.in_turn else self._learn
-        inputs = batches, jax.random.split(hook_key, slots)
-        members, logs = learn(state.members, inputs, present, self._setting(state, task))
-        state = state.replace(
-            key=key,
-            members=members,
-            rounds=state.rounds + 1,
-            task_rounds=state.task_rounds + 1,
-            credit=state.credit - self.steps_per_update,
-        )
-        return state, ({name: values.sum() / present.sum() for name, values in logs.items()}, tally)
-
-    def _batches(self, state: DqnState, places: Array) -> Transition:
-        if self.adaptation.batch:
-            return self.adaptation.batch(self._leader(state).method, state.replay, places, state.hyper)
-        return state.replay.joined(places, self.options.n_step, self.options.n_step)
-
-    def _learn(
-        self, members: Member, inputs: Any, present: Array, setting: _Setting
-    ) -> tuple[Member, dict[str, Array]]:
-        """Each member makes a round's updates, on minibatches of its own."""
-        plastic = self.plastic or self.expansion is not None
-        update = Update(self.network, self.options, self.method, self.adaptation, plastic)
-        unpack = partial(self._collector.unpack, setting.scales)
-
-        def of_member(member: Member, given: tuple[Transition, Array]) -> tuple[Member, dict[str, Array]]:
-            batches, key = given
-
-            def draw(key: Array, count: int) -> Transition:
-                places = jax.random.randint(key, (count,), 0, batches.action.size)
-                return jax.tree.map(lambda x: x.reshape(batches.action.size, *x.shape[2:])[places], batches)
-
-            def once(member: Member, step: tuple[Transition, Array]) -> tuple[Member, dict[str, Array]]:
-                context = self._context(step[1], member, setting, draw)
-                return update(member, unpack(step[0]) if self.in_turn else step[0], context)
-
-            keys = jax.random.split(key, len(batches.action))
-            # A CPU's cache has room for one unpacked batch, and an accelerator wants few operations.
-            member, logs = jax.lax.scan(once, member, (batches if self.in_turn else unpack(batches), keys))
-            # Once a round: a penalty's value takes two more passes over the weights than its gradient does.
-            context = self._context(keys[-1], member, setting, draw)
-            extra_loss = jnp.float32(self.method.extra_loss(member.method, member.model.params, context))
-            return member, jax.tree.map(jnp.mean, logs) | {"extra_loss": extra_loss}
-
-        return each_member(of_member, members, inputs, present)
-
-    def _at_boundary(
-        self, hook: Callable[[Any, Model, Context], tuple[Any, Model]], state: DqnState, task: ActiveTask
-    ) -> DqnState:
-        def draw(key: Array, count: int) -> Transition:
-            return state.replay.at(state.replay.draw(key, (count,)))
-
-        def of_member(member: Member, key: Array) -> tuple[Member, tuple[()]]:
-            method, model = hook(
-                member.method, member.model, self._context(key, member, self._setting(state, task), draw)
-            )
-            return member._replace(method=method, model=model), ()
-
-        key, hook_key = jax.random.split(state.key)
-        keys = jax.random.split(hook_key, len(state.roster.born))
-        members, _ = each_member(of_member, state.members, keys, state.roster.present)
-        return state.replace(key=key, members=members)
-
-    def _setting(self, state: DqnState, task: ActiveTask) -> _Setting:
-        steps = state.task_rounds * jnp.float32(self.steps_per_update)
-        return _Setting(task, state.hyper, self._epsilon(state), steps, state.scales)
-
-    def _context(
-        self, key: Array, member: Member, setting: _Setting, draw: Callable[[Array, int], Transition]
-    ) -> Context:
-        def outputs(params: Any, sample: Transition) -> Array:
-            return self.network.values(params, sample.observation[None])[0]
-
-        def log_likelihood(params: Any, sample: Transition) -> Array:
-            """The squared loss models a return as N(Q, 1), whose Fisher information is always (∇Q)²."""
-            return value_of(sample.action, outputs(params, sample))
-
-        task, hyper, epsilon, steps, scales = setting
-        allowed = self.method.choose_actions(member.method, task.action_mask)
-        return Context(
-            key,
-            task,
-            hyper,
-            QPolicy(self.network, member.model.params, allowed, epsilon, scales.observation, scales.reward),
-            self._fresh_model,
-            lambda *given: self._collector.unpack(scales, draw(*given)),
-            log_likelihood,
-            steps,
-            outputs,
-        )
-
-    def _epsilon(self, state: DqnState) -> Array:
-        steps = state.rounds * jnp.float32(self.steps_per_update)
-        decayed = jnp.exp(-steps * jnp.log1p(state.hyper["exploration_decay"]))
-        return jnp.maximum(decayed, state.hyper["exploration_floor"])
-
-    def _leader(self, state: DqnState) -> Member:
-        return jax.tree.map(lambda x: x[state.roster.ranking[0]], state.members)
-
-    def _allowed(self, state: DqnState, task: ActiveTask) -> Array:
-        return self.method.choose_actions(self._leader(state).method, task.action_mask)
-
-    def _fresh_model(self, key: Array) -> Model:
-        params = self.network.init(key, jnp.zeros((1, *self.spec.observation_shape)))["params"]
-        params |= self.adaptation.extra_params(jax.random.fold_in(key, 1))
-        return Model(params, (self.method.optimiser or ADAM).init(params))
-
-    def _fresh_member(self, key: Array, task: ActiveTask, scales: Scales) -> Member:
-        model_key, method_key = jax.random.split(key)
-        model, row = (
-            self._fresh_model(model_key),
-            jax.eval_shape(self._collector.unpack, scales, self._collector.row_shapes(task)),
-        )
-        return Member(
-            model, model.params, self.method.init(method_key, model.params, row), jnp.bool(self.plastic)
+    def _trained(self, state: Any) -> Any:
+        if not is_built_in(self.network.torso):
+            return None
+        on = state.train_activations
+        return jax.tree.map_with_path(
+            lambda path, _: on if is_coefficient(path) else True, state.model.params
         )

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from cde_jax.member import Member
-from cde_jax.roster import Roster
+from cde_jax.members import Member
+from cde_jax.scoreboard import Scoreboard
 from crl_jax.batching import select
 
 OUTCOMES = ("extend", "revert", "prune")
@@ -27,11 +27,19 @@ class Decision(NamedTuple):
     kept: Array
 
     @classmethod
-    def keeping(cls, roster: Roster, kept: Array, outcome: Array | int = EXTEND) -> "Decision":
-        return cls(jnp.int32(outcome), roster.count, roster.born, roster.scores, roster.scored_episodes, kept)
+    def keeping(cls, scoreboard: Scoreboard, kept: Array, outcome: Array | int = EXTEND) -> "Decision":
+        """Record that the `kept` members of this scoreboard stay."""
+        return cls(
+            jnp.int32(outcome),
+            scoreboard.count,
+            scoreboard.born,
+            scoreboard.scores,
+            scoreboard.scored_episodes,
+            kept,
+        )
 
     def log(self) -> dict[str, Array]:
-        """`decision` indexes `OUTCOMES`. Slots without a candidate have NaN."""
+        """Return the decision as an index into `OUTCOMES`, and each slot's figures or NaN if it is free."""
         columns = {"task": self.born, "score": self.scores, "episodes": self.episodes, "kept": self.kept}
         return {"decision": self.outcome} | {
             f"anchor{slot}_{name}": jnp.where(slot < self.candidates, values[slot], jnp.nan)
@@ -68,11 +76,14 @@ class Expansion:
 
     @property
     def slots(self) -> int:
+        """The most members that train at once."""
         return self.most_anchors + 1 if self.children == "one" else 2 * self.most_anchors
 
-    def grow(self, roster: Roster, members: Member, blank: Member, task: Array) -> tuple[Roster, Member]:
+    def grow(
+        self, scoreboard: Scoreboard, members: Member, blank: Member, task: Array
+    ) -> tuple[Scoreboard, Member]:
         """Add the new anchors, with `blank`'s optimiser and method state, and freeze the old activations."""
-        shares = self._parentage(roster.count)
+        shares = self._parentage(scoreboard.count)
         new = shares.any(1)
 
         def inherit(stacked: Array) -> Array:
@@ -80,34 +91,33 @@ class Expansion:
             return (jnp.expand_dims(shares, range(2, stacked.ndim + 1)) * stacked).sum(1)
 
         children = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.slots, *x.shape)), blank)
-        children = children._replace(
-            model=children.model._replace(params=jax.tree.map(inherit, members.model.params)),
-            target=jax.tree.map(inherit, members.target),
+        inherited = members.model.map_weights(lambda params: jax.tree.map(inherit, params))
+        children = children._replace(model=inherited._replace(opt_state=children.model.opt_state))
+        scoreboard = scoreboard.replace(
+            count=scoreboard.count + new.sum(),
+            born=jnp.where(new, task, scoreboard.born),
+            scores=jnp.where(new, inherit(scoreboard.scores), scoreboard.scores),
         )
-        roster = roster.replace(
-            count=roster.count + new.sum(),
-            born=jnp.where(new, task, roster.born),
-            scores=jnp.where(new, inherit(roster.scores), roster.scores),
-        )
-        return roster, select(new, children, members)._replace(plastic=new)
+        return scoreboard, select(new, children, members)._replace(train_activations=new)
 
-    def decide(self, roster: Roster, threshold: Array) -> Decision:
-        slots, rank = jnp.arange(self.slots), jnp.argsort(roster.ranking)
-        overfull = roster.count > self.most_anchors
+    def decide(self, scoreboard: Scoreboard, threshold: Array) -> Decision:
+        """Decide whether the new anchors stay, and which old one must make room for them."""
+        slots, rank = jnp.arange(self.slots), jnp.argsort(scoreboard.ranking)
+        overfull = scoreboard.count > self.most_anchors
         if self.children == "each":
-            kept = roster.present & (rank < self.most_anchors)
-            return Decision.keeping(roster, kept, jnp.where(overfull, PRUNE, EXTEND))
-        newest = roster.count - 1
+            kept = scoreboard.present & (rank < self.most_anchors)
+            return Decision.keeping(scoreboard, kept, jnp.where(overfull, PRUNE, EXTEND))
+        newest = scoreboard.count - 1
         old = slots < newest
-        best_old = jnp.where(old, roster.scores, -jnp.inf).max()
-        better = (newest == 0) | (roster.scores[newest] > best_old + (threshold - 1) * jnp.abs(best_old))
+        best_old = jnp.where(old, scoreboard.scores, -jnp.inf).max()
+        better = (newest == 0) | (scoreboard.scores[newest] > best_old + (threshold - 1) * jnp.abs(best_old))
         worst_old = jnp.where(old, rank, -1).argmax()
         dropped = jnp.where(better, jnp.where(overfull, worst_old, -1), newest)
         outcome = jnp.where(better, jnp.where(overfull, PRUNE, EXTEND), REVERT)
-        return Decision.keeping(roster, roster.present & (slots != dropped), outcome)
+        return Decision.keeping(scoreboard, scoreboard.present & (slots != dropped), outcome)
 
     def _parentage(self, count: Array) -> Array:
-        """Each slot's share of each old anchor. Rows of slots that get no new anchor are zero."""
+        """Return each slot's share of each old anchor. Rows of slots that get no new anchor are zero."""
         slots = jnp.arange(self.slots)
         if self.children == "each":
             return ((slots[:, None] == slots + count) & (slots < count)).astype(jnp.float32)
@@ -117,9 +127,9 @@ class Expansion:
         return jnp.where(slots[:, None] == count, weights / weights.sum(), 0.0)
 
 
-def keep(kept: Array, roster: Roster, members: Member) -> tuple[Roster, Member]:
-    """Close the gaps that the others leave, and blank the free slots."""
+def keep(kept: Array, scoreboard: Scoreboard, members: Member) -> tuple[Scoreboard, Member]:
+    """Keep these members, close the gaps that the others leave, and blank the free slots."""
     order = jnp.argsort(~kept, stable=True)
-    moved = jax.tree.map(lambda x: x[order], (roster.born, roster.scores, members))
+    moved = jax.tree.map(lambda x: x[order], (scoreboard.born, scoreboard.scores, members))
     born, scores, members = select(kept[order], moved, jax.tree.map(jnp.zeros_like, moved))
-    return roster.replace(count=kept.sum(), born=born, scores=scores).new_stage(), members
+    return scoreboard.replace(count=kept.sum(), born=born, scores=scores).new_stage(), members

@@ -1,51 +1,43 @@
-"""The options of DQN and of the on-policy learner. DQN's defaults are the paper's."""
+"""DQN's options."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from crl_jax.options import AnySpelling, Count, Share
-from crl_jax.scales import ScalingOptions
-
-Activation = Literal["rational", "rational-eq3", "relu"]
-Cost = Annotated[float, Field(ge=0, le=1e6)]
+from crl_jax.learner_options import LearnerOptions
+from crl_jax.options import AnySpelling, Count, Share, Traced
 
 
-class PerceptronOptions(ScalingOptions):
-    """What both learners have. They run on the same environments, at the same scales."""
+class DqnOptions(LearnerOptions):
+    """DQN's options. The defaults are the CDE paper's."""
 
-    learning_rate: Annotated[float, Field(gt=0, le=1)] = 5e-5
-    discount: Share = 0.99
-    environments: Annotated[Count, Field(ge=1, le=4096)] = 8
-    bootstrap_timeouts: bool = True
-    hidden_sizes: Annotated[tuple[Annotated[Count, Field(ge=1, le=8192)], ...], Field(max_length=8)] = (
-        1024,
-        1024,
-    )
-
-
-class DqnOptions(PerceptronOptions):
-    target_rate: Annotated[float, Field(gt=0, le=1)] = 1e-3
-    exploration_decay: Share = 5e-6
-    exploration_floor: Share = 0.0
+    target_rate: Annotated[float, Field(gt=0, le=1), Traced] = 1e-3
+    """How far the target network moves towards the trained one after each gradient step."""
+    exploration_decay: Annotated[Share, Traced] = 5e-6
+    """After n steps, ε is (1 + this)^−n. The default gives 0.2 after 320,000 steps."""
+    exploration_floor: Annotated[Share, Traced] = 0.0
+    """The least ε."""
+    restart_exploration: bool = False
+    """ε starts from 1 again at each task. If false, it goes on falling through the whole sequence."""
     anneal: bool = False
+    """The learning rate falls linearly to 0 over each task."""
 
     batch_size: Annotated[Count, Field(ge=1, le=65_536)] = 128
+    """How many replayed transitions each gradient step learns from."""
     transitions_per_update: Annotated[Count, Field(ge=1, le=65_536)] = 8
+    """How many new transitions are collected for each gradient step."""
     updates_per_round: Annotated[Count, Field(ge=1, le=1024)] = 25
+    """How many gradient steps follow each other, once the transitions for them are collected."""
     replay_capacity: Annotated[Count, Field(ge=1, le=1_000_000_000)] = 1_000_000
+    """The most transitions in the replay. It is emptied after each task, so the longest bounds it too."""
 
     double: bool = False
+    """The trained network picks the next action, and the target network values it."""
     n_step: Annotated[Count, Field(ge=1, le=32)] = 1
-    activation: Annotated[Activation, AnySpelling] = "rational"
+    """A target sums the rewards of this many of the agent's transitions, as far as its episode has got."""
+    activation: Annotated[Literal["rational", "rational-eq3", "relu"], AnySpelling] = "rational"
+    """The dense layers' activation. `rational` has no poles, while the paper's Eq. 3 can develop one."""
     dueling: bool = False
+    """Q is a state's value plus centred advantages."""
     layer_norm: bool = False
-
-
-class OnPolicyOptions(PerceptronOptions):
-    entropy_cost: Cost = 0.01
-    max_grad_norm: Annotated[float, Field(gt=0, le=1e30)] = 0.5
-
-
-TRACED = ("learning_rate", "discount", "target_rate", "exploration_decay", "exploration_floor")
-ON_POLICY_TRACED = ("learning_rate", "discount", "entropy_cost", "max_grad_norm")
+    """Each dense layer is standardised before its activation."""

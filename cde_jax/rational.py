@@ -1,8 +1,11 @@
 """Rational activations (Padé activation units) of degrees 5 and 4."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -12,8 +15,35 @@ RELU_NUMERATOR = (0.02996348, 0.61690165, 2.37539147, 3.06608078, 1.52474449, 0.
 RELU_DENOMINATOR = (1.19160814, 4.40811795, 0.91111034, 0.34885983)
 
 
+class Rational(nn.Module):
+    """A rational function with one set of coefficients for a whole layer, which starts close to ReLU."""
+
+    safe: bool
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        numerator = self.param("numerator", lambda _: jnp.array(RELU_NUMERATOR))
+        denominator = self.param("denominator", lambda _: jnp.array(RELU_DENOMINATOR))
+        return rational(x, numerator, denominator, self.safe)
+
+
+@dataclass(frozen=True)
+class RationalActivation:
+    """The activation with which an `Mlp` gives each of its layers a `Rational` of its own."""
+
+    safe: bool
+
+    def __call__(self, x: Array, layer: int) -> Array:
+        return Rational(self.safe, name=f"activation{layer}")(x)
+
+
+def is_coefficient(path: tuple[Any, ...]) -> bool:
+    """Whether this path within a built-in network's weights leads to a `Rational`'s coefficients."""
+    return getattr(path[-1], "key", None) in ("numerator", "denominator")
+
+
 def rational(x: Array, numerator: Array, denominator: Array, safe: bool = True) -> Array:
-    """Σ aⱼxʲ / (1 + Σ |bₖxᵏ|), which has no poles. Unless `safe`, the paper's Eq. 3, without the bars."""
+    """Compute Σ aⱼxʲ / (1 + Σ |bₖxᵏ|), which has no poles, or unless `safe` Eq. 3, without the bars."""
     base, weights = (jnp.abs(x), jnp.abs(denominator)) if safe else (x, denominator)
     if jax.default_backend() == "cpu":
         return _polynomial(numerator, x) / (1 + base * _polynomial(weights, base))
@@ -23,7 +53,7 @@ def rational(x: Array, numerator: Array, denominator: Array, safe: bool = True) 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))
 def _spread(coefficients: Array, shape: tuple[int, ...]) -> list[Array]:
-    """Each one, broadcast. Their gradients are summed in one pass, where XLA would make one for each."""
+    """Broadcast each coefficient. Their gradients are summed in one pass, where XLA would make one each."""
     return [jnp.broadcast_to(one, shape) for one in coefficients]
 
 

@@ -1,4 +1,4 @@
-"""Loops and batches."""
+"""Loops and batches that stay fast on both a CPU and an accelerator."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,10 +9,11 @@ from jax import Array
 
 # Each unrolled step is compiled anew.
 _MOST_UNROLLED = 32
+_TILE = 32
 
 
 def select(condition: Any, chosen: Any, other: Any) -> Any:
-    """`where` over pytrees, for a condition on their leading axes."""
+    """Apply `where` to two pytrees, for a condition on their leading axes."""
 
     def pick(a: Array, b: Array) -> Array:
         return jnp.where(jnp.expand_dims(condition, range(jnp.ndim(condition), jnp.ndim(a))), a, b)
@@ -21,7 +22,7 @@ def select(condition: Any, chosen: Any, other: Any) -> Any:
 
 
 def sum_over_slices(function: Callable[[Any], Any], batch: Any, most_rows: int) -> Any:
-    """`function(batch)` for a function that sums over rows, with at most `most_rows` in memory at once."""
+    """Apply a function that sums over rows to `batch`, with at most `most_rows` in memory at once."""
     rows = len(jax.tree.leaves(batch)[0])
     if rows <= most_rows:
         return function(batch)
@@ -41,7 +42,7 @@ def sum_over_slices(function: Callable[[Any], Any], batch: Any, most_rows: int) 
 
 
 def scan_small_steps(step: Callable[..., Any], start: Any, inputs: Any = None, **options: Any) -> Any:
-    """`jax.lax.scan`, for steps that each take an accelerator less time to compute than to launch."""
+    """Run `jax.lax.scan` over steps that each take an accelerator less time to compute than to launch."""
     unroll = 1 if jax.default_backend() == "cpu" else _MOST_UNROLLED
     return jax.lax.scan(step, start, inputs, unroll=unroll, **options)
 
@@ -58,9 +59,53 @@ def repeat_and_sum(step: Callable[[Any], tuple[Any, Any]], state: Any, times: An
     return jax.lax.fori_loop(0, times, accumulate, (state, zeros))
 
 
+def in_turn(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make `vmap` run `function` on one entry after another. It must take every traced value as an argument.
+
+    Arguments that it returns unchanged bypass the loop, which would copy them, however large they are.
+    """
+
+    def looped(*arguments: Any) -> Any:
+        layout: list[Any] = []
+
+        def new_results(*arguments: Any) -> list[Array]:
+            places = {id(leaf): place for place, leaf in enumerate(jax.tree.leaves(arguments))}
+            results, structure = jax.tree.flatten(function(*arguments))
+            layout[:] = structure, [places.get(id(leaf)) for leaf in results]
+            return [leaf for leaf in results if id(leaf) not in places]
+
+        new = iter(jax.custom_batching.sequential_vmap(new_results)(*arguments))
+        given = jax.tree.leaves(arguments)
+        return jax.tree.unflatten(layout[0], [next(new) if i is None else given[i] for i in layout[1]])
+
+    return looped
+
+
+def for_deciding(function: Callable[[Any], Any], rows: Any, deciding: Array) -> Any:
+    """Apply `function` to the rows of the agents who decide, a tile at a time. The others may get zeros.
+
+    On a railway, most rows are padding, or trains that wait, have arrived or are inside a cell.
+    """
+    flat = jax.tree.map(lambda x: x.reshape(deciding.size, *x.shape[deciding.ndim :]), rows)
+    if deciding.size <= _TILE or jax.default_backend() != "cpu":
+        results = function(flat)
+    else:
+        order = jnp.nonzero(deciding.ravel(), size=deciding.size)[0]
+        of_rows = jax.jit(lambda chosen: function(jax.tree.map(lambda x: x[chosen], flat)))
+
+        def fill_tile(tile: Array, results: Any) -> Any:
+            chosen = jax.lax.dynamic_slice_in_dim(order, tile * _TILE, _TILE)
+            return jax.tree.map(lambda every, new: every.at[chosen].set(new), results, of_rows(chosen))
+
+        shapes = jax.eval_shape(of_rows, order[:_TILE])
+        zeros = jax.tree.map(lambda x: jnp.zeros((deciding.size, *x.shape[1:]), x.dtype), shapes)
+        results = jax.lax.fori_loop(0, largest_in_batch(-(-deciding.sum() // _TILE)), fill_tile, zeros)
+    return jax.tree.map(lambda x: x.reshape(*deciding.shape, *x.shape[1:]), results)
+
+
 @jax.custom_batching.custom_vmap
 def largest_in_batch(value: Array) -> Array:
-    """`value`, or under `vmap` the largest over all its axes, which is the same for the whole batch.
+    """Return `value`, or under `vmap` its largest entry, which is the same for the whole batch.
 
     As a loop's bound or a branch's condition, it keeps `vmap` from running every path and selecting.
     """

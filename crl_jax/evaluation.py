@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from crl_jax import masked
+from crl_jax import distributions
 from crl_jax.batching import largest_in_batch
 from crl_jax.environment import TimeStep
 from crl_jax.learner import Policy
@@ -33,9 +33,9 @@ class RandomPolicy(struct.PyTreeNode):
     def act(self, memory: Any, timestep: TimeStep, key: Array | None = None) -> tuple[Any, Array]:
         if key is None:
             raise ValueError("a random policy needs a key; evaluate it with greedy=False")
-        legal = masked.narrow(timestep.action_mask, self.action_mask)
-        legal = masked.narrow(legal, jnp.arange(legal.shape[-1]) == self.constant)
-        return memory, masked.sample(key, jnp.zeros(legal.shape), legal)
+        legal = distributions.narrow(timestep.action_mask, self.action_mask)
+        legal = distributions.narrow(legal, jnp.arange(legal.shape[-1]) == self.constant)
+        return memory, distributions.sample(key, jnp.zeros(legal.shape), legal)
 
     def with_actions(self, action_mask: Array) -> "RandomPolicy":
         return self.replace(action_mask=action_mask)
@@ -119,7 +119,11 @@ def _play(
     env_state, timestep = task.reset(episode_keys(key, numbers, 0))
     zeros = {name: jnp.zeros(count) for name in ("return", "length", *timestep.info)}
     zeros |= {} if time_limit is None else {"cut": jnp.zeros(count)}
-    start = (wanted, 1, env_state, timestep, policy.initial_memory((count,)), zeros)
+    memory = policy.initial_memory((count,))
+    if task.env.spec.agents and jax.tree.leaves(memory):  # Each agent has its own from the first step on.
+        shapes = jax.eval_shape(policy.act, memory, timestep, key)[0]
+        memory = jax.tree.map(lambda x, shape: jnp.broadcast_to(x, shape.shape), memory, shapes)
+    start = (wanted, 1, env_state, timestep, memory, zeros)
     _, _, env_state, _, _, results = jax.lax.while_loop(
         lambda carry: largest_in_batch(carry[0].any()), play_one_step, start
     )

@@ -90,14 +90,14 @@ class TwoStageLearner(Protocol):
     @property
     def overlaps(self) -> bool: ...
 
-    def brief(self, state: Any, task: ActiveTask, ahead: bool = False) -> Any:
-        """All that the actors need for this update or, if `ahead`, for the one after it."""
+    def actor_inputs(self, state: Any, task: ActiveTask, ahead: bool = False) -> Any:
+        """Return all that the actors need for this update or, if `ahead`, for the one after it."""
 
-    def act(self, brief: Any, actors: Any, task: ActiveTask) -> tuple[Any, Any]:
-        """The actors afterwards, and their experience."""
+    def act(self, inputs: Any, actors: Any, task: ActiveTask) -> tuple[Any, Any]:
+        """Return the actors' state after one rollout, and their experience."""
 
     def learn(self, state: Any, experience: Any, task: ActiveTask) -> tuple[Any, Any]:
-        """The next state, and measures that add up over updates."""
+        """Return the next state, and measures that add up over updates."""
 
     def summarise(self, state: Any, measures: Any, updates: ArrayLike) -> dict[str, Array]:
-        """What `train_chunk` logs, from the sum of its updates' measures."""
+        """Return what `train_chunk` logs, from the sum of its updates' measures."""

@@ -12,7 +12,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from crl_jax import masked
+from crl_jax import distributions
 from crl_jax.environment import EnvSpec, TimeStep, is_screen
 from crl_jax.screens import colour_excesses
 from crl_jax.task import ActiveTask
@@ -104,8 +104,8 @@ def _random_play(key: Array, task: ActiveTask, blue_screen: bool) -> tuple[Array
             total + x.sum(0, where=seen),
             count + seen.sum(0),
         )
-        legal = masked.narrow(timestep.action_mask, task.action_mask)
-        action = masked.sample(keys[0], jnp.zeros(legal.shape), legal)
+        legal = distributions.narrow(timestep.action_mask, task.action_mask)
+        action = distributions.sample(keys[0], jnp.zeros(legal.shape), legal)
         return (*task.step(keys[1:], env_state, action), summary), None
 
     reset_key, step_key = jax.random.split(key)

@@ -6,29 +6,13 @@ import jax
 from flax import struct
 from jax import Array
 
-from crl_jax.environment import EnvSpec
 from crl_jax.observation_scale import ObservationScale, measure_scale
-from crl_jax.options import Options
 from crl_jax.reward_scale import RewardScale
 from crl_jax.task import ActiveTask
 
 
-class ScalingOptions(Options):
-    """The options for a network's inputs that all learners have."""
-
-    scale_observations: bool = True
-    scale_rewards: bool = True
-    blue_screen: bool = False
-
-    def why_idle(self, name: str, spec: EnvSpec) -> str | None:
-        """Say why the option `name` can have no effect on this environment, if that is so."""
-        if spec.scaled and name in ("scale_observations", "scale_rewards"):
-            return "this environment's observations and rewards are never scaled"
-        return None
-
-
 class Scales(struct.PyTreeNode):
-    """Either scale is None where it is turned off, or where the environment needs none."""
+    """The scales of observations and rewards. Either is None if it is off, or the environment needs none."""
 
     observation: ObservationScale | None = None
     reward: RewardScale | None = None
@@ -58,11 +42,8 @@ class Scales(struct.PyTreeNode):
         """Return rewards in the units in which values are learned."""
         return rewards if self.reward is None else rewards / self.reward.divisor
 
-    def unscaled(self, rewards: Array) -> Array:
-        """Undo `rewards`."""
-        return rewards if self.reward is None else rewards * self.reward.divisor
-
     def log(self) -> dict[str, Array]:
+        """Return what the training log shows of the scales."""
         return {} if self.reward is None else {"reward_divisor": self.reward.divisor}
 
 

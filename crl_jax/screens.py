@@ -1,4 +1,6 @@
-"""A filter for screens whose background is blue, such as Bigfish's."""
+"""Turning screens into numbers, with a filter for those whose background is blue, such as Bigfish's."""
+
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,30 @@ from crl_jax.environment import is_screen
 
 # These bring each of Bigfish's fish to a similar brightness.
 EXCESS_SCALES = 2.0, 6.0, 2.0
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Makes floats of observations inside a network, so that a rollout can keep a screen's bytes.
+
+    Attributes:
+        divisor: What observations are divided by. At 1, a screen's bytes are divided by 255.
+        blue_screen: Screens pass through `colour_excesses`, in which water of any shade is black.
+    """
+
+    divisor: float = 1.0
+    blue_screen: bool = False
+
+    def __call__(self, observations: Array) -> Array:
+        return self.as_floats(observations) / self.divisor
+
+    def as_floats(self, observations: Array) -> Array:
+        """Do all but the division by `divisor`, for a batch of observations."""
+        floats = observations.astype(jnp.float32)
+        if not (observations.dtype == jnp.uint8 and is_screen(observations.shape[1:])):
+            return floats
+        floats = colour_excesses(observations) if self.blue_screen else floats
+        return floats * (1 / 255) if self.divisor == 1 else floats
 
 
 def colour_excesses(screens: Array) -> Array:

@@ -19,7 +19,8 @@ from crl_lab.storage.run_directory import write_json
 from crl_lab.studies.figures import panels
 from crl_lab.studies.study import assignments
 from crl_lab.studies.tables import grid_table
-from crl_lab.sweeps.plan import applicable, safe_folder
+from crl_lab.sweeps.applicability import applicable
+from crl_lab.sweeps.plan import safe_folder
 
 PRESETS = ["minigrid-contraction", "bigfish-contraction"]
 METHODS = ["ind", "ft", "ewc", "online-ewc", "mask", "clear", "aacl"]

@@ -22,11 +22,11 @@ def main(study: Study) -> None:
         figure, axes = panels(title, layers, len(names), sharey="row")
         for task, name in enumerate(names):
             state = load_run(path, after_task=task).state
-            params, roster = jax.tree.map(itemgetter(0), (state.members.model.params, state.roster))
+            params, members = jax.tree.map(itemgetter(0), (state.model.params["torso"], state.scoreboard))
             for layer, panel in enumerate(axes[:, task]):
                 plot = partial(panel.plot, INPUTS)
                 plot(np.maximum(INPUTS, 0), color="0.6", linestyle=":", label="ReLU")
-                for slot, born in enumerate(roster.born[: roster.count].tolist()):
+                for slot, born in enumerate(members.born[: members.count].tolist()):
                     coefficients = jax.tree.map(itemgetter(slot), params[f"activation{layer}"])
                     outputs = rational(jax.numpy.asarray(INPUTS), **coefficients)
                     plot(outputs, color=COLOURS[born], label=f"{names[born]}'s")

@@ -7,8 +7,8 @@ from statistics import median
 import jax
 
 from aacl_jax import Impala
-from aacl_jax.tuning import Tuning, for_this_machine
 from crl_jax import activate
+from crl_jax.tuning import Tuning, for_this_machine
 from crl_lab import load_config
 from crl_lab.bench.machine import seconds_of
 

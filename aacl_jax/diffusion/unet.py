@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from aacl_jax.layers import Linear
+from crl_jax.networks.layers import Linear
 
 GROUPS, _KERNEL = 8, 5
 

@@ -12,23 +12,32 @@ from pydantic import Field, model_validator
 
 from aacl_jax.diffusion.process import Denoiser, Diffusion, Target
 from aacl_jax.diffusion.unet import GROUPS, UNet
-from aacl_jax.layers import draw_params
-from aacl_jax.options import Steps, Width
-from aacl_jax.replay import Buffer
-from crl_jax.options import AnySpelling, Count, Options
+from crl_jax.networks.layers import draw_at_once
+from crl_jax.options import AnySpelling, Count, Options, Steps, Width
+from crl_jax.replay import Replay
 
 _AVERAGING, _WINDOWS_AT_ONCE = 0.995, 256
 
 
 class GeneratorOptions(Options):
+    """The options of the diffusion model. The defaults are t-DGR's own, and need an accelerator."""
+
     window: Annotated[Count, Field(ge=1, le=1024)] = 16
+    """How many steps each generated window holds, which is at most one unroll."""
     generator_widths: Annotated[tuple[Width, ...], Field(min_length=1, max_length=6)] = (128, 256, 512, 1024)
+    """The width of each of the U-Net's levels, in multiples of 8. Each level halves the window."""
     generator_target: Annotated[Target, AnySpelling] = "clean"
+    """Predict the `clean` window, or as t-DGR does the `noise`, with a level wider than an observation."""
     noise_levels: Annotated[Count, Field(ge=2, le=10_000)] = 1000
+    """How many levels of noise there are, on a cosine schedule."""
     generator_learning_rate: Annotated[float, Field(gt=0, le=1)] = 1e-4
+    """The size of Adam's steps for the generator."""
     generator_batch_size: Annotated[Count, Field(ge=1, le=65_536)] = 64
+    """How many windows each of the generator's steps learns from."""
     generator_updates: Annotated[Count, Field(ge=1, le=100_000_000)] = 10_000
+    """How many steps the generator makes after each task."""
     generator_first_updates: Steps = 50_000
+    """How many more it makes after the first task."""
 
     @model_validator(mode="after")
     def _check_levels(self) -> Self:
@@ -54,7 +63,7 @@ class Windows(NamedTuple):
 
 
 class GeneratorState(NamedTuple):
-    """The `averaged` weights do the sampling. `low` and `high` bound each number of an observation so far."""
+    """The model's weights, of which the `averaged` ones sample, and the bounds of the observations so far."""
 
     params: Any
     averaged: Any
@@ -66,24 +75,26 @@ class GeneratorState(NamedTuple):
 
 @dataclass(frozen=True)
 class WindowGenerator:
+    """A diffusion model of windows, which is told which of that many `problems` each belongs to."""
+
     options: GeneratorOptions
     problems: int
 
     def init(self, key: Array, window: Windows) -> GeneratorState:
+        """Return an untrained model for windows that are shaped like this one."""
         size, one = window.observation[0].size, jnp.zeros(1)
-        params = draw_params(
-            self._network, key, jnp.zeros((1, self.options.window, size + 1)), one, one, one.astype(int)
-        )
+        blank = jnp.zeros((1, self.options.window, size + 1)), one, one, one.astype(int)
+        params = draw_at_once(key, jax.eval_shape(self._network.init, key, *blank)["params"])
         far = jnp.full(size, jnp.inf, jnp.float32)
         return GeneratorState(params, params, far, -far, jnp.int32(0), jnp.zeros(()))
 
     def fit(
-        self, key: Array, state: GeneratorState, real: Buffer, minibatch: Callable[[Array, int], Windows]
+        self, key: Array, state: GeneratorState, real: Replay, minibatch: Callable[[Array, int], Windows]
     ) -> GeneratorState:
-        """`real` has the windows that may lie outside the bounds so far."""
+        """Train on `minibatch(key, size)`, after widening the bounds to cover the `real` windows."""
         options, optimiser = self.options, optax.adam(self.options.generator_learning_rate)
         seen = real.rows.observation.reshape(real.capacity, options.window, -1)
-        filled = (jnp.arange(real.capacity) < real.offered)[:, None]
+        filled = (jnp.arange(real.capacity) < real.added)[:, None]
         state = state._replace(
             low=jnp.minimum(state.low, jnp.where(filled, seen.min(1), jnp.inf).min(0)),
             high=jnp.maximum(state.high, jnp.where(filled, seen.max(1), -jnp.inf).max(0)),
@@ -113,7 +124,7 @@ class WindowGenerator:
     def sample(
         self, key: Array, state: GeneratorState, time: Array, problem: Array, like: Windows
     ) -> Windows:
-        """A window for each `time` and `problem`, with the shapes and types of `like`."""
+        """Draw a window for each `time` and `problem`, with the shapes and types of `like`."""
         dtype = like.observation.dtype
 
         def one(given: tuple[Array, Array, Array]) -> tuple[Array, Array]:
@@ -143,7 +154,7 @@ class WindowGenerator:
 
 
 def _scaled(windows: Windows, low: Array, high: Array) -> Array:
-    """Each step as numbers in [−1, 1]: its observation's, then whether it starts an episode."""
+    """Return each step as numbers in [−1, 1]: its observation's, then whether it starts an episode."""
     values = windows.observation.reshape(*windows.starts.shape, -1) - low
     return (
         2 * jnp.concatenate([values / jnp.where(high > low, high - low, 1.0), windows.starts[..., None]], -1)

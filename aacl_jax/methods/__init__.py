@@ -1,17 +1,13 @@
-"""The IMPALA methods, by name."""
+"""The methods that run on IMPALA unless another learner is named."""
 
-from aacl_jax.methods import aacl, all_actions, clear, ewc, ft, ind, mask, online_ewc, pc, tdgr, upgd
+from aacl_jax.impala import Impala
+from aacl_jax.methods import aacl, pc, tdgr
+from crl_jax.methods import ALL, CBP, CLEAR, EWC, FT, IND, MAS, MASK, ONLINE_EWC, UPGD
+from crl_jax.recipe import Recipe, on_learner
 
-METHODS = {
-    **aacl.RECIPES,
-    "ft": ft.RECIPE,
-    "ind": ind.RECIPE,
-    "all": all_actions.RECIPE,
-    "ewc": ewc.RECIPE,
-    "online-ewc": online_ewc.RECIPE,
-    "clear": clear.RECIPE,
-    "mask": mask.RECIPE,
-    "pc": pc.RECIPE,
-    "upgd": upgd.RECIPE,
-    "tdgr": tdgr.RECIPE,
-}
+_SHARED = FT, IND, ALL, EWC, ONLINE_EWC, MAS, CLEAR, MASK, CBP, UPGD
+
+METHODS: dict[str, Recipe] = {
+    method.name: on_learner(method, Impala) for method in (*aacl.VARIANTS, *_SHARED, tdgr.TDGR)
+} | {"pc": pc.RECIPE}
+"""The recipe of each of these methods on IMPALA, by name."""

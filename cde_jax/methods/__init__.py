@@ -1,14 +1,15 @@
-"""The methods of the CDE paper's tables, by name."""
+"""The methods of the CDE paper's tables, whose names also name their learner."""
 
-from cde_jax.methods import a2c, bbf, cbp, cde, dqn, mas, packnet, ppo
+from cde_jax.dqn import Dqn
+from cde_jax.methods import bbf, cde, dqn, on_policy
+from crl_jax.methods import PACKNET
+from crl_jax.recipe import Recipe, on_learner
 
-METHODS = {
+METHODS: dict[str, Recipe] = {
     **cde.RECIPES,
     **dqn.RECIPES,
-    "dqn-mas": mas.RECIPE,
-    "dqn-cbp": cbp.RECIPE,
-    "packnet": packnet.RECIPE,
+    "packnet": on_learner(PACKNET, Dqn),
     "bbf": bbf.RECIPE,
-    "a2c": a2c.RECIPE,
-    "ppo": ppo.RECIPE,
+    **on_policy.RECIPES,
 }
+"""The recipe of each of these methods, by name."""

@@ -1,20 +1,26 @@
-"""CDE: an ensemble of Q-networks that gains a plastic anchor per task, and keeps it if it does better."""
+"""CDE: an ensemble of Q-networks that gains an anchor at each task, and keeps it if it does better."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
 from cde_jax.dqn import Dqn
+from cde_jax.ensemble import Ensemble
 from cde_jax.expansion import OUTCOMES, Expansion
-from cde_jax.methods import dqn
+from cde_jax.methods.dqn import DqnEwcOptions, dqn_with
 from cde_jax.options import DqnOptions
+from crl_jax.capabilities import Capability
 from crl_jax.environment import EnvSpec
-from crl_jax.options import AnySpelling, Count
+from crl_jax.methods import EWC
+from crl_jax.options import AnySpelling, Count, Traced
 from crl_jax.recipe import Recipe
 from crl_jax.task import Task
+
+_NEEDS = frozenset({Capability.Q_VALUES, Capability.REPLAY})
 
 
 def _some_weight(omega: tuple[float, ...]) -> tuple[float, ...]:
@@ -23,28 +29,41 @@ def _some_weight(omega: tuple[float, ...]) -> tuple[float, ...]:
     return omega
 
 
-class CdeOptions(dqn.EwcOptions):
+class CdeOptions(DqnEwcOptions):
+    """The options of CDE."""
+
     most_anchors: Annotated[Count, Field(ge=1, le=64)] = 2
-    threshold: Annotated[float, Field(ge=-1e6, le=1e6)] = 1.0
+    """The paper's N: the most anchors that outlast a task. One more trains during it."""
+    threshold: Annotated[float, Field(ge=-1e6, le=1e6), Traced] = 1.0
+    """The paper's ε: a new anchor stays if it beats the best old one by (ε − 1) times that one's size."""
     omega: Annotated[
         tuple[Annotated[float, Field(ge=0, le=1e6)], ...], Field(max_length=64), AfterValidator(_some_weight)
     ] = (1.0,)
+    """The old anchors' weights in a new one, newest first. They are scaled to sum to 1."""
     children: Annotated[Literal["one", "each"], AnySpelling] = "one"
+    """Each task adds `one` anchor, or as in the appendix a copy of `each`, of which the best N stay."""
     score_episodes: Annotated[Count, Field(ge=1, le=10_000)] = 10
+    """How many of an anchor's latest training episodes in this stage make its score."""
     rank_by: Annotated[Literal["score", "return", "completion"], AnySpelling] = "score"
+    """Which of Flatland's measures an anchor's score averages. Other environments have only a return."""
 
 
 class StagewiseOptions(CdeOptions):
-    """Of two voters, the better would always have its way."""
+    """The options of the variants that expand at every stage."""
 
     most_anchors: Annotated[Count, Field(ge=1, le=64)] = 3
+    """The most anchors that outlast a stage. Of two voters, the better would always have its way."""
 
 
-def _build(options: CdeOptions, learner_options: DqnOptions, tasks: Sequence[Task], **variant: Any) -> Dqn:
+def _build(
+    options: CdeOptions, learner_options: DqnOptions, tasks: Sequence[Task], **variant: Any
+) -> Ensemble:
     if options.children == "each" and (options.threshold, options.omega) != (1.0, (1.0,)):
         raise ValueError("with children=each, threshold and omega would have no effect; leave them out")
-    rules = options.model_dump(exclude=set(dqn.EwcOptions.model_fields))
-    return dqn.build(options, learner_options, tasks, plastic=True, expansion=Expansion(**rules, **variant))
+    dqn = dqn_with(EWC, options, learner_options, tasks, pau=True)
+    # A new anchor inherits only weights, so another method's memory of earlier tasks would be lost.
+    dqn = dqn.with_method(replace(dqn.method, name="cde", removes=frozenset({Capability.ONE_NETWORK})))
+    return Ensemble(dqn, Expansion(**options.model_dump(exclude=set(DqnEwcOptions.model_fields)), **variant))
 
 
 def _narrate(log: Mapping[str, float]) -> str:
@@ -68,8 +87,9 @@ def _idle_options(options: CdeOptions, spec: EnvSpec, measures: Collection[str])
 
 
 def _recipe(help: str, options: type[CdeOptions], **variant: Any) -> Recipe:
+    texts: dict[str, Any] = {"narrate": _narrate, "idle_options": _idle_options}
     return Recipe(
-        help, options, DqnOptions, partial(_build, **variant), narrate=_narrate, idle_options=_idle_options
+        help, options, DqnOptions, partial(_build, **variant), **texts, learner=Dqn, requires=_NEEDS
     )
 
 

@@ -1,46 +1,46 @@
-"""DQN, with or without EWC and with or without trainable activations (PAU)."""
+"""The CDE paper's variants of DQN: with a shared method, with trainable activations (PAU), or with both."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
-from pydantic import Field
-
 from cde_jax.dqn import Dqn
 from cde_jax.options import DqnOptions
-from crl_jax.ewc import ewc
-from crl_jax.method import Method
-from crl_jax.options import Count, Options
-from crl_jax.recipe import Recipe
+from crl_jax.methods import CBP, EWC, FT, MAS
+from crl_jax.options import Cost, Options, Samples, Traced
+from crl_jax.recipe import MethodRecipe, Recipe
 from crl_jax.task import Task
 
 
-class EwcOptions(Options):
-    ewc_lambda: Annotated[float, Field(ge=0, le=1e12)] = 1000.0
-    fisher_samples: Annotated[Count, Field(ge=1, le=100_000)] = 1024
+class DqnEwcOptions(Options):
+    """The options of the CDE paper's EWC, which adds one penalty for every finished task."""
+
+    ewc_lambda: Annotated[Cost, Traced] = 1000.0
+    """The λ in λ/2 · F · (θ − θ*)². The default is calibrated on Flatland."""
+    fisher_samples: Samples = 1024
+    """How many transitions from the task's replay the Fisher information F is the mean over."""
 
 
-def build(options: Options, learner_options: DqnOptions, tasks: Sequence[Task], **fields: Any) -> Dqn:
-    """With EWC if `options` are for it. `fields` are those of `Dqn`."""
-    if fields.get("plastic") and learner_options.activation == "relu":
-        raise ValueError("this method trains its activations, and ReLU has nothing to train; use rational")
-    method = ewc(options.ewc_lambda, options.fisher_samples) if isinstance(options, EwcOptions) else Method()
-    return fitted(learner_options, tasks, method, **fields)
+def dqn_with(
+    method: MethodRecipe, options: Any, learner_options: DqnOptions, tasks: Sequence[Task], pau: bool
+) -> Dqn:
+    """Build DQN with a shared method, and with `pau` let its rational activations learn."""
+    learner = replace(Dqn.for_tasks(learner_options, tasks), train_activations=pau)
+    given = options.model_dump(include=set(method.options.model_fields))
+    given |= {"over_tasks": "sum"} if method is EWC else {}
+    return learner.with_method(method.make(learner, tasks, **given))
 
 
-def fitted(options: DqnOptions, tasks: Sequence[Task], method: Method | None = None, **fields: Any) -> Dqn:
-    """The learner for these tasks. Replay is emptied after each, so it needs only the room of the longest."""
-    spec, round_steps = tasks[0].env.spec, options.updates_per_round * options.transitions_per_update
-    stages = max(sum(stage.steps + round_steps for stage in task.training_stages) for task in tasks)
-    capacity = min(options.replay_capacity, stages + options.environments * (spec.agents or 1))
-    return Dqn(spec, options.model_copy(update={"replay_capacity": capacity}), method or Method(), **fields)
+def _recipe(help: str, method: MethodRecipe, options: type[Options], pau: bool = False) -> Recipe:
+    return Recipe(help, options, DqnOptions, partial(dqn_with, method, pau=pau), learner=Dqn)
 
-
-_with_pau = partial(build, plastic=True)
 
 RECIPES = {
-    "dqn": Recipe("One Q-network through the whole sequence", Options, DqnOptions, build),
-    "dqn-ewc": Recipe("DQN with elastic weight consolidation", EwcOptions, DqnOptions, build),
-    "dqn-pau": Recipe("DQN with trainable rational activations", Options, DqnOptions, _with_pau),
-    "dqn-pau-ewc": Recipe("DQN with both", EwcOptions, DqnOptions, _with_pau),
+    "dqn": _recipe("One Q-network through the whole sequence", FT, Options),
+    "dqn-ewc": _recipe("DQN with elastic weight consolidation", EWC, DqnEwcOptions),
+    "dqn-pau": _recipe("DQN with trainable rational activations", FT, Options, pau=True),
+    "dqn-pau-ewc": _recipe("DQN with both", EWC, DqnEwcOptions, pau=True),
+    "dqn-mas": _recipe("DQN with memory aware synapses", MAS, MAS.options),
+    "dqn-cbp": _recipe("DQN with continual backpropagation", CBP, CBP.options),
 }

@@ -1,4 +1,5 @@
 from .config.catalogue import ENVIRONMENTS as ENVIRONMENTS
+from .config.catalogue import LEARNERS as LEARNERS
 from .config.catalogue import METHODS as METHODS
 from .config.config import Config as Config
 from .config.plugins import load_plugin as load_plugin

@@ -43,6 +43,7 @@ class RailPolicy(RailEnvPolicy):
         if not isinstance(options, FlatlandOptions):
             raise CrlError(f"{path} was not trained on Flatland. Give a run of a flatland preset.")
         self._policy, self._episode = run.policy(seed), None
+        self._memory, self._time, self._trains = None, 0, 0
         self._drive = jax.jit(partial(_drive, options.controls, options.action_mask))
 
     def act_many(self, handles: list[int], observations: list[Any], **_: Any) -> dict[int, RailEnvActions]:
@@ -83,7 +84,12 @@ class RailPolicy(RailEnvPolicy):
             scenario = scenario_seen_in(env)
             self._pool = make_pool([scenario], -(-scenario.train_count // _TRAINS) * _TRAINS)
             self._mirror, self._episode = Mirror(scenario, self._pool.trains), episode
-        actions = jax.device_get(self._drive(self._policy, self._pool, self._mirror.read(env)))
+        # An effects generator may change the railway within an episode, and the trains' memory outlasts that.
+        if not 0 < self._time <= env._elapsed_steps or self._trains != self._pool.trains:
+            self._memory, self._trains = self._policy.initial_memory(), self._pool.trains
+        self._time = env._elapsed_steps + 1
+        self._memory, commands = self._drive(self._policy, self._memory, self._pool, self._mirror.read(env))
+        actions = jax.device_get(commands)
         return {handle: RailEnvActions(int(actions[handle])) for handle in handles}
 
 
@@ -96,9 +102,12 @@ def shared_policy(path: str, seed: int | None) -> RailPolicy:
     return RailPolicy(path, seed)
 
 
-def _drive(controls: Controls, action_mask: bool, policy: Policy, pool: Pool, trains: Trains) -> Array:
+def _drive(
+    controls: Controls, action_mask: bool, policy: Policy, memory: Any, pool: Pool, trains: Trains
+) -> tuple[Any, Array]:
     railway = pool.railway(0)
     held = stuck(railway, trains)
     observation, useful, deciding = controls.view(railway, trains, held)
     timestep = TimeStep.first(observation, useful | jnp.logical_not(action_mask)).replace(deciding=deciding)
-    return controls.commands(railway, trains, held, policy.act(policy.initial_memory(), timestep)[1])
+    memory, actions = policy.act(memory, timestep)
+    return memory, controls.commands(railway, trains, held, actions)

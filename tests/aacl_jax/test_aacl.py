@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from aacl_jax.layers import draw_params
+from aacl_jax.trunks import Trunk
 
 from aacl_jax import METHODS, Impala, tuning
 from aacl_jax.exploration import explore
-from aacl_jax.layers import draw_params
 from aacl_jax.methods.aacl import AaclOptions, aacl, eq6_loss
 from aacl_jax.representation import Encoder, action_logits, log_likelihood
-from aacl_jax.trunks import Trunk
 from crl_jax.importance import fisher_diagonal
 from crl_jax.penalties import Anchors
 from helpers import TINY, active_rooms, distance, room_tasks, same

@@ -7,17 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-
-from aacl_jax import METHODS, Impala, ImpalaOptions
 from aacl_jax.methods.clear import cloning_loss, from_store, to_store
 from aacl_jax.networks import Inputs, Outputs
 from aacl_jax.policy import forward
 from aacl_jax.replay import Buffer
-from crl_jax import Context, Method, Model, Task, activate
 from crl_jax.ewc import mean_ewc, move_anchor
+from crl_jax.upgd import upgd
+
+from aacl_jax import METHODS, Impala, ImpalaOptions
+from crl_jax import Context, Method, Model, Task, activate
 from crl_jax.penalties import Anchors
 from crl_jax.task import Problems
-from crl_jax.upgd import upgd
 from crl_lab import CrlError, load_config
 from crl_lab.storage.checkpoints import Checkpoints
 from crl_lab.training.experiment import Experiment

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from aacl_jax.replay import Buffer
 
 from aacl_jax.diffusion.process import Diffusion
 from aacl_jax.diffusion.windows import GeneratorOptions, WindowGenerator, Windows
-from aacl_jax.replay import Buffer
 
 KEY = jax.random.PRNGKey(0)
 

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from aacl_jax.policy import forward
 
 from aacl_jax import Impala
-from aacl_jax.policy import forward
 from crl_envs import EmptyRoom
 from crl_jax import Method
 from helpers import TINY, active_rooms, distance, same

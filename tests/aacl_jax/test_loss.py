@@ -8,9 +8,9 @@ import numpy as np
 import optax
 import pytest
 import rlax
+from aacl_jax.policy import forward
 
 from aacl_jax import Impala, tuning
-from aacl_jax.policy import forward
 from crl_jax import Method
 from helpers import TINY, active_rooms
 

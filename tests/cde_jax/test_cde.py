@@ -2,10 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from cde_jax.roster import Roster
 
 from cde_jax import METHODS, Dqn, Expansion
 from cde_jax.expansion import OUTCOMES
-from cde_jax.roster import Roster
 from crl_jax import Task
 from helpers import distance, same
 from probes import Probe, tables

@@ -5,17 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import rlax
+from cde_jax.member import td_loss
+from cde_jax.network import QNetwork
+from cde_jax.replay import NO_ROW, Replay, Transition
+from crl_jax.ewc import ewc
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cde_jax import Dqn, DqnOptions
-from cde_jax.member import td_loss
-from cde_jax.network import QNetwork
 from cde_jax.policy import for_deciding
 from cde_jax.rational import RELU_DENOMINATOR, RELU_NUMERATOR, rational
-from cde_jax.replay import NO_ROW, Replay, Transition
 from crl_jax import EnvSpec, Task, TimeStep, activate
-from crl_jax.ewc import ewc
 from helpers import distance, same
 from probes import STATES, Probe, tables
 

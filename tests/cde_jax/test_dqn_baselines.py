@@ -5,14 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import rlax
+from cde_jax.advantages import advantages
+from cde_jax.network import QNetwork
+from cde_jax.on_policy import policy_loss
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cde_jax import METHODS
-from cde_jax.advantages import advantages
 from cde_jax.methods import bbf, cbp, packnet
-from cde_jax.network import QNetwork
-from cde_jax.on_policy import policy_loss
 from cde_jax.options import OnPolicyOptions
 from cde_jax.policy import VotingPolicy
 from crl_jax import Task, TimeStep, activate

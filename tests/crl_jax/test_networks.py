@@ -2,11 +2,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from aacl_jax.layers import draw_params
+from aacl_jax.trunks import Trunk
 
 from aacl_jax import METHODS, Impala, ImpalaOptions
-from aacl_jax.layers import draw_params
 from aacl_jax.methods.aacl import AaclOptions, aacl
-from aacl_jax.trunks import Trunk
 from crl_envs import EmptyRoom
 from crl_jax import EnvSpec
 from crl_lab import load_config

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from cde_jax.on_policy import OnPolicy
 from hypothesis import given
 from hypothesis import strategies as st
 
 from aacl_jax import Impala, ImpalaOptions
 from cde_jax import Dqn, DqnOptions
-from cde_jax.on_policy import OnPolicy
 from cde_jax.options import OnPolicyOptions
 from crl_jax import EnvSpec, Task, TimeStep, activate, evaluate
 from crl_jax.observation_scale import MODERATE, measure_scale

@@ -7,13 +7,11 @@ from typing import Any
 
 import jax
 
-from aacl_jax import ImpalaOptions
 from crl_lab.bench import agreement
 from crl_lab.bench.training import Trainer
-from crl_lab.config.catalogue import METHODS
+from crl_lab.config.catalogue import choose_method, usual_learner
 from crl_lab.config.config import Config
 from crl_lab.config.resolve import load_config
-from crl_lab.config.validation import choose
 from crl_lab.errors import CrlError
 from crl_lab.messages import Say
 from crl_lab.training.experiment import Experiment
@@ -41,8 +39,8 @@ def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]
 
     `method` replaces FT or DQN, whichever has its learner.
     """
-    deadline, method = time.monotonic() + MOST_SECONDS, choose("method", method, METHODS)
-    own = "impala" if METHODS[method].learner_options is ImpalaOptions else "dqn"
+    deadline, method = time.monotonic() + MOST_SECONDS, choose_method(method)
+    own = "impala" if usual_learner(method) == "impala" else "dqn"
     configs = {
         name: load_config(
             settings | {"tasks": [{}], "steps_per_task": 2_000_000_000, "seeds": 2},

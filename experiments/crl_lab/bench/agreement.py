@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from cde_jax.state import DqnState
 from crl_lab.config.config import Config
 from crl_lab.config.plugins import load_plugin, loaded_plugins
 from crl_lab.errors import CrlError
@@ -33,11 +32,11 @@ def first_update(config: Config) -> Trace:
         experiment = Experiment(config)
         task = experiment.stages[0][0]
         state = experiment.begin_task(experiment.init(), task)
-        before = _weights(state)
+        before = _flat(state.model.params)
         state, log = experiment.train_chunk(state, task, 1)
     simulator = [leaf for leaf in named_leaves(state.actors.env_state).values() if leaf.dtype.kind in "biu"]
     return {
-        "update": _weights(state) - before,
+        "update": _flat(state.model.params) - before,
         "log": _flat(log),
         "simulator": _flat(simulator),
     }
@@ -78,10 +77,6 @@ def on_a_cpu(configs: Sequence[Config]) -> Iterator[list[Trace]]:
             log.seek(0)
             raise CrlError(f"the CPU's side failed:\n{log.read()[-2000:]}")
         traces += [dict(np.load(Path(name, f"{number}.npz"))) for number in range(len(configs))]
-
-
-def _weights(state: Any) -> np.ndarray:
-    return _flat((state.members if isinstance(state, DqnState) else state).model.params)
 
 
 def _flat(tree: Any) -> np.ndarray:

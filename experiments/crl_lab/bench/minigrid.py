@@ -10,6 +10,7 @@ from crl_lab.bench import machine
 from crl_lab.bench.text import PEER_HINT, labelled_lines
 from crl_lab.bench.training import Trainer
 from crl_lab.config.resolve import load_config
+from crl_lab.config.schema import options_of
 from crl_lab.messages import Say
 from crl_lab.training.provenance import describe_machine
 
@@ -24,12 +25,12 @@ def model_flops_per_step(params: Any, side: int) -> int:
     A backward pass has two products per layer, or one where it needs no gradient for the first layer's input
     or for the frozen decoder's weights. Valuing bootstrap states is overhead, and not counted.
     """
-    layers = {f"trunk/{name}": layer for name, layer in params["trunk"].items()}
-    layers |= {name: layer for name, layer in params.items() if name != "trunk"}
-    first = "trunk/conv0" if "trunk/conv0" in layers else "trunk/dense"
+    layers = {f"torso/{name}": layer for name, layer in params["torso"].items()}
+    layers |= {name: layer for name, layer in params.items() if name != "torso"}
+    first = "torso/conv0" if "torso/conv0" in layers else "torso/dense"
     total = 0
     for name, layer in layers.items():
-        positions = (side - 1 - int(name.removeprefix("trunk/conv"))) ** 2 if "conv" in name else 1
+        positions = (side - 1 - int(name.removeprefix("torso/conv"))) ** 2 if "conv" in name else 1
         products = 3 if name in (first, "decoder") else 4
         total += 2 * products * positions * math.prod(layer["kernel"].shape[-2:])
     return total
@@ -60,7 +61,7 @@ def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]
     rounds = [(matmul(), one.steps_per_second(), many.steps_per_second()) for _ in range(ROUNDS)]
     matmul_rate, rate, many_rate = map(median, zip(*rounds, strict=True))
     flops = model_flops_per_step(one.state.model.params, one.task.env.spec.observation_shape[0])
-    peer_rate = _peer_rate(ImpalaOptions(**config.learner), say)
+    peer_rate = _peer_rate(ImpalaOptions(**options_of(config.learner)), say)
     return {
         "benchmark": "minigrid",
         "method": config.method["name"],

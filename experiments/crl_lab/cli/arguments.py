@@ -26,15 +26,24 @@ def make_parser() -> argparse.ArgumentParser:
             metavar="FILE.py",
             action="append",
             default=[],
-            help="run a file with your own methods or environments first; may be repeated",
+            help="first run a file of your own methods, learners, networks or environments; repeatable",
         )
         return subparser.add_argument
 
-    command("list", "list_names", "Show the presets, methods, environments and scales.")
+    command("list", "list_names", "Show the presets, learners, methods, networks, environments and scales.")
 
     add = command("train", "train_run", "Train a method on a task sequence, or resume the same run.")
     add("source", metavar="PRESET|FILE.yaml", help="a preset from `crl list`, or a YAML file")
-    add("--method", metavar="M", help="a method from `crl list` (default: the preset's or the file's)")
+    add(
+        "--method",
+        metavar="M",
+        help="a method from `crl list`, or a chain such as ewc+cbp (default: the preset's or the file's)",
+    )
+    add(
+        "--learner",
+        metavar="impala|ppo|a2c|dqn",
+        help="the learner to run it on; without a method, that is ft (default: the method's usual one)",
+    )
     add("--scale", metavar="smoke|cpu|paper", help="network sizes and budgets (default: cpu)")
     add("--seeds", metavar="N", help="how many seeds to train side by side (default: 1)")
     add("--first-seed", metavar="S", help="the first of those consecutive seeds (default: 0)")
@@ -57,7 +66,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--checkpoint-seconds", **interval)
     add("--allow-changes", action="store_true", help="resume although the run's code or data has changed")
 
-    add = command("sweep", "run_sweep", "Train presets x methods x options x seeds, or what is left of them.")
+    add = command(
+        "sweep", "run_sweep", "Train presets x learners x methods x options x seeds, or what is left of them."
+    )
     add("file", metavar="FILE.yaml", type=Path, help="a sweep file")
     add(
         "--executor",

@@ -14,13 +14,13 @@ import jax
 
 import crl_lab
 from crl_jax.metrics import Averaging
+from crl_jax.networks.torsos import BUILT_IN, NETWORKS
 from crl_lab import report, sweeps
 from crl_lab.bench import BENCHMARKS
-from crl_lab.config.catalogue import ENVIRONMENTS, METHODS
+from crl_lab.config.catalogue import ENVIRONMENTS, LEARNERS, METHODS, choose, learners_for
 from crl_lab.config.presets import PRESETS
 from crl_lab.config.resolve import load_config
 from crl_lab.config.scales import SCALES
-from crl_lab.config.validation import choose
 from crl_lab.config.yaml_input import parse_assignments
 from crl_lab.errors import CrlError
 from crl_lab.messages import notify
@@ -32,13 +32,21 @@ def list_names() -> None:
     """Print every name that a configuration can use, for `crl list`."""
     groups: dict[str, dict[str, Any]] = {
         "Presets": {name: preset.help for name, preset in PRESETS.items()},
-        "Methods": {name: recipe.help for name, recipe in METHODS.items()},
+        "Learners": {name: _first_line(learner) for name, learner in LEARNERS.items()},
+        "Methods": {
+            name: f"{recipe.help} [{', '.join(learners_for(name))}]" for name, recipe in METHODS.items()
+        },
+        "Networks": BUILT_IN | {name: _first_line(torso) for name, torso in NETWORKS.items()},
         "Environments": {name: options.__doc__ for name, options in ENVIRONMENTS.items()},
         "Scales": SCALES,
     }
     for title, entries in groups.items():
         width = max(map(len, entries))
         print(title, *(f"  {name:<{width}}  {help}" for name, help in entries.items()), "", sep="\n")
+
+
+def _first_line(entry: Any) -> str:
+    return (entry.__doc__ or "").strip().partition("\n")[0].removesuffix(".")
 
 
 def train_run(

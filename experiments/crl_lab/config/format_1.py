@@ -4,21 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from crl_lab.config.scales import Family, scale_settings
+from crl_lab.config.earlier_defaults import present_scale, relabelled, stored_family
 
 _ROOMS = {"minigrid", "four-rooms", "lava-crossing"}
 # Their observations and rewards are never scaled.
 _SCALED = {*_ROOMS, "flatland"}
 _BUILT_IN = {*_SCALED, "bigfish", "atlantis", "envpool", "gymnasium", "gymnax"}
-_SHARED_KEYS = "learning_rate discount bootstrap_timeouts"
-_LEARNER_KEYS: dict[str, Family] = {
-    "entropy_cost value_cost max_grad_norm batch_size unroll_length policy_lag mask_in_loss sample_spacing "
-    "network precision normalise blue_screen channels hidden_size observation_divisor": "impala",
-    "environments hidden_sizes target_rate exploration_decay exploration_floor anneal batch_size double "
-    "transitions_per_update updates_per_round replay_capacity n_step activation dueling "
-    "layer_norm": "perceptron",
-    "environments hidden_sizes entropy_cost max_grad_norm": "perceptron",
-}
 
 
 def wrote(settings: dict[str, Any]) -> bool:
@@ -30,23 +21,15 @@ def wrote(settings: dict[str, Any]) -> bool:
     return (
         all(isinstance(section, dict) for section in sections)
         and {"name", "scale", "seeds", "first_seed", "tasks"} <= settings.keys()
-        and _family(settings) is not None
+        and stored_family(settings) is not None
         and "scale_rewards" not in settings["learner"]
     )
 
 
 def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
-    """Upgrade the contents of run.json. Its `changes` gain the old defaults that are defaults no longer.
-
-    `given_changes` keeps those that the user asked for.
-    """
+    """Upgrade the contents of run.json. Its `changes` gain the old defaults that are defaults no longer."""
     config = upgrade_config(record["config"])
-    changes = dict(record["changes"])
-    for key, (value, default) in _beside_defaults(config, _old_behaviour(record["config"])).items():
-        changes.pop(key, None)
-        changes |= {} if value == default else {key: value}
-    marks = {"format_version": 2, "began_in_format": 1, "given_changes": list(record["changes"])}
-    return record | marks | {"config": config, "changes": changes}
+    return relabelled(record, config, _present_defaults(config, _old_behaviour(record["config"])))
 
 
 def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -61,17 +44,9 @@ def upgrade_checkpoint(arrays: dict[str, Any]) -> dict[str, Any]:
     return arrays | {f"scales/reward/{name}": values for name, values in scale.items()}
 
 
-def _family(config: dict[str, Any]) -> Family | None:
-    """Tell the learner by its options. A plugin's own learner has no family."""
-    options = config["learner"].keys()
-    return next(
-        (x for keys, x in _LEARNER_KEYS.items() if {*f"{_SHARED_KEYS} {keys}".split()} <= options), None
-    )
-
-
 def _old_behaviour(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Return, by section, the new options whose present default would change what the run means."""
-    name, family = str(config["env"].get("name")), _family(config)
+    name, family = str(config["env"].get("name")), stored_family(config)
     env: dict[str, Any] = {}
     learner: dict[str, Any] = {}
     evaluation: dict[str, Any] = {"sampled": False}
@@ -79,7 +54,7 @@ def _old_behaviour(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
         env["clip_rewards"] = family == "impala"
         if name in ("atlantis", "envpool") or name not in _BUILT_IN:
             env["episodic_life"] = family == "impala"
-        if family == "perceptron":
+        if family in ("dqn", "on-policy"):
             learner = {"scale_observations": False, "scale_rewards": False, "blue_screen": False}
         elif family == "impala" and name not in ("bigfish", "atlantis"):
             learner = {"scale_observations": False}
@@ -92,23 +67,19 @@ def _old_behaviour(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {"env": env, "learner": learner, "evaluation": evaluation}
 
 
-def _beside_defaults(config: dict[str, Any], added: dict[str, dict[str, Any]]) -> dict[str, tuple[Any, Any]]:
-    """Return the value and the present default of each key of training whose default may have changed."""
-    name, family = config["env"]["name"], _family(config)
-    if name == "flatland" or family is None:
+def _present_defaults(config: dict[str, Any], added: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Return the present default of each key of training whose default may have changed."""
+    name = config["env"]["name"]
+    if name == "flatland" or stored_family(config) is None:
         return {}
-    scale = scale_settings(name, config["scale"], config["method"]["name"], family, config.get("preset"))
+    scale = present_scale(config)
     usual = {"clip_rewards": name in ("bigfish", "atlantis"), "episodic_life": name == "atlantis"}
     defaults = {
         "env": {key: usual.get(key, True) for key in added["env"]} | scale.get("env", {}),
         "learner": {key: key != "blue_screen" for key in added["learner"]} | scale["learner"],
         "evaluation": {key: scale["evaluation"][key] for key in ("interval", "episodes")},
     }
-    pairs = {
-        f"{section}.{key}": (config[section][key], default)
-        for section, own in defaults.items()
-        for key, default in own.items()
-        if key in config[section]
+    dotted = {
+        f"{section}.{key}": default for section, own in defaults.items() for key, default in own.items()
     }
-    budgets = [key for key in ("steps_per_task", "steps_per_stage") if key in config]
-    return pairs | {key: (config[key], scale["steps"]) for key in budgets}
+    return dotted | dict.fromkeys(("steps_per_task", "steps_per_stage"), scale["steps"])

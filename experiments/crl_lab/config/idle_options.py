@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import jax
 from pydantic_core import to_jsonable_python
@@ -13,7 +13,7 @@ from crl_jax.environment import Environment, TimeStep
 from crl_jax.learner import ExplainsOptions
 from crl_jax.options import Options
 from crl_jax.task import activate
-from crl_lab.config.catalogue import ENVIRONMENTS, METHODS
+from crl_lab.config.catalogue import ENVIRONMENTS, methods_in
 from crl_lab.config.config import Config
 from crl_lab.config.schema import options_of
 from crl_lab.config.sequence import build_sequence, environments_of
@@ -35,12 +35,12 @@ def idle_changes(config: Config, defaults: dict[str, Any]) -> dict[str, str]:
     Args:
         defaults: The scale's settings. An option that they lack has its own default.
     """
-    recipe = METHODS[config.method["name"]]
+    recipe = config.recipe
     idle = dict(_idle_in_environments(config, defaults.get("env", {})))
     if config.evaluation.time_limit is not None and (reason := _why_time_limit_is_idle(config)):
         idle["evaluation.time_limit"] = reason
-    of_learner = _changed(config.learner, defaults.get("learner", {}), recipe.learner_options)
-    of_method = _changed(options_of(config.method), defaults.get("method", {}), recipe.options)
+    of_learner = _changed(options_of(config.learner), defaults.get("learner", {}), recipe.learner_options)
+    of_method = _changed_in_methods(config, defaults.get("method", {}))
     if not (of_learner or of_method):
         return idle
     sequence = build_sequence(config)
@@ -66,6 +66,18 @@ def _changed(values: dict[str, Any], defaults: dict[str, Any], options: type[Opt
     }
     usual = to_jsonable_python(usual | defaults, serialize_unknown=True)
     return [name for name, value in values.items() if value != usual.get(name)]
+
+
+def _changed_in_methods(config: Config, defaults: dict[str, Any]) -> list[str]:
+    """List the keys under `method` that are not at their default, with their method's name in a chain."""
+    values, options = options_of(config.method), config.recipe.options
+    if len(methods_in(config.method["name"])) == 1:
+        return _changed(values, defaults, options)
+    return [
+        f"{name}.{key}"
+        for name, field in options.model_fields.items()
+        for key in _changed(values[name], defaults[name], cast(type[Options], field.annotation))
+    ]
 
 
 def _changed_within(options: EnvOptions, name: str) -> Iterator[str]:

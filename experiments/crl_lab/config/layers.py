@@ -1,22 +1,22 @@
-"""Laying a preset, another method and overrides over a user's settings."""
+"""Laying a preset, another method or learner, and overrides over a user's settings."""
 
 from typing import Any
 
-from crl_lab.config.catalogue import METHODS
+from crl_lab.config.catalogue import LEARNERS, METHODS, choose, choose_method, methods_in
+from crl_lab.config.method_options import option_names, place_options
 from crl_lab.config.presets import PRESETS
 from crl_lab.config.spelling import KeyPath, respell
-from crl_lab.config.validation import choose
 from crl_lab.config.yaml_input import MAX_DEPTH
 from crl_lab.errors import CrlError
 
 
 def expand_names(settings: dict[str, Any]) -> None:
-    """`method: ft` is short for `method: {name: ft}`, and a section with nothing under it says nothing."""
+    """Expand `method: ft` to `method: {name: ft}`, and likewise a learner or an environment."""
     for section in ("method", "env", "learner", "evaluation"):
         value = settings.get(section)
         if value is None:
             settings[section] = {}
-        elif isinstance(value, str) and section in ("method", "env"):
+        elif isinstance(value, str) and section != "evaluation":
             settings[section] = {"name": value}
         elif not isinstance(value, dict):
             raise CrlError(
@@ -24,12 +24,32 @@ def expand_names(settings: dict[str, Any]) -> None:
             )
 
 
-def switch_method(settings: dict[str, Any], name: str) -> None:
-    """Drop the options that only the replaced method has, so that one file serves a whole comparison."""
-    given = settings["method"]
-    replaced = METHODS[choose("method", given.get("name", name), METHODS)]
-    dropped = replaced.options.model_fields.keys() - METHODS[name].options.model_fields.keys()
+def switch_method(settings: dict[str, Any], name: Any) -> None:
+    """Name another method, and drop the options that only the replaced one has.
+
+    So one file serves a whole comparison.
+    """
+    given, name = settings["method"], choose_method(name)
+    old, new = option_names(given.get("name", name)), option_names(name)
+    dropped = set(old).union(*old.values()) - set(new).union(*new.values())
+    if _is_bound(given.get("name", name)) and _is_bound(name) and "name" in given:
+        settings["learner"].pop("name", None)  # It only repeated what the replaced method's name said.
     settings["method"] = {key: value for key, value in given.items() if key not in dropped} | {"name": name}
+    place_options(settings["method"])
+
+
+def switch_learner(settings: dict[str, Any], name: Any) -> None:
+    """Name another learner, and drop the options that only the replaced one has."""
+    given, name = settings["learner"], choose("learner", name, LEARNERS)
+    replaced = choose("learner", given["name"], LEARNERS) if given.get("name") else name
+    dropped = (
+        LEARNERS[replaced].options_type.model_fields.keys() - LEARNERS[name].options_type.model_fields.keys()
+    )
+    settings["learner"] = {key: value for key, value in given.items() if key not in dropped} | {"name": name}
+
+
+def _is_bound(method: str) -> bool:
+    return any(METHODS[name].method is None for name in methods_in(method))
 
 
 def apply_preset(settings: dict[str, Any]) -> None:
@@ -69,10 +89,12 @@ def override(settings: dict[str, Any], path: KeyPath, value: Any) -> None:
             f"the key {dotted_key[:80]!r} has more than {MAX_DEPTH} parts; no option has more than 4"
         )
     value = respell(value, path, within)
-    if parts in (["method"], ["env"]) and isinstance(value, str):
+    if parts in (["method"], ["env"], ["learner"]) and isinstance(value, str):
         parts.append("name")
     if parts == ["method", "name"]:
-        return switch_method(settings, choose("method", value, METHODS))
+        return switch_method(settings, value)
+    if parts == ["learner", "name"]:
+        return switch_learner(settings, value)
     holder: Any = settings
     for depth, part in enumerate(parts):
         place: Any = part
@@ -96,6 +118,7 @@ def override(settings: dict[str, Any], path: KeyPath, value: Any) -> None:
             )
             holder[place] = holder = list(inner) if isinstance(inner, tuple) else inner
     expand_names(settings)
+    place_options(settings["method"])
     for own, inner in within.items():
         override(settings, own, inner)
 

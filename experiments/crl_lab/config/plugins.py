@@ -1,12 +1,14 @@
-"""Users' own methods and environments, from Python files that they name on the command line."""
+"""Users' own learners, methods, networks and environments, from the Python files that they name."""
 
 import importlib
+import inspect
 import random
 import sys
 import traceback
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
 from os import PathLike
@@ -14,26 +16,42 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
+import flax.linen as nn
 import numpy as np
 
 from crl_envs import EnvOptions
+from crl_jax.algorithm import Algorithm
+from crl_jax.capabilities import USUAL
 from crl_jax.names import canonical
-from crl_jax.recipe import Recipe
-from crl_lab.config.catalogue import ENVIRONMENTS, METHODS
+from crl_jax.networks.torsos import BUILT_IN, NETWORKS
+from crl_jax.recipe import MethodRecipe, Recipe, on_learner
+from crl_lab.config.catalogue import ENVIRONMENTS, LEARNERS, METHODS
 from crl_lab.config.registries import entry_modules, registered_ids
 from crl_lab.config.user_code import SourceFile, UserCode, is_installed, source_file, top_level_spec
 from crl_lab.errors import CrlError
 from crl_lab.paths import local_path
 
 _SEED = 0
+# Each dictionary that a plugin may have, with where its entries go and what they must be.
+_TABLES: dict[str, tuple[dict[str, Any], Callable[[Any], bool], str]] = {
+    "LEARNERS": (LEARNERS, lambda x: _is_subclass(x, Algorithm), "a subclass of Algorithm"),
+    "METHODS": (METHODS, lambda x: isinstance(x, MethodRecipe | Recipe), "a MethodRecipe or a Recipe"),
+    "NETWORKS": (
+        NETWORKS,
+        lambda x: callable(x) and not isinstance(x, nn.Module),
+        "a Flax module's class, or a function that makes the module without arguments",
+    ),
+    "ENVIRONMENTS": (ENVIRONMENTS, lambda x: _is_subclass(x, EnvOptions), "a subclass of EnvOptions"),
+}
+# Users' own methods had these names before the built-in ones did, so they take their place.
+_REPLACEABLE = {name: METHODS[name] for name in ("cbp", "mas")}
 
 
 class Plugin(NamedTuple):
-    """A file that was run, with the names that it offers and the environment ids that it registered."""
+    """A file that was run, with the names in its dictionaries and the environment ids that it registered."""
 
     source: SourceFile
-    methods: set[str]
-    environments: set[str]
+    names: dict[str, set[str]]
     ids: set[tuple[str, str]]
 
 
@@ -41,6 +59,7 @@ _LOADED: dict[Path, Plugin] = {}
 
 
 def loaded_plugins() -> list[Path]:
+    """Return the files that this process has loaded as plugins."""
     return list(_LOADED)
 
 
@@ -50,9 +69,16 @@ def plugin_details() -> list[Plugin]:
 
 
 def load_plugin(path: str | PathLike[str]) -> None:
-    """Run a file, once, and offer by name what its dictionaries `METHODS` and `ENVIRONMENTS` hold.
+    """Run a file, once, and offer by name what its dictionaries hold.
 
+    They are `METHODS`, `LEARNERS`, `NETWORKS` and `ENVIRONMENTS`, and a file may have any of them.
     The file can import the modules beside it, but an installed package of the same name comes first.
+
+    Args:
+        path: The Python file.
+
+    Raises:
+        CrlError: If it fails to run, or if an entry is of the wrong kind or has a name that is taken.
     """
     file = local_path(path).resolve()
     if file in _LOADED:
@@ -66,19 +92,22 @@ def load_plugin(path: str | PathLike[str]) -> None:
     source, names = _run(path, file)
     ids = {key for key, entry in registered_ids().items() if before.get(key) is not entry}
     _refuse_namesakes(path, file.parent, [name for key in ids for name in entry_modules(*key)])
-    methods = _new_entries(path, names, "METHODS", METHODS, lambda one: isinstance(one, Recipe), "a Recipe")
-    environments = _new_entries(
-        path,
-        names,
-        "ENVIRONMENTS",
-        ENVIRONMENTS,
-        lambda one: isinstance(one, type) and issubclass(one, EnvOptions),
-        "a subclass of EnvOptions",
-    )
-    METHODS.update(methods)
-    ENVIRONMENTS.update(environments)
+    entries = {title: _new_entries(path, names, title) for title in _TABLES}
+    learners = [*LEARNERS.values(), *entries["LEARNERS"].values()]
+    entries["METHODS"] = {name: _recipe(path, name, x, learners) for name, x in entries["METHODS"].items()}
+    for title, new in entries.items():
+        _TABLES[title][0].update(new)
     UserCode().add_file(source)  # This notes its modules as they are now, before any later edit.
-    _LOADED[file] = Plugin(source, set(methods), set(environments), ids)
+    _LOADED[file] = Plugin(source, {title: set(new) for title, new in entries.items()}, ids)
+
+
+def _recipe(path: Any, name: str, entry: MethodRecipe | Recipe, learners: list[type[Algorithm]]) -> Recipe:
+    """Give a method that knows no learner the first one that has what it needs, for when none is named."""
+    if isinstance(entry, Recipe):
+        return entry
+    if not (fitting := [learner for learner in learners if entry.requires <= USUAL | learner.provides]):
+        raise CrlError(f"{path}: no learner has all that METHODS[{name!r}] requires")
+    return on_learner(replace(entry, name=name), fitting[0])
 
 
 def _run(path: Any, file: Path) -> tuple[SourceFile, dict[str, Any]]:
@@ -135,17 +164,28 @@ def _contents(spec: ModuleSpec) -> list[bytes]:
     return [file.read_bytes() for file in files or [Path(str(spec.origin))] if file.is_file()]
 
 
-def _new_entries(
-    path: Any, names: dict[str, Any], title: str, known: dict[str, Any], fits: Any, kind: str
-) -> dict[str, Any]:
-    given = names.get(title, {})
+def _is_subclass(entry: Any, base: type) -> bool:
+    return isinstance(entry, type) and issubclass(entry, base)
+
+
+def _new_entries(path: Any, names: dict[str, Any], title: str) -> dict[str, Any]:
+    (known, fits, kind), given = _TABLES[title], names.get(title, {})
     if not isinstance(given, dict):
         raise CrlError(f"{path}: {title} should be a dictionary from names to {kind}")
-    entries = {canonical(str(name)): entry for name, entry in given.items()}
+    # A plugin that imports our own dictionaries does not offer all that is in them.
+    entries = {
+        canonical(str(name)): x
+        for name, x in given.items()
+        if known.get(canonical(str(name))) is not x or x is None
+    }
     for name, entry in entries.items():
         if not fits(entry):
             raise CrlError(f"{path}: {title}[{name!r}] should be {kind}")
-        if known.get(name, entry) is not entry:
+        if title == "LEARNERS" and inspect.isabstract(entry):
+            raise CrlError(
+                f"{path}: {title}[{name!r}] must also define {', '.join(sorted(entry.__abstractmethods__))}"
+            )
+        is_free = name not in known or known[name] is _REPLACEABLE.get(name)
+        if not is_free or (title == "NETWORKS" and name in (*BUILT_IN, "dense")):
             raise CrlError(f"{path}: the name {name!r} is taken; choose another")
-    # A plugin that imports our own dictionaries does not offer all that is in them.
-    return {name: entry for name, entry in entries.items() if name not in known}
+    return entries

@@ -3,21 +3,37 @@
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from aacl_jax import ImpalaOptions
-from cde_jax.options import PerceptronOptions
 from crl_jax.names import canonical, unknown_name
+from crl_jax.options import canonical_key
 from crl_lab.config import format_1
-from crl_lab.config.catalogue import ENVIRONMENTS, METHODS
+from crl_lab.config.catalogue import (
+    ENVIRONMENTS,
+    choose,
+    choose_method,
+    learner_of,
+    methods_in,
+    recipe_for,
+    usual_learner,
+)
 from crl_lab.config.config import Config
 from crl_lab.config.idle_options import IdleOptionError, idle_changes
-from crl_lab.config.layers import apply_preset, expand_names, override, place_of, switch_method
+from crl_lab.config.layers import (
+    apply_preset,
+    expand_names,
+    override,
+    place_of,
+    switch_learner,
+    switch_method,
+)
+from crl_lab.config.method_options import place_options
 from crl_lab.config.migrations import FORMAT_VERSION, upgrade
 from crl_lab.config.presets import PRESETS
-from crl_lab.config.scales import SCALES, Family, scale_settings
+from crl_lab.config.scales import SCALES, family_of, scale_settings
+from crl_lab.config.scales.settings import merged
 from crl_lab.config.spelling import KeyPath, respell, split_key
-from crl_lab.config.validation import choose, validate
+from crl_lab.config.validation import validate
 from crl_lab.config.yaml_input import read_yaml
 from crl_lab.errors import CrlError
 
@@ -28,6 +44,7 @@ def load_config(
     source: Source,
     *,
     method: str | None = None,
+    learner: str | None = None,
     scale: str | None = None,
     seeds: int | None = None,
     first_seed: int | None = None,
@@ -37,12 +54,23 @@ def load_config(
 
     Args:
         source: A preset's name, a YAML file, or a mapping with the keys of such a file.
+        method: A method's name, or several that are chained as in `"ewc+cbp"`.
+        learner: A learner's name. With it, the method is `ft` unless one is named.
+        scale: `"smoke"`, `"cpu"` or `"paper"`.
+        seeds: How many seeds to train side by side.
+        first_seed: The first of those consecutive seeds.
         overrides: Values by dotted key, such as `{"learner.batch_size": 64, "tasks.0.steps": 1000}`.
+
+    Returns:
+        The configuration, with every option filled in.
+
+    Raises:
+        CrlError: If anything is wrong with it. The message names the cause and the fix.
     """
     given, file = _read(source)
     flags = {"scale": scale, "seeds": seeds, "first_seed": first_seed}
     try:
-        return _resolve(given, file, method, flags, overrides or {}, stored=False)
+        return _resolve(given, file, method, learner, flags, overrides or {}, stored=False)
     except IdleOptionError as error:
         raise IdleOptionError(error.key, error.reason, f"{file}: " if file else "") from None
     except CrlError as error:
@@ -51,17 +79,37 @@ def load_config(
 
 def load_stored_config(settings: Mapping[str, Any]) -> Config:
     """Resolve a run's own configuration. An option that can have no effect goes back to its default."""
-    return _resolve(settings, None, None, {}, {}, stored=True)
+    return _resolve(settings, None, None, None, {}, {}, stored=True)
 
 
-def _resolve(
+def named_in(source: Source, method: str | None = None, learner: str | None = None) -> tuple[str, str | None]:
+    """Return the method and the learner that `load_config` would choose, without checking any option."""
+    given, file = _read(source)
+    try:
+        settings = _layered(given, method, learner, {}, {}, stored=False).settings
+        method = choose_method(settings["method"].get("name"))
+        return method, learner_of(recipe_for(method, settings["learner"].get("name")))
+    except CrlError as error:
+        raise CrlError(f"{file}: {error}" if file else str(error)) from None
+
+
+class _Layers(NamedTuple):
+    """Settings with all but the scale laid over each other, and what they said before flags and overrides."""
+
+    settings: dict[str, Any]
+    stored: bool
+    own_scale: Any
+    own_names: dict[str, Any]
+
+
+def _layered(
     given: Mapping[str, Any],
-    file: Path | None,
     method: str | None,
+    learner: str | None,
     flags: Mapping[str, Any],
-    overrides: Mapping[str, Any],
+    overridden: Mapping[KeyPath, Any],
     stored: bool,
-) -> Config:
+) -> _Layers:
     dotted: dict[KeyPath, Any] = {}
     settings = respell(given, (), dotted)
     if not stored and (version := _format_of(settings)) != FORMAT_VERSION:
@@ -72,31 +120,65 @@ def _resolve(
     for path in dotted:
         if place_of(settings, path):
             raise CrlError(f"{'.'.join(path)} is given twice, once with dots and once without; keep one")
+    if learner is not None or _names_learner({("learner",): settings["learner"]}, dotted, overridden):
+        settings["method"].setdefault("name", method or "ft")
     apply_preset(settings)
+    place_options(settings["method"], newer=False)
     for path, value in dotted.items():
         override(settings, path, value)
-    own_method = settings["method"].get("name")
+    own_names = {section: settings[section].get("name") for section in ("method", "learner")}
     if method is not None:
-        switch_method(settings, choose("method", method, METHODS))
-    overridden = {split_key(key): value for key, value in overrides.items()}
+        switch_method(settings, method)
+    if learner is not None:
+        switch_learner(settings, learner)
     for path, value in overridden.items():
         override(settings, path, value)
+    return _Layers(settings, stored, own_scale, own_names)
+
+
+def _resolve(
+    given: Mapping[str, Any],
+    file: Path | None,
+    method: str | None,
+    learner: str | None,
+    flags: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    stored: bool,
+) -> Config:
+    overridden = {split_key(key): value for key, value in overrides.items()}
+    settings, stored, own_scale, own = _layered(given, method, learner, flags, overridden, stored)
     settings.setdefault("name", file.stem if file else "custom")
     config = validate(_with_scale(settings))
     if own_scale is not None and choose("scale", own_scale, SCALES) != config.scale:
         _refuse_relabelling(config, validate(_with_scale(settings | {"scale": own_scale})))
 
-    switched = own_method is not None and canonical(str(own_method)) != config.method["name"]
+    switched = own["method"] is not None and choose_method(own["method"]) != config.method["name"]
+    switched |= own["learner"] is not None and canonical(str(own["learner"])) != config.learner.get("name")
     idle = idle_changes(config, _scale_defaults(settings))
     for key, reason in idle.items():
         path = split_key(key)
         # As with the options that another method lacks, one file serves a whole comparison.
         inherited = stored or (switched and path[0] in ("method", "learner"))
-        if not inherited or any(path[: len(own)] == own for own in overridden):
+        if not inherited or any(
+            path[: len(x)] == x or (path[0], path[-1]) == (x[0], x[-1]) for x in overridden
+        ):
             raise IdleOptionError(key, reason)
         if place := place_of(settings, path):
             del place[0][place[1]]
     return validate(_with_scale(settings)) if idle else config
+
+
+def _names_learner(*layers: Mapping[KeyPath, Any]) -> bool:
+    """Whether any of these values by path names the learner."""
+    return any(
+        path == ("learner", "name")
+        or (
+            path == ("learner",)
+            and (isinstance(value, str) or (isinstance(value, Mapping) and "name" in value))
+        )
+        for layer in layers
+        for path, value in layer.items()
+    )
 
 
 def _format_of(settings: dict[str, Any]) -> Any:
@@ -106,7 +188,7 @@ def _format_of(settings: dict[str, Any]) -> Any:
 
 
 def changes_from_preset(config: Config) -> dict[str, Any]:
-    """What a reader must be told beside the preset, the method and the scale."""
+    """Return, by dotted key, what a reader must be told beside the preset, the method and the scale."""
     given = config.to_dict()
     own_tasks = {"tasks": given["tasks"], "evaluation": {"tasks": given["evaluation"]["tasks"]}}
     identity = {
@@ -114,12 +196,15 @@ def changes_from_preset(config: Config) -> dict[str, Any]:
     }
     standard = {key: given.get(key) for key in ("preset", "scale", "seeds", "first_seed")}
     standard |= {"method": config.method["name"], "env": {"name": config.env["name"], **identity}}
+    learner = standard["learner"] = config.learner.get("name")
     try:
         reference, replaced = load_stored_config(standard if config.preset else standard | own_tasks), {}
     except CrlError:  # The preset's tasks do not fit this run's environment.
         reference, replaced = load_stored_config(standard | own_tasks), {"tasks": "custom"}
     own_id = PRESETS[config.preset].env_id if config.preset else None
     changes = {f"env.{key}": value for key, value in identity.items() if value != own_id} | replaced
+    if learner != usual_learner(config.method["name"]):
+        changes["learner.name"] = learner
     for key, (value, _) in config.differences(reference).items():
         section, is_task, _ = key.partition("tasks.")
         if is_task:
@@ -148,7 +233,7 @@ def _read(source: Source) -> tuple[Mapping[str, Any], Path | None]:
 
 
 def is_file(source: str | PathLike[str]) -> bool:
-    """As opposed to a preset's name."""
+    """Whether `source` is the path of a file, and not a preset's name."""
     path = Path(source)
     return path.suffix.lower() in (".yaml", ".yml") or str(path) != path.name
 
@@ -158,36 +243,50 @@ def _with_scale(settings: dict[str, Any]) -> dict[str, Any]:
     if unknown and not ("name" in settings["env"] and "name" in settings["method"]):
         # A misspelt `preset` must be named as such, not as a missing environment.
         raise CrlError(unknown_name("key", str(unknown[0]), Config.model_fields))
-    env = settings["env"]["name"] = choose("environment", settings["env"].get("name"), ENVIRONMENTS)
-    method = settings["method"]["name"] = choose("method", settings["method"].get("name"), METHODS)
+    settings["env"]["name"] = choose("environment", settings["env"].get("name"), ENVIRONMENTS)
+    settings["method"]["name"] = choose_method(settings["method"].get("name"))
     settings["scale"] = choose("scale", settings.get("scale", "cpu"), SCALES)
-    _refuse_other_learner(method, env)
     defaults = _scale_defaults(settings)
-    sections = {
-        name: defaults.get(name, {}) | settings[name] for name in ("method", "env", "learner", "evaluation")
-    }
+    sections = {name: defaults.get(name, {}) | settings[name] for name in ("env", "learner", "evaluation")}
+    sections["method"] = defaults["method"] | settings["method"]
+    for key in map(canonical_key, _chained(settings)):
+        if isinstance(own := settings["method"].get(key), dict):
+            sections["method"][key] = defaults["method"][key] | own
     return _budgets(settings, defaults["steps"], defaults.get("task_steps")) | settings | sections
 
 
+def _chained(settings: dict[str, Any]) -> list[str]:
+    """Return the names of the methods if there are several, and otherwise none."""
+    names = methods_in(settings["method"]["name"])
+    return names if len(names) > 1 else []
+
+
 def _scale_defaults(settings: dict[str, Any]) -> dict[str, Any]:
-    """Return the scale's settings, with only those options that the method and its learner have."""
-    env, method = settings["env"]["name"], settings["method"]["name"]
-    recipe = METHODS[method]
-    family: Family = "perceptron" if issubclass(recipe.learner_options, PerceptronOptions) else "impala"
-    defaults = respell(scale_settings(env, settings["scale"], method, family, settings.get("preset")), (), {})
-    for section, options in (("method", recipe.options), ("learner", recipe.learner_options)):
-        defaults[section] = {k: v for k, v in defaults[section].items() if k in options.model_fields}
+    """Return the scale's settings for this learner, with those for the options that each method has."""
+    whole = recipe_for(settings["method"]["name"], settings["learner"].get("name"))
+    place = settings["env"]["name"], settings["scale"]
+    defaults: dict[str, Any] = {}
+    for name in methods_in(settings["method"]["name"]):
+        recipe = recipe_for(name, learner_of(whole))
+        own = respell(scale_settings(*place, name, family_of(whole), settings.get("preset")), (), {})
+        # The methods named a2c and ppo hold some of their learner's options.
+        learners = recipe.learner.options_type.model_fields if recipe.learner else {}
+        moved = {
+            k: v
+            for k, v in own["learner"].items()
+            if k in learners and k not in whole.learner_options.model_fields
+        }
+        method = {k: v for k, v in (own["method"] | moved).items() if k in recipe.options.model_fields}
+        learner = {k: v for k, v in own["learner"].items() if k in whole.learner_options.model_fields}
+        method = {canonical_key(name): method} if _chained(settings) else method
+        # What the scale says only for a method that builds the learner outranks what it says for all.
+        own |= {"learner": learner, "method": method}
+        defaults = merged(defaults, own) if recipe.method is None else merged(own, defaults)
     return defaults
 
 
-def _refuse_other_learner(method: str, env: str) -> None:
-    if env == "flatland" and METHODS[method].learner_options is ImpalaOptions:
-        fitting = [name for name, recipe in METHODS.items() if recipe.learner_options is not ImpalaOptions]
-        raise CrlError(f"method {method} does not run on {env}. Choose from: {', '.join(fitting)}")
-
-
 def _budgets(settings: dict[str, Any], steps: int, task_steps: int | None) -> dict[str, int]:
-    """The default steps for tasks and for stages, of which a sequence may have no use for one."""
+    """Return the default steps for tasks and for stages, of which a sequence may have no use for one."""
     tasks = settings.get("tasks")
     if not (isinstance(tasks, list) and tasks and all(isinstance(task, dict) for task in tasks)):
         return {}  # Validation says what is wrong.

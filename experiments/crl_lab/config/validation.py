@@ -2,14 +2,13 @@
 
 import difflib
 import reprlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from crl_jax.names import canonical, unknown_name
 from crl_jax.options import Options
-from crl_lab.config.catalogue import ENVIRONMENTS, METHODS
+from crl_lab.config.catalogue import ENVIRONMENTS, learner_of, recipe_for
 from crl_lab.config.config import Config
 from crl_lab.config.schema import EvaluatedTaskConfig, EvaluationConfig, StageConfig, TaskConfig, options_of
 from crl_lab.config.spelling import spell_options
@@ -28,20 +27,10 @@ _EXPECTED = {
 _EXAMPLE_PLACES = {"tasks": "tasks.0", "stages": "tasks.0.stages.0", "map": "env.map"}
 
 
-def choose(kind: str, name: Any, known: Collection[str]) -> str:
-    """The entry of `known` that `name` spells."""
-    if name is None:
-        raise CrlError(f"no {kind} is named. Choose from: {', '.join(known)}")
-    if canonical(str(name)) not in known:
-        own = ". For your own, add --plugin FILE.py" if kind in ("method", "environment") else ""
-        listed_by = "crl list" if kind == "preset" else ""
-        raise CrlError(unknown_name(kind, canonical(str(name)), known, listed_by) + own)
-    return canonical(str(name))
-
-
 def validate(settings: dict[str, Any]) -> Config:
-    """The configuration of complete settings, with every option of its method and environment filled in."""
-    recipe, env_options = METHODS[settings["method"]["name"]], ENVIRONMENTS[settings["env"]["name"]]
+    """Return the configuration of complete settings, with every option of every section filled in."""
+    recipe = recipe_for(settings["method"]["name"], settings["learner"].get("name"))
+    env_options = ENVIRONMENTS[settings["env"]["name"]]
     sections: dict[str, type[Options]] = {
         "": Config,
         "method": recipe.options,
@@ -54,6 +43,9 @@ def validate(settings: dict[str, Any]) -> Config:
     for name, field in env_options.model_fields.items():
         if isinstance(field.default, Options):
             sections[name] = type(field.default)
+    for name, field in recipe.options.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Options):
+            sections[f"method.{name}"] = field.annotation
 
     def check(options: type[OptionsT], values: dict[str, Any], *path: str | int) -> OptionsT:
         try:
@@ -67,7 +59,8 @@ def validate(settings: dict[str, Any]) -> Config:
     if not config.tasks:
         raise CrlError("tasks is empty; list at least one task, or name a preset")
     resolved = config.model_dump(exclude_none=True)
-    resolved["learner"] = check(recipe.learner_options, config.learner, "learner").model_dump(mode="json")
+    learner = check(recipe.learner_options, options_of(config.learner), "learner").model_dump(mode="json")
+    resolved["learner"] = {"name": name, **learner} if (name := learner_of(recipe) or "") else learner
     method = check(recipe.options, options_of(config.method), "method")
     resolved["method"] = {"name": config.method["name"], **method.model_dump(mode="json")}
     resolved["env"] = {
@@ -105,7 +98,7 @@ def validate(settings: dict[str, Any]) -> Config:
 
 
 def explain_value(error: Mapping[str, Any], key: str) -> str:
-    """The message for one of pydantic's errors, other than an unknown key."""
+    """Return the message for one of pydantic's errors, other than an unknown key."""
     if error["type"] == "missing":
         return f"{key} is missing; add it"
     if error["type"] == "value_error":
@@ -127,7 +120,7 @@ def _explain(
 
 def _unknown_key(path: tuple[str | int, ...], sections: dict[str, type[Options]]) -> str:
     *parents, key = map(str, path)
-    section = next((part for part in reversed(parents) if part in sections), "")
+    section = next((part for part in (".".join(parents), *reversed(parents)) if part in sections), "")
     options = EvaluatedTaskConfig if parents[:-1] == ["evaluation", "tasks"] else sections[section]
     siblings = list(options.model_fields)
     places = {

@@ -1,6 +1,7 @@
 """Grouping the runs that can stand side by side in one table."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -44,10 +45,18 @@ class Comparison:
         """The contents of one run's run.json, for the facts that all the runs share."""
         return self.runs[0].record if self.runs else next(iter(self.unfinished.values()))
 
+    def label_of(self, record: dict[str, Any]) -> str:
+        """Return a run's `method_label`. If any method here is on an unusual learner, all name theirs."""
+        return method_label(record, self._names_learners)
+
+    @cached_property
+    def _names_learners(self) -> bool:
+        return any(map(_names_learner, [*(run.record for run in self.runs), *self.unfinished.values()]))
+
     @cached_property
     def unfinished_seeds(self) -> Counter[str]:
-        """How many unfinished seeds each method has, by its `method_label`."""
-        return Counter(method_label(record) for record in self.unfinished.values() for _ in record["seeds"])
+        """How many unfinished seeds each method has, by its label."""
+        return Counter(self.label_of(record) for record in self.unfinished.values() for _ in record["seeds"])
 
     @property
     def title(self) -> str:
@@ -60,7 +69,7 @@ class Comparison:
     @property
     def labels(self) -> list[str]:
         """A label for each run: its method and changed options, and its folder if those are not enough."""
-        labels = [method_label(run.record) for run in self.runs]
+        labels = [self.label_of(run.record) for run in self.runs]
         uses = Counter(labels)
         return [
             label if uses[label] == 1 else f"{label} in {run.location}"
@@ -96,13 +105,24 @@ class Comparison:
         return ["untrained", *(f"{position}: {task['name']}" for position, task in enumerate(tasks))]
 
 
-def method_label(record: dict[str, Any]) -> str:
-    """Return a run's method with the options in which it departs from its preset, as tables show it."""
-    changes = [
-        f"{short_key(key)}={value if isinstance(value, str) else json.dumps(value)}"
-        for key, value in record["changes"].items()
-    ]
-    return record["method"] + (f" ({', '.join(changes)})" if changes else "")
+def method_label(record: dict[str, Any], with_learner: bool = False) -> str:
+    """Return a run's method and its changed options. The learner is named if asked, or if it is unusual."""
+    changed = dict(record["changes"])
+    learner = changed.pop("learner.name", record.get("learner") if with_learner else None)
+    changes = [f"{short_key(key)}={x if isinstance(x, str) else json.dumps(x)}" for key, x in changed.items()]
+    on = f" on {learner}" if learner and learner not in re.split("[-+]", record["method"]) else ""
+    return record["method"] + on + (f" ({', '.join(changes)})" if changes else "")
+
+
+def _names_learner(record: dict[str, Any]) -> bool:
+    return "learner.name" in record["changes"]
+
+
+def _by_learner(runs: Sequence[Results]) -> Sequence[Results]:
+    """Gather each learner's runs, where a table names the learners."""
+    if not any(_names_learner(run.record) for run in runs):
+        return runs
+    return sorted(runs, key=lambda run: run.record.get("learner") or "")
 
 
 @dataclass
@@ -155,7 +175,7 @@ def compare(
     titles = Counter(key[:2] for key, groups in shown.items() for _ in groups)
     return [
         Comparison(
-            pool_seeds(group.finished, allow_changes),
+            _by_learner(pool_seeds(group.finished, allow_changes)),
             titles[key[:2]] > 1,
             group.unfinished,
             [*_environment_notes(group, groups), *group.notes],

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from crl_lab.report.comparison import method_label
 from crl_lab.report.pooling import all_changes, by_setting, code_and_data_changes
 from crl_lab.storage.changes import FLAG, find_changes, history_notes, in_words, software_changes
 from crl_lab.storage.results import Results
@@ -29,9 +30,9 @@ def run_notes(label: str, run: Results) -> list[str]:
 def comparison_notes(labels: Sequence[str], runs: Sequence[Results]) -> list[str]:
     """Return the notes on rows that were not pooled, and on rows of one method whose code differs."""
     label_of = {run.paths: label for label, run in zip(labels, runs, strict=True)}
-    by_method = defaultdict(list)
+    by_method, mixed = defaultdict(list), any("learner.name" in run.record["changes"] for run in runs)
     for run in runs:
-        by_method[run.record["method"]].append(run.record)
+        by_method[method_label(run.record | {"changes": {}}, with_learner=mixed)].append(run.record)
     notes = []
     for rows in by_setting(runs):
         if len(rows) > 1 and (changes := all_changes(rows)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from crl_jax.metrics import Averaging
 from crl_lab.report.bootstrap import centres
-from crl_lab.report.comparison import Comparison, method_label
+from crl_lab.report.comparison import Comparison
 from crl_lab.report.notes import run_notes
 from crl_lab.report.statistics import estimate
 from crl_lab.storage.results import Results
@@ -19,7 +19,7 @@ def metric_records(comparison: Comparison, averaging: Averaging) -> list[Record]
     return [
         _record(comparison, run, {"metric": name, "averaging": averaging}, values, policy)
         | _bootstrap_columns(values[run.healthy | bool(policy)])
-        | {"notes": "" if policy else " ".join(run_notes(method_label(run.record), run))}
+        | {"notes": "" if policy else " ".join(run_notes(comparison.label_of(run.record), run))}
         for run, policy, metrics in _runs_and_references(comparison, averaging)
         for name, values in metrics.items()
     ]
@@ -28,7 +28,7 @@ def metric_records(comparison: Comparison, averaging: Averaging) -> list[Record]
 def seed_records(comparison: Comparison, averaging: Averaging, located: bool = False) -> list[Record]:
     """Return each seed's metrics. With `located`, a column tells apart the rows that were not pooled."""
     return [
-        _identity(run, policy)
+        _identity(comparison, run, policy)
         | {"seed": seed, "metric": name, "averaging": averaging, "value": values[row]}
         | {"diverged": not (policy or run.healthy[row]), "device": run.record["device"]}
         | ({"run": run.location} if located else {})
@@ -41,7 +41,7 @@ def seed_records(comparison: Comparison, averaging: Averaging, located: bool = F
 def curve_records(comparison: Comparison) -> list[Record]:
     """Return a row for every evaluation of every seed, in the metric that curves show."""
     return [
-        _identity(run, "")
+        _identity(comparison, run, "")
         | {"seed": seed, "step": step, "task": run.tasks[task]["name"], "metric": run.measure}
         | {"value": run.values[run.measure][row, column, task]}
         for run in comparison.runs
@@ -70,15 +70,15 @@ def _runs_and_references(
     return [(run, "", run.metrics(averaging)) for run in comparison.runs] + references
 
 
-def _identity(run: Results, policy: str) -> Record:
-    method = policy or method_label(run.record)
+def _identity(comparison: Comparison, run: Results, policy: str) -> Record:
+    method = policy or comparison.label_of(run.record)
     return {"name": run.record["name"], "scale": run.record["scale"], "method": method}
 
 
 def _record(
     comparison: Comparison, run: Results, keys: Record, values: np.ndarray, policy: str = ""
 ) -> Record:
-    healthy, identity = run.healthy | bool(policy), _identity(run, policy)
+    healthy, identity = run.healthy | bool(policy), _identity(comparison, run, policy)
     mean, _, half_width = map(float, estimate(values[healthy]))
     return {
         **identity,

@@ -25,6 +25,8 @@ _RELATIVES = {
     "aacl-oe": ("aacl", "^"),
     "aacl-l": ("aacl", "D"),
     "all": ("ind", "o"),
+    "mas": ("online-ewc", "o"),
+    "cbp": ("upgd", "o"),
     "cde-bn": ("cde", "o"),
     "cde-mv": ("cde", "s"),
     "dqn-pau-ewc": ("dqn-ewc", "o"),
@@ -44,9 +46,10 @@ def line_of(method: str) -> dict[str, Any]:
 
 
 def lines_of(methods: Iterable[str]) -> list[dict[str, Any]]:
-    """Return the `line_of` each run's method, with other dashes for each further run of one method."""
-    seen, lines = Counter[str](), []
-    for method in methods:
-        lines.append(line_of(method) | {"linestyle": _DASHES[seen[method] % len(_DASHES)]})
-        seen[method] += 1
+    """Return the `line_of` each run's method, with other dashes for each further one that looks alike."""
+    seen, lines = Counter[tuple[str, str]](), []
+    for line in map(line_of, methods):
+        look = line["color"], line["marker"]
+        lines.append(line | {"linestyle": _DASHES[seen[look] % len(_DASHES)]})
+        seen[look] += 1
     return lines

@@ -10,7 +10,7 @@ from crl_lab.messages import notify
 
 # What defaults can decide. A difference in anything else was asked for.
 _BY_DEFAULT = ("env.", "learner.", "method.", "evaluation.", "steps_per_")
-_ASKED_FOR = ("env.name", "env.id", "method.name", "evaluation.tasks")
+_ASKED_FOR = ("env.name", "env.id", "method.name", "learner.name", "evaluation.tasks")
 
 
 def stored_config(record: dict[str, Any]) -> Config:

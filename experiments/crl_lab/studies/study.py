@@ -14,11 +14,10 @@ import jax
 import pandas as pd
 from matplotlib.figure import Figure
 
-from crl_lab.config.catalogue import METHODS
+from crl_lab.config.catalogue import choose, choose_method
 from crl_lab.config.presets import PRESETS
 from crl_lab.config.scales import SCALES
 from crl_lab.config.spelling import split_key
-from crl_lab.config.validation import choose
 from crl_lab.config.yaml_input import parse_assignments
 from crl_lab.errors import CrlError, writing_to
 from crl_lab.exits import RESUME_HINT, as_command
@@ -33,8 +32,9 @@ from crl_lab.resources import limit_threads
 from crl_lab.storage.changes import FLAG, in_words, problem_changes
 from crl_lab.storage.results import Results, join_results, load_results
 from crl_lab.studies.tables import caveats, grid_table
+from crl_lab.sweeps.applicability import applicable, own_key
 from crl_lab.sweeps.execution import sweep
-from crl_lab.sweeps.plan import Sweep, applicable, has_option, load_sweep, safe_folder
+from crl_lab.sweeps.plan import Sweep, load_sweep, safe_folder
 from crl_lab.training.device_check import check_device
 from crl_lab.training.experiment import Experiment
 from crl_lab.training.memory import check_memory
@@ -97,7 +97,7 @@ class Study:
         with as_command(RESUME_HINT):
             scale = choose("scale", given.scale, SCALES)
             presets = tuple(choose("preset", preset, PRESETS) for preset in given.presets)
-            methods = tuple(choose("method", method, METHODS) for method in given.methods)
+            methods = tuple(choose_method(method) for method in given.methods)
             if given.seeds < 1:
                 raise CrlError(f"--seeds is {given.seeds}: should be 1 or more")
             options = {".".join(split_key(key)): value for key, value in parse_assignments(given.set).items()}
@@ -120,7 +120,7 @@ class Study:
     def check_options(self, methods: Sequence[str]) -> None:
         """Raise a `CrlError` if the study has an option that none of these `methods` has."""
         for key in self.options if methods else ():
-            if not any(has_option(method, key) for method in methods):
+            if not any(own_key(key, method) for method in methods):
                 raise CrlError(f"no method of {self.name} has the option {key}. Leave it out of --set.")
 
     def train(self, presets: Sequence[str], variants: Sequence[Variant]) -> list[Results]:
@@ -243,7 +243,7 @@ def assignments(options: Mapping[str, Any]) -> list[str]:
 def _refuse_too_large(plan: Sweep) -> None:
     """Refuse a method that cannot fit in memory now, and not after the other methods' hours."""
     first, method = plan.runs[0], plan.runs[0].point.method["name"]
-    if METHODS[method].memory_option and not all(run.directory.summary.exists() for run in plan.runs):
+    if first.point.recipe.memory_option and not all(run.directory.summary.exists() for run in plan.runs):
         try:
             check_memory(Experiment(first.config, notify))
         except CrlError as error:

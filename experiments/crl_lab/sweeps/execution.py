@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from os import PathLike
 
-from crl_lab.config.validation import choose
+from crl_lab.config.catalogue import choose
 from crl_lab.errors import CrlError
 from crl_lab.messages import notify, silent
 from crl_lab.paths import local_path

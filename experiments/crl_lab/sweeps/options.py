@@ -101,7 +101,7 @@ class SlurmOptions(Options):
 
 
 class SweepOptions(Options):
-    """The keys of a sweep file, whose runs are presets × methods × the grid's values × seeds."""
+    """The keys of a sweep file, whose runs are presets × learners × methods × the grid's values × seeds."""
 
     name: Line
     """The name of the sweep's jobs and of its default folder. By default, the file's name."""
@@ -109,6 +109,8 @@ class SweepOptions(Options):
     """The task sequences: names of presets, or paths of configuration files from the sweep file's folder."""
     methods: Annotated[tuple[str | None, ...], Listed] = (None,)
     """The methods to train. By default, each preset's or file's own."""
+    learners: Annotated[tuple[str | None, ...], Listed] = (None,)
+    """The learners to train each method on. By default, each file's own, or else each method's usual one."""
     scale: str | None = None
     """`smoke`, `cpu` or `paper`. By default, each configuration file's own, or else `cpu`."""
     seeds: Annotated[Count, Field(ge=1)] = 1
@@ -134,6 +136,7 @@ class SweepOptions(Options):
     @model_validator(mode="after")
     def _is_sound(self) -> "SweepOptions":
         own_keys = {"preset": "presets", "method": "methods", "method.name": "methods"}
+        own_keys |= dict.fromkeys(("learner", "learner.name"), "learners")
         for key in [*self.set, *self.grid]:
             if key in (*own_keys, "scale", "seeds", "first_seed"):
                 raise ValueError(

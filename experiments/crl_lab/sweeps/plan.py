@@ -7,22 +7,23 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, product
+from functools import reduce
+from itertools import product
+from operator import getitem
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from crl_jax.names import unknown_name
 from crl_jax.options import canonical_key
-from crl_lab.config.catalogue import METHODS
 from crl_lab.config.config import Config, short_key
 from crl_lab.config.idle_options import IdleOptionError
-from crl_lab.config.resolve import is_file, load_config
+from crl_lab.config.resolve import is_file, load_config, named_in
 from crl_lab.config.spelling import split_key
-from crl_lab.config.validation import choose
 from crl_lab.config.yaml_input import read_yaml
 from crl_lab.errors import CrlError
 from crl_lab.storage.run_directory import RunDirectory, folder_name
+from crl_lab.sweeps.applicability import applicable, option_keys, own_key
 from crl_lab.sweeps.options import SweepOptions, read_options
 
 SweepSource = str | PathLike[str] | Mapping[str, Any]
@@ -144,32 +145,37 @@ def _add_once(settings: dict[str, Any], key: str, value: Any) -> None:
 
 def _points(options: SweepOptions, beside: Path) -> Iterator[tuple[Path, Config]]:
     """Yield each point's folder, and its configuration with a single seed."""
-    _refuse_above_limit(len(options.presets) * len(options.methods) * options.seeds)
+    _refuse_above_limit(len(options.presets) * len(options.methods) * len(options.learners) * options.seeds)
     sources = [beside.absolute() / preset if is_file(preset) else preset for preset in options.presets]
-    pairs = [
-        (source, _own_method(source, options) if method is None else choose("method", method, METHODS))
-        for source, method in product(sources, options.methods)
+    cells = [
+        (source, named_in(source, method, learner))
+        for source, learner, method in product(sources, options.learners, options.methods)
     ]
-    methods = dict.fromkeys(method for _, method in pairs)
+    pairs = dict.fromkeys(pair for _, pair in cells)
     for key in [*options.set, *options.grid]:
-        if not any(has_option(method, key) for method in methods):
-            raise CrlError(unknown_name("option", key, dict.fromkeys(chain(*map(_options_of, methods)))))
-    sizes = {m: math.prod(len(x) for key, x in options.grid.items() if has_option(m, key)) for m in methods}
-    _refuse_above_limit(options.seeds * sum(sizes[method] for _, method in pairs))
+        if not any(own_key(key, *pair) for pair in pairs):
+            raise CrlError(
+                unknown_name("option", key, dict.fromkeys(x for pair in pairs for x in option_keys(*pair)))
+            )
+    sizes = {
+        pair: math.prod(len(x) for key, x in options.grid.items() if own_key(key, *pair)) for pair in pairs
+    }
+    _refuse_above_limit(options.seeds * sum(sizes[pair] for _, pair in cells))
     idle: dict[str, IdleOptionError] = {}
     used: set[str] = set()
-    for source, method in pairs:
-        fixed, grid = applicable(method, options.set), applicable(method, options.grid)
+    for source, (method, learner) in cells:
+        fixed, grid = applicable(method, options.set, learner), applicable(method, options.grid, learner)
         while True:
             try:
-                points = list(_grid_points(options, source, method, fixed, grid))
+                points = list(_grid_points(options, source, method, learner, fixed, grid))
                 break
             except IdleOptionError as error:
                 # Like an option that a method lacks, it applies to the other methods and presets.
-                if error.key not in fixed | grid or not error.key.startswith(("method.", "learner.")):
+                key = next((x for x in fixed | grid if own_key(x, method, learner) == error.key), "")
+                if not key.startswith(("method.", "learner.")):
                     raise
-                idle[error.key] = error
-                fixed, grid = ({k: v for k, v in x.items() if k != error.key} for x in (fixed, grid))
+                idle[key] = error
+                fixed, grid = ({k: v for k, v in x.items() if k != key} for x in (fixed, grid))
         used |= {*fixed, *grid}
         yield from points
     for key in idle.keys() - used:
@@ -177,46 +183,26 @@ def _points(options: SweepOptions, beside: Path) -> Iterator[tuple[Path, Config]
 
 
 def _grid_points(
-    options: SweepOptions, source: str | Path, method: str, fixed: dict[str, Any], grid: dict[str, Any]
+    options: SweepOptions,
+    source: str | Path,
+    method: str,
+    learner: str | None,
+    fixed: dict[str, Any],
+    grid: dict[str, Any],
 ) -> Iterator[tuple[Path, Config]]:
     for values in product(*grid.values()):
         varied = dict(zip(grid, values, strict=True))
         choices: dict[str, Any] = {"scale": options.scale, "seeds": 1, "first_seed": options.first_seed}
-        config = load_config(source, method=method, **choices, overrides=fixed | varied)
-        label = ",".join(f"{short_key(key)}={_spelling(config, key, varied[key])}" for key in varied)
+        config = load_config(source, method=method, learner=learner, **choices, overrides=fixed | varied)
+        keys = {own_key(key, method, learner) or key: value for key, value in varied.items()}
+        label = ",".join(f"{short_key(key)}={_spelling(config, key, value)}" for key, value in keys.items())
         origin = source.stem if isinstance(source, Path) else config.preset or source
-        yield Path(*map(safe_folder, filter(None, [origin, method, label]))), config
+        yield Path(*map(safe_folder, filter(None, [origin, config.label, label]))), config
 
 
 def _refuse_above_limit(runs: int) -> None:
     if runs > _MOST_RUNS:
         raise CrlError(f"this sweep has more than {_MOST_RUNS:,} runs, which is the limit; split it")
-
-
-def _own_method(source: str | Path, options: SweepOptions) -> str:
-    first_point = options.set | {key: values[0] for key, values in options.grid.items()}
-    needed = {key: x for key, x in first_point.items() if not key.startswith(("method.", "learner."))}
-    return load_config(source, scale=options.scale, overrides=needed).method["name"]
-
-
-def has_option(method: str, key: str) -> bool:
-    """Return whether a dotted key applies to `method`. Only `method.` and `learner.` keys may not."""
-    section, *names = key.split(".")
-    return section not in ("method", "learner") or ".".join([section, *names[:1]]) in _options_of(method)
-
-
-def applicable(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those of `options` that apply to `method`."""
-    return {key: value for key, value in options.items() if has_option(method, key)}
-
-
-def _options_of(method: str) -> list[str]:
-    sections = {"method": METHODS[method].options, "learner": METHODS[method].learner_options}
-    return [
-        f"{section}.{canonical_key(name)}"
-        for section, options in sections.items()
-        for name in options.model_fields
-    ]
 
 
 def _spelling(config: Config, key: str, given: Any) -> str:
@@ -247,7 +233,7 @@ def _refuse_repeats(points: list[tuple[Path, Config]]) -> None:
             if identity in seen:
                 raise CrlError(
                     f"two points are the same, or share a folder: {seen[identity]} and {path}. "
-                    "List each preset, method and value once."
+                    "List each preset, learner, method and value once."
                 )
             seen[identity] = path
 
@@ -256,6 +242,6 @@ def _static_part(config: Config) -> str:
     """Return, as text, all of a configuration that decides its compiled program."""
     settings: dict[str, Any] = config.to_dict() | {"name": None, "preset": None}
     for key in config.traced_options(config.build_learner()).values():
-        section, name = key.split(".")
-        del settings[section][name]
+        *sections, name = key.split(".")
+        del reduce(getitem, sections, settings)[name]
     return json.dumps(settings, sort_keys=True)

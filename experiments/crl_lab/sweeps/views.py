@@ -49,7 +49,7 @@ def cost_table(sweep: Sweep, statuses: Sequence[RunStatus]) -> Table:
         counts = len(runs), -(-len(runs) // most), -(-len(runs) // size), experiment.devices.count
         rows.append(
             [
-                f"{runs[0].program + 1}: {runs[0].point.method['name']} on {runs[0].point.name}",
+                f"{runs[0].program + 1}: {runs[0].point.label} on {runs[0].point.name}",
                 *(f"{count:,}" for count in (*counts, experiment.schedule.boundaries[-1])),
                 *(f"{x / 1e9:,.2f} GB" for x in (base + need.host, need.device)),
             ]

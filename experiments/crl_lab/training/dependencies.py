@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from crl_lab.config.catalogue import ENVIRONMENTS, METHODS
+from crl_jax.networks import NETWORKS
+from crl_lab.config.catalogue import ENVIRONMENTS, METHODS, methods_in
 from crl_lab.config.config import Config
 from crl_lab.config.plugins import Plugin, plugin_details
 from crl_lab.config.registries import entry_modules, find_ids, module_of, registration_digest
@@ -26,11 +27,22 @@ _NUMERICAL_PACKAGES = {"jax", "jaxlib", "flax", "optax", "orbax", "numpy", "chex
 def describe_dependencies(config: Config) -> dict[str, Any]:
     """Return the entries of run.json that say what `config` would depend on if it were trained now."""
     method = UserCode()
-    recipe = METHODS[config.method["name"]]
+    used: dict[str, set[Any]] = {
+        "METHODS": set(methods_in(config.method["name"])),
+        "LEARNERS": {config.learner.get("name")},
+        "NETWORKS": {str(config.learner.get("network"))},
+    }
     for plugin in plugin_details():
-        if config.method["name"] in plugin.methods:
+        if any(names & plugin.names[title] for title, names in used.items()):
             method.add_file(plugin.source)
-    method.add_modules(map(module_of, (recipe.build, recipe.options, recipe.learner_options)))
+    recipes = [METHODS[name].method or METHODS[name] for name in sorted(used["METHODS"])]
+    parts: list[Any] = [
+        config.recipe.learner,
+        config.recipe.learner_options,
+        *map(NETWORKS.get, used["NETWORKS"]),
+    ]
+    parts += [part for recipe in recipes for part in (recipe.build, recipe.options)]
+    method.add_modules(module_of(part) for part in parts if part is not None)
     described = {"environment": _describe_environment(config), "method": _describe(method)}
     return {"dependencies": described, **_describe_start(config)}
 
@@ -54,7 +66,7 @@ def warn_of_changes(run: RunDirectory, config: Config) -> None:
 def _describe_environment(config: Config) -> dict[str, dict[str, str]]:
     code, options = UserCode(), ENVIRONMENTS[config.env["name"]]
     for plugin in plugin_details():
-        if config.env["name"] in plugin.environments or _alters_other_code(plugin):
+        if config.env["name"] in plugin.names["ENVIRONMENTS"] or _alters_other_code(plugin):
             code.add_file(plugin.source)
     code.add_modules([module_of(options)])
     registrations = {}
@@ -98,7 +110,7 @@ def _add_registration(code: UserCode, library: str, name: str) -> None:
 
 def _alters_other_code(plugin: Plugin) -> bool:
     """Return whether a plugin may affect a run that does not use it, for example by patching a class."""
-    offers_nothing = not (plugin.methods or plugin.environments or plugin.ids)
+    offers_nothing = not (any(plugin.names.values()) or plugin.ids)
     files = _files_of(plugin) if offers_nothing else [plugin.source]
     for node in (node for file in files if file.tree for node in _run_on_import(file.tree)):
         match node:

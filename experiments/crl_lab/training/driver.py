@@ -13,7 +13,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from crl_lab.config.catalogue import METHODS
 from crl_lab.config.config import Config
 from crl_lab.config.resolve import Source, load_config
 from crl_lab.errors import CrlError
@@ -43,6 +42,7 @@ def train(
     out: str | PathLike[str] | None = None,
     *,
     method: str | None = None,
+    learner: str | None = None,
     scale: str | None = None,
     seeds: int | None = None,
     first_seed: int | None = None,
@@ -56,7 +56,8 @@ def train(
     Args:
         source: A preset's name, the path of a YAML file, a mapping with such a file's keys, or a `Config`.
         out: The run directory. By default, runs/NAME-METHOD-SCALE.
-        method: The method's name, in place of the source's.
+        method: The method's name, or several that are chained as in "ewc+cbp", in place of the source's.
+        learner: The learner's name, in place of the source's. With it, the default method is "ft".
         scale: "smoke", "cpu" or "paper", in place of the source's.
         seeds: How many seeds to train side by side.
         first_seed: The first of those consecutive seeds.
@@ -75,7 +76,13 @@ def train(
     if isinstance(source, str | PathLike):
         local_path(source)
     config = load_config(
-        source, method=method, scale=scale, seeds=seeds, first_seed=first_seed, overrides=overrides
+        source,
+        method=method,
+        learner=learner,
+        scale=scale,
+        seeds=seeds,
+        first_seed=first_seed,
+        overrides=overrides,
     )
     check_interval(checkpoint_seconds)
     directory = RunDirectory(default_directory(config) if out is None else Path(out))
@@ -104,7 +111,7 @@ def check_interval(checkpoint_seconds: float) -> None:
 
 def default_directory(config: Config) -> Path:
     """Return the directory of a run that was given none: runs/NAME-METHOD-SCALE."""
-    return Path("runs", folder_name(f"{config.name[:60]}-{config.method['name']}-{config.scale}"))
+    return Path("runs", folder_name(f"{config.name[:60]}-{config.label}-{config.scale}"))
 
 
 def train_together(
@@ -262,7 +269,7 @@ class _Training:
             run.logs.training(self._step, task, *own)
 
     def _narrate(self, task: int, log: Mapping[str, np.ndarray]) -> None:
-        narrate = METHODS[self._experiment.config.method["name"]].narrate
+        narrate = self._experiment.config.recipe.narrate
         for row, name in enumerate(self._names):
             if text := narrate({key: float(x[row]) for key, x in log.items()}):
                 self._display.say(f"Seed {name}, after task {task}: {text}")

@@ -9,7 +9,6 @@ import jax
 import psutil
 
 from crl_lab import resources
-from crl_lab.config.catalogue import METHODS
 from crl_lab.errors import CrlError
 from crl_lab.training.experiment import Experiment
 
@@ -52,11 +51,11 @@ def check_memory(experiment: Experiment) -> None:
     needed, available = max(zip(need, _available(), strict=True), key=lambda pair: pair[0] / pair[1])
     if needed <= available:
         return
-    option, fix = METHODS[config.method["name"]].memory_option, _FIX
+    option, fix = config.recipe.memory_option, _FIX
     if option and 2 * (replay := bytes_of(experiment.state_shapes().method)) > need.host / _STATES_ON_HOST:
         fix = (
             f"Replay takes {replay / 1e9:,.1f} GB, and more to checkpoint: "
-            f"lower method.{option} from {config.method[option]:,}, or --seeds."
+            f"lower method.{option} from {config.option(f'method.{option}'):,}, or --seeds."
         )
     raise CrlError(
         f"this run needs at least {needed / 1e9:,.1f} GB of memory, "

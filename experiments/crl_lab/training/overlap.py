@@ -19,23 +19,23 @@ class Overlapped:
     """
 
     def __init__(self, learner: TwoStageLearner, devices: Devices) -> None:
-        self._brief = devices.per_row(learner.brief, static_argnums=2)
+        self._actor_inputs = devices.per_row(learner.actor_inputs, static_argnums=2)
         self._act = devices.per_row(learner.act, 2)
         self._learn = devices.per_row(learner.learn, 2, donate_argnums=0)
         self._summarise = devices.per_row(learner.summarise, 2)
         self._add = jax.jit(lambda total, measures: jax.tree.map(jnp.add, total, measures))
 
     def __call__(self, state: Any, task: ActiveTask, updates: int) -> tuple[Any, dict[str, Array]]:
-        def act(brief: Any, actors: Any) -> tuple[Any, Any]:
-            return jax.block_until_ready(self._act(brief, actors, task))
+        def act(inputs: Any, actors: Any) -> tuple[Any, Any]:
+            return jax.block_until_ready(self._act(inputs, actors, task))
 
         actors, state, total = state.actors, state.replace(actors=None), None
         with ThreadPoolExecutor(1, "actors") as thread:
-            acting = thread.submit(act, self._brief(state, task, False), actors)
+            acting = thread.submit(act, self._actor_inputs(state, task, False), actors)
             for remaining in reversed(range(updates)):
                 actors, experience = acting.result()
                 if remaining:
-                    acting = thread.submit(act, self._brief(state, task, True), actors)
+                    acting = thread.submit(act, self._actor_inputs(state, task, True), actors)
                 state, measures = self._learn(state, experience, task)
                 total = measures if total is None else self._add(total, measures)
         return state.replace(actors=actors), self._summarise(state, total, updates)

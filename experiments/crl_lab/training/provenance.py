@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import joblib
 
-from crl_lab.config.catalogue import METHODS
 from crl_lab.config.config import Config
 from crl_lab.config.resolve import changes_from_preset
 from crl_lab.training.experiment import Experiment
@@ -39,9 +38,10 @@ def describe_config(config: Config) -> dict[str, Any]:
     return {
         "name": config.name,
         "method": config.method["name"],
+        "learner": config.learner.get("name"),
         "scale": config.scale,
         "changes": changes_from_preset(config),
-        "caveat": METHODS[config.method["name"]].caveat,
+        "caveat": config.recipe.caveat,
         "seeds": config.seed_list,
     }
 

@@ -12,10 +12,9 @@ import numpy as np
 from crl_jax.evaluation import all_finite
 from crl_jax.learner import Policy
 from crl_jax.task import ActiveTask
-from crl_lab.config.catalogue import ENVIRONMENTS
+from crl_lab.config.catalogue import ENVIRONMENTS, choose
 from crl_lab.config.config import Config
 from crl_lab.config.schema import MAX_EPISODES
-from crl_lab.config.validation import choose
 from crl_lab.errors import CrlError
 from crl_lab.flatland.pools import scenario_folder
 from crl_lab.messages import notify

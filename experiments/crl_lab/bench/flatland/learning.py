@@ -1,10 +1,11 @@
 """Where the time goes while a Q-learner trains on the compiled simulator."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from crl_jax.networks.inspection import layer_shapes
 from crl_lab.bench import machine
 from crl_lab.bench.flatland.simulation import CompiledLoop
 from crl_lab.bench.training import Trainer
@@ -12,10 +13,10 @@ from crl_lab.config.config import Config
 from crl_lab.config.resolve import load_config
 
 
-def update_flops(params: Any, batch_size: int) -> int:
+def update_flops(network: Any, batch_size: int) -> int:
     """Count the FLOPs of one network's update: two forward passes, and a backward one short of the input."""
-    weights = {name: layer["kernel"][0, 0].size for name, layer in params.items() if "kernel" in layer}
-    return 2 * batch_size * (4 * sum(weights.values()) - weights.get("hidden0", weights["output"]))
+    weights = [call.input.shape[-1] * call.output.shape[-1] for call in layer_shapes(network)]
+    return 2 * batch_size * (4 * sum(weights) - weights[0])
 
 
 def measure_learning(method: str, scale: str, seconds: float) -> dict[str, Any]:
@@ -56,8 +57,8 @@ def measure_learning(method: str, scale: str, seconds: float) -> dict[str, Any]:
 
 
 def _time_stage(trainer: Trainer, matmul: Callable[[], float], seconds: float) -> dict[str, Any]:
-    options, networks = trainer.experiment.config.learner, int(trainer.state.roster.count[0])
-    flops = update_flops(trainer.state.members.model.params, options["batch_size"])
+    options, networks = trainer.experiment.config.learner, int(trainer.log.get("anchors", [1])[0])
+    flops = update_flops(cast(Any, trainer.experiment.learner).algorithm.network, options["batch_size"])
     rate, steps = trainer.steps_per_second(), trainer.updates * trainer.experiment.learner.steps_per_update
     simulated = rate * float(trainer.log["environment_steps"][0]) / steps
     loop = CompiledLoop(trainer.task.env, trainer.task.params, options["environments"])

@@ -7,7 +7,7 @@ from typing import Any
 
 from crl_envs.extras import install_hint, is_installed
 from crl_lab.bench.text import labelled_lines
-from crl_lab.config.validation import choose
+from crl_lab.config.catalogue import choose
 from crl_lab.errors import CrlError
 from crl_lab.messages import Say
 from crl_lab.parallel import parallel_map

@@ -13,9 +13,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from aacl_jax.options import ImpalaOptions
-from aacl_jax.trunks import CONTRAST, FEATURE_SCALE, SIZES_AND_STRIDES
 from crl_envs.games.envpool_batch import EnvpoolSetup
 from crl_jax.environment import EnvSpec
+from crl_jax.networks.torsos import CONTRAST, FEATURE_SCALE, SIZES_AND_STRIDES
 from crl_jax.screens import EXCESS_SCALES
 
 

@@ -1,25 +1,37 @@
-"""What each scale means: a problem that all methods share, and settings for each learner."""
+"""What each scale means: a problem that all methods share, and settings for each learner and method."""
 
 from typing import Literal
 
-from crl_lab.config.scales import dqn, impala, problems
+from aacl_jax import ImpalaOptions
+from cde_jax import DqnOptions
+from crl_jax.ppo import OnPolicyOptions
+from crl_jax.recipe import Recipe
+from crl_lab.config.scales import dqn, impala, methods, on_policy, problems
 from crl_lab.config.scales.settings import SCALES, Settings, merged
 
-__all__ = ["SCALES", "Family", "scale_settings"]
+__all__ = ["SCALES", "Family", "family_of", "scale_settings"]
 
-# DQN, A2C and PPO are the perceptrons.
-Family = Literal["impala", "perceptron"]
+# A plugin's learner with options of its own is of no family, and keeps its own defaults at every scale.
+Family = Literal["impala", "dqn", "on-policy", None]
+_TABLES = {"impala": impala, "dqn": dqn, "on-policy": on_policy}
+
+
+def family_of(recipe: Recipe) -> Family:
+    """Return the family of learners whose settings a recipe gets, which its learner's options tell."""
+    if issubclass(recipe.learner_options, DqnOptions):
+        return "dqn"
+    if issubclass(recipe.learner_options, OnPolicyOptions):
+        return "on-policy"
+    return "impala" if recipe.learner is None or issubclass(recipe.learner_options, ImpalaOptions) else None
 
 
 def scale_settings(env: str, scale: str, method: str, family: Family, preset: str | None = None) -> Settings:
     """Return the defaults of a run. Only those under "learner" and "method" depend on the method."""
-    shared = problems.BY_PRESET.get((preset or "", env)) or problems.BY_ENVIRONMENT.get(
-        env, problems.ANY_OTHER
-    )
-    if env == "flatland":
-        scales = dqn.PLUS if preset == "flatland-plus" else dqn.FLATLAND
-    else:
-        learner = impala if family == "impala" else dqn
-        scales = learner.BY_ENVIRONMENT.get(env, learner.ANY_OTHER)
-    own = merged(scales[scale], scales[scale].get("only", {}).get(method, {}))
-    return shared[scale] | {section: own.get(section, {}) for section in ("learner", "method")}
+
+    def of(table: object) -> Settings:
+        by_preset, by_environment = (getattr(table, name, {}) for name in ("BY_PRESET", "BY_ENVIRONMENT"))
+        return (by_preset.get((preset, env)) or by_environment.get(env) or vars(table)["ANY_OTHER"])[scale]
+
+    own = merged(of(methods), of(_TABLES[family]) if family else {})
+    own = merged(own, own.get("only", {}).get(method, {}))
+    return of(problems) | {section: own.get(section, {}) for section in ("learner", "method")}

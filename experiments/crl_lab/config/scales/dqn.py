@@ -1,11 +1,10 @@
-"""The settings of DQN's methods at each scale, which A2C and PPO share."""
+"""DQN's settings at each scale."""
 
 from crl_lab.config.scales.settings import SCALES, Settings, merged
 
-FLATLAND: dict[str, Settings] = {
+_FLATLAND: dict[str, Settings] = {
     "smoke": {
-        "learner": {"hidden_sizes": [16], "batch_size": 32, "environments": 2},
-        "method": {"fisher_samples": 32, "importance_samples": 32, "steps_per_update": 200},
+        "learner": {"hidden_sizes": [16], "channels": [8], "batch_size": 32, "environments": 2},
         "only": {"bbf": {"learner": {"hidden_sizes": [16, 16]}}},
     },
     "cpu": {
@@ -13,6 +12,7 @@ FLATLAND: dict[str, Settings] = {
     },
     "paper": {},
 }
+_FLATLAND_EWC = {"only": {"ewc": {"method": {"ewc_lambda": 1000.0}}}}
 _OWN_N_STEP: Settings = {"bbf": {"learner": {"n_step": 1}}}
 _PLUS_RULES: Settings = {
     "learner": {
@@ -46,13 +46,14 @@ _PLUS_CPU = merged(
         "method": {"score_episodes": 200, "ewc_lambda": 1.0},
     },
 )
-PLUS = {"smoke": merged(FLATLAND["smoke"], _PLUS_RULES), "cpu": _PLUS_CPU, "paper": _PLUS_CPU}
+_PLUS = {"smoke": merged(_FLATLAND["smoke"], _PLUS_RULES), "cpu": _PLUS_CPU, "paper": _PLUS_CPU}
 
 ANY_OTHER: dict[str, Settings] = {
-    "smoke": FLATLAND["smoke"],
+    "smoke": _FLATLAND["smoke"],
     "cpu": {
         "learner": {
             "hidden_sizes": [64, 64],
+            "channels": [16, 32, 32],
             "learning_rate": 1e-3,
             "target_rate": 0.02,
             "exploration_decay": 5e-5,
@@ -67,8 +68,24 @@ ANY_OTHER: dict[str, Settings] = {
 }
 # A whole task of screens would not fit in memory.
 _SCREENS = merged(ANY_OTHER, {scale: {"learner": {"replay_capacity": 50_000}} for scale in SCALES})
+# The rooms' few symbols need no convolutions, and each task's new actions need exploring.
+_ROOMS_CPU = {
+    "network": "mlp",
+    "learning_rate": 3e-4,
+    "discount": 0.9,
+    "restart_exploration": True,
+    "environments": 16,
+    "batch_size": 64,
+    "transitions_per_update": 32,
+    "updates_per_round": 16,
+    "replay_capacity": 50_000,
+}
+_ROOMS = merged(ANY_OTHER, {"cpu": {"learner": _ROOMS_CPU}})
 BY_ENVIRONMENT: dict[str, dict[str, Settings]] = {
+    **dict.fromkeys(("minigrid", "four-rooms", "lava-crossing"), _ROOMS),
     "bigfish": merged(_SCREENS, {"cpu": {"learner": {"blue_screen": True}}}),
     "atlantis": _SCREENS,
     "envpool": _SCREENS,
+    "flatland": merged(_FLATLAND, dict.fromkeys(SCALES, _FLATLAND_EWC)),
 }
+BY_PRESET = {("flatland-plus", "flatland"): _PLUS}

@@ -15,5 +15,6 @@ SCALES = {
 
 
 def merged(base: Settings, changes: Settings) -> Settings:
+    """Return `base` with the `changes` laid over it, at every depth."""
     inner = {key: merged(base[key], x) for key, x in changes.items() if isinstance(base.get(key), dict)}
     return base | changes | inner

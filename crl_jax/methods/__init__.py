@@ -1,0 +1,15 @@
+"""The methods that run on every learner, one in each file."""
+
+from crl_jax.methods.all_actions import ALL
+from crl_jax.methods.cbp import CBP
+from crl_jax.methods.clear import CLEAR
+from crl_jax.methods.ewc import EWC
+from crl_jax.methods.ft import FT
+from crl_jax.methods.ind import IND
+from crl_jax.methods.mas import MAS
+from crl_jax.methods.mask import MASK
+from crl_jax.methods.online_ewc import ONLINE_EWC
+from crl_jax.methods.packnet import PACKNET
+from crl_jax.methods.upgd import UPGD
+
+__all__ = ["ALL", "CBP", "CLEAR", "EWC", "FT", "IND", "MAS", "MASK", "ONLINE_EWC", "PACKNET", "UPGD"]

@@ -1,0 +1,84 @@
+"""From a learner's options to its network."""
+
+from typing import Any
+
+import flax.linen as nn
+
+from crl_jax.environment import EnvSpec
+from crl_jax.learner_options import CommonOptions
+from crl_jax.networks.memory import Gru
+from crl_jax.networks.network import Network
+from crl_jax.networks.torsos import NETWORKS, ConvTorso, Mlp, make_once
+from crl_jax.screens import Preprocessing, check_colour_screen
+
+_OF_BUILT_IN_TORSOS = [
+    "channels",
+    "hidden_size",
+    "hidden_sizes",
+    "activation",
+    "layer_norm",
+    "normalise",
+    "precision",
+]
+
+
+def is_built_in(torso: nn.Module) -> bool:
+    """Whether the torso is one of ours, whose shape the learner's options decide."""
+    return isinstance(torso, Mlp | ConvTorso)
+
+
+def named_torso(name: str) -> nn.Module | None:
+    """Return the user's torso of that name, or None if the name is a built-in one."""
+    return make_once(NETWORKS[name]) if name in NETWORKS else None
+
+
+def build_network(
+    spec: EnvSpec,
+    options: CommonOptions,
+    torso: Any,
+    head: nn.Module,
+    divisor: float = 1.0,
+    feedback_size: int = 0,
+) -> Network:
+    """Join a torso and a head with the memory that `options` ask for, or say why they do not fit `spec`."""
+    if options.blue_screen:
+        check_colour_screen(spec.observation_shape)
+    # An MLP's screens go through the scale of observations, which also takes off their mean.
+    preprocessing = None if isinstance(torso, Mlp) else Preprocessing(divisor, options.blue_screen)
+    if options.blue_screen and not (preprocessing or options.scale_observations):
+        raise ValueError("for an MLP, blue_screen is a part of scale_observations; turn both on, or both off")
+    if not isinstance(torso, nn.Module):
+        raise ValueError(
+            f"a torso must be a flax.linen module, and this is a {type(torso).__name__}. "
+            "Wrap an NNX module with flax.nnx.bridge.to_linen"
+        )
+    memory = Gru(options.memory_size) if options.memory == "gru" else None
+    network = Network(
+        spec.observation_shape, torso, head, memory, preprocessing, feedback_size, bool(spec.agents)
+    )
+    if not is_built_in(torso):
+        try:
+            _ = network.shapes
+        except Exception as error:
+            raise ValueError(
+                f"the torso {type(torso).__name__} fails on a batch of observations of shape "
+                f"{(1, *spec.observation_shape)}: {type(error).__name__}: {error}"
+            ) from error
+    return network
+
+
+def has_statistics(network: Any) -> bool:
+    """Whether the network has variables that are not parameters, such as batch normalisation's."""
+    return not is_built_in(network.actor.torso) and "collections" in network.actor.shapes
+
+
+def why_idle(name: str, network: Network) -> str | None:
+    """Say why the option `name` can have no effect on this network, if that is so."""
+    torso = network.torso
+    if name in _OF_BUILT_IN_TORSOS and not is_built_in(torso):
+        return "it shapes the built-in torsos, and this one is your own"
+    if name == "channels" and (isinstance(torso, Mlp) or torso.kind == "mlp"):
+        return "the network has no convolutions"
+    if name == "memory_size" and network.memory is None:
+        return "the network has no memory without learner.memory=gru"
+    return None

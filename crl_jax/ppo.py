@@ -1,0 +1,218 @@
+"""A2C and PPO. They are the plainest learners, and the ones to read first."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from pydantic import Field
+
+from crl_jax import distributions
+from crl_jax.agent import Hyper
+from crl_jax.algorithm import Algorithm, Log
+from crl_jax.capabilities import Capability
+from crl_jax.learner_options import GradientNorm, LearnerOptions, LossCost
+from crl_jax.networks.assembly import build_network
+from crl_jax.networks.heads import PolicyHead, ValueHead
+from crl_jax.networks.network import ActorAndCritic
+from crl_jax.networks.torsos import Mlp, lecun_dense, tanh
+from crl_jax.options import Count, Options, Share, Traced
+from crl_jax.task import ActiveTask
+from crl_jax.trajectory import Outputs, Trajectory, discounted_sums, shuffled_minibatches
+from crl_jax.update import clip_by_norm
+
+StepsPerUpdate = Annotated[Count, Field(ge=1, le=1_000_000)]
+
+
+class OnPolicyOptions(LearnerOptions):
+    """The options that A2C and PPO share."""
+
+    entropy_cost: LossCost = 0.01
+    """The weight of the bonus for the policy's entropy."""
+    max_grad_norm: GradientNorm = 0.5
+    """The norm to which the gradients are clipped, for the actor and for the critic apart."""
+    anneal: bool = False
+    """The learning rate falls linearly to 0 over each task."""
+    unroll_length: Annotated[Count, Field(ge=1, le=1024)] = 32
+    """The most steps that a memory's gradient reaches back, and that a replayed sequence holds."""
+
+
+class A2cUpdate(Options):
+    """How A2C updates."""
+
+    steps_per_update: StepsPerUpdate = 128
+    """How many new transitions each update uses."""
+    gae_lambda: Annotated[Share, Traced] = 1.0
+    """The λ of generalised advantage estimation. 1 gives n-step returns."""
+
+
+class PpoUpdate(Options):
+    """How PPO updates."""
+
+    steps_per_update: StepsPerUpdate = 1024
+    """How many new transitions each update uses."""
+    gae_lambda: Annotated[Share, Traced] = 0.95
+    """The λ of generalised advantage estimation. 1 gives n-step returns."""
+    clip: Annotated[float, Field(gt=0, le=1e6), Traced] = 0.2
+    """How far from 1 the probability ratio may move before the objective stops rewarding it."""
+    epochs: Annotated[Count, Field(ge=1, le=100)] = 10
+    """How many passes each update makes over its transitions."""
+    minibatches: Annotated[Count, Field(ge=1, le=1024)] = 8
+    """How many gradient steps each pass makes."""
+
+
+class A2cOptions(A2cUpdate, OnPolicyOptions):
+    """A2C's options."""
+
+
+class PpoOptions(PpoUpdate, OnPolicyOptions):
+    """PPO's options."""
+
+
+class Targets(NamedTuple):
+    """For each decision, its advantage, the critic's target, and the log-probability before the update."""
+
+    advantage: Array
+    value: Array
+    log_prob: Array
+
+
+@dataclass(frozen=True, eq=False)
+class A2c(Algorithm):
+    """Advantage actor-critic (Mnih et al., 2016), with one gradient step on each new batch.
+
+    The actor and the critic each have a torso of their own. Agents share both, and a step is one agent's
+    transition. Rows that a method replays are corrected by V-trace's truncated importance weights.
+
+    Attributes:
+        embedding_size: Act through an action representation of this size, as AACL does.
+    """
+
+    embedding_size: int | None = None
+
+    options_type: ClassVar[Any] = A2cOptions
+    provides = frozenset({Capability.SOFTMAX_POLICY, Capability.OFF_POLICY})
+    optimiser = optax.scale_by_adam(eps=1e-5)
+
+    @property
+    def steps_per_update(self) -> int:
+        """How many new transitions one update uses."""
+        return self.options.steps_per_update
+
+    @property
+    def row_length(self) -> int:
+        """The longest rows, up to `unroll_length`, into which each minibatch divides."""
+        size = self.steps_per_update // self._passes[1]
+        return max(length for length in range(1, self.options.unroll_length + 1) if size % length == 0)
+
+    def head(self) -> PolicyHead:
+        """Return the actor's head."""
+        return PolicyHead(self.spec.action_count, self.embedding_size)
+
+    def mlp(self) -> Mlp:
+        """Return dense layers with tanh, as the CDE paper's authors have them."""
+        return Mlp(self.options.hidden_sizes, tanh, lecun_dense)
+
+    @cached_property
+    def network(self) -> ActorAndCritic:
+        """The actor and the critic."""
+        torso = self.chosen_torso()
+        return ActorAndCritic(
+            *(build_network(self.spec, self.options, torso, x) for x in (self.head(), ValueHead()))
+        )
+
+    def minibatches(
+        self, state: Any, task: ActiveTask, batch: Trajectory, key: Array
+    ) -> tuple[Trajectory, Array]:
+        """Estimate the advantages, and shuffle the decisions, or with a memory whole rows of them."""
+        now = self.outputs(state, task, batch.observation, batch.carry)
+        next_value = self.outputs(state, task, batch.final_observation, batch.final_carry).value
+        errors = batch.reward + batch.discount * next_value - now.value
+        decays, log_prob = (
+            jnp.where(batch.cut, 0.0, batch.discount * state.hyper["gae_lambda"]),
+            batch.log_prob,
+        )
+        if self.method.has("extra_batch"):
+            present = distributions.log_prob(now.logits, batch.action_mask, batch.action)
+            ratio = jnp.where(batch.replayed, jnp.minimum(1.0, jnp.exp(present - log_prob)), 1.0)
+            errors, decays, log_prob = (
+                ratio * errors,
+                ratio * decays,
+                jnp.where(batch.replayed, present, log_prob),
+            )
+        advantage = discounted_sums(errors, decays)
+        batch = batch._replace(targets=Targets(advantage, now.value + advantage, log_prob))
+        if not self.network.actor.memory:
+            batch = batch.reshape(-1, 1).take(jnp.argsort(batch.number.ravel()))
+        return batch, shuffled_minibatches(key, len(batch.action), *self._passes)
+
+    def loss(self, outputs: Outputs, batch: Trajectory, hyper: Hyper) -> tuple[Array, Log]:
+        """Return the policy's loss, plus half the critic's squared error, less the entropy bonus."""
+        log_prob = distributions.log_prob(outputs.logits, batch.action_mask, batch.action)
+        log = {
+            "policy_loss": self.policy_loss(log_prob, batch.targets, hyper),
+            "value_loss": 0.5 * jnp.square(outputs.value - batch.targets.value).mean(),
+            "entropy": distributions.entropy(outputs.logits, batch.action_mask).mean(),
+            "abs_log_ratio": jnp.abs(log_prob - batch.targets.log_prob).mean(),
+        }
+        return log["policy_loss"] + log["value_loss"] - hyper["entropy_cost"] * log["entropy"], log
+
+    def policy_loss(self, log_prob: Array, targets: Targets, hyper: Hyper) -> Array:
+        """Return the loss whose gradient is the plain policy gradient."""
+        return -(log_prob * targets.advantage).mean()
+
+    def clip(self, gradients: Any, norm: Array, hyper: Hyper) -> Any:
+        """Clip each network's gradients apart, or the critic's errors would shrink the actor's steps."""
+        return {name: clip_by_norm(part, hyper["max_grad_norm"]) for name, part in gradients.items()}
+
+    def why_idle(self, name: str, task: ActiveTask) -> str | None:
+        """Say why the option `name` can have no effect on `task`, if that is so."""
+        if name == "unroll_length" and not (self.network.actor.memory or self.method.has("extra_batch")):
+            return "the network has no memory, and the method replays nothing"
+        return super().why_idle(name, task)
+
+    @property
+    def _passes(self) -> tuple[int, int]:
+        """The epochs of an update, and the minibatches of each."""
+        return 1, 1
+
+    def _init_keys(self, key: Array) -> tuple[Array, ...]:
+        first, _, _, method_key = jax.random.split(key, 4)
+        return first, key, method_key  # The actor and the critic take the two that are skipped.
+
+    def _boundary_keys(self, state: Any) -> tuple[Array, ...]:
+        return state.key, jax.random.fold_in(jax.random.fold_in(state.key, -4 % 2**32), state.updates)
+
+
+class Ppo(A2c):
+    """Proximal policy optimisation (Schulman et al., 2017), with several clipped passes over each batch."""
+
+    options_type = PpoOptions
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps_per_update % (minibatches := self.options.minibatches):
+            raise ValueError(f"{self.steps_per_update} steps do not divide into {minibatches} minibatches")
+
+    def minibatches(
+        self, state: Any, task: ActiveTask, batch: Trajectory, key: Array
+    ) -> tuple[Trajectory, Array]:
+        """Do as A2C does, and standardise the update's advantages."""
+        batch, rows = super().minibatches(state, task, batch, key)
+        advantage = batch.targets.advantage
+        advantage = jax.nn.standardize(advantage.ravel(), epsilon=1e-8).reshape(advantage.shape)
+        return batch._replace(targets=batch.targets._replace(advantage=advantage)), rows
+
+    def policy_loss(self, log_prob: Array, targets: Targets, hyper: Hyper) -> Array:
+        """Return the negative of the clipped objective, which is the paper's Eq. 7."""
+        ratio, clip = jnp.exp(log_prob - targets.log_prob), hyper["clip"]
+        return -jnp.minimum(
+            ratio * targets.advantage, ratio.clip(1 - clip, 1 + clip) * targets.advantage
+        ).mean()
+
+    @property
+    def _passes(self) -> tuple[int, int]:
+        return self.options.epochs, self.options.minibatches

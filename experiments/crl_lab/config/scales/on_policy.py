@@ -1,0 +1,38 @@
+"""The settings of A2C and PPO at each scale."""
+
+from crl_lab.config.scales.settings import Settings, merged
+
+_SMOKE: Settings = {
+    "learner": {"hidden_sizes": [16], "channels": [8], "environments": 2, "steps_per_update": 200}
+}
+_FLATLAND: dict[str, Settings] = {
+    "smoke": _SMOKE,
+    "cpu": {"learner": {"hidden_sizes": [128, 128], "learning_rate": 3e-4, "discount": 0.95}},
+    "paper": {},
+}
+_PLUS_CPU = {"hidden_sizes": [256, 256], "learning_rate": 3e-4, "discount": 0.995, "environments": 32}
+_PLUS = {
+    scale: {"learner": settings | {"bootstrap_timeouts": False}}
+    for scale, settings in {"smoke": _SMOKE["learner"], "cpu": _PLUS_CPU, "paper": _PLUS_CPU}.items()
+}
+
+ANY_OTHER: dict[str, Settings] = {
+    "smoke": _SMOKE,
+    "cpu": {"learner": {"hidden_sizes": [64, 64], "channels": [16, 32, 32], "learning_rate": 1e-3}},
+    "paper": {},
+}
+# The rooms' few symbols need no convolutions, which would take several times as long on a CPU.
+_ROOMS = merged(
+    ANY_OTHER,
+    {
+        "cpu": {
+            "learner": {"network": "mlp", "environments": 32, "epochs": 2, "minibatches": 4},
+        }
+    },
+)
+BY_ENVIRONMENT: dict[str, dict[str, Settings]] = {
+    **dict.fromkeys(("minigrid", "four-rooms", "lava-crossing"), _ROOMS),
+    "bigfish": merged(ANY_OTHER, {"cpu": {"learner": {"blue_screen": True}}}),
+    "flatland": _FLATLAND,
+}
+BY_PRESET = {("flatland-plus", "flatland"): _PLUS}
