@@ -155,7 +155,8 @@ def test_every_argument_of_the_command_has_a_description():
 
 
 def test_every_method_and_preset_is_on_its_page():
-    assert [name for name in METHODS if f"`{name}`" not in page("reference/methods")] == []
+    described = page("reference/methods").partition("<!-- table:")[0]
+    assert [name for name in METHODS if f"`{name}`" not in described] == []
     assert [name for name in PRESETS if f"`{name}`" not in page("reference/presets")] == []
 
 

@@ -16,6 +16,7 @@ from pydantic import BaseModel
 import crl_lab
 from crl_envs import EnvOptions
 from crl_lab.cli.arguments import make_parser
+from crl_lab.config.catalogue import learners_for, recipe_for, usual_learner
 from crl_lab.sweeps.options import SlurmOptions, SweepOptions
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "reference"
@@ -27,7 +28,7 @@ _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusi
 _BOUNDS |= {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 # Users write these in another form than the one that is stored, and that the schema describes.
 _WRITTEN_AS = {
-    **dict.fromkeys(("method", "env", "env.map"), "name or mapping"),
+    **dict.fromkeys(("method", "learner", "env", "env.map"), "name or mapping"),
     "slurm.gpus": "whole number or text",
     "slurm.time": "whole number or text",
     "slurm.memory": "text",
@@ -43,20 +44,10 @@ This page lists every key of a configuration and of a sweep file. You can set an
 values, and a run's `config.yaml` has every value that it used. Where the default is "not set", the value
 comes from the preset or the scale, or the description says what applies."""
 
+_METHODS_INTRODUCTION = """\
+Each table has the defaults on the method's usual learner. In a chain such as `ewc+cbp`, an option goes under
+its method's name, as in `method.ewc.ewc_lambda`."""
 _NOTES = {"env.map": "The defaults depend on the kind of map. [Flatland's rules](flatland.md#maps) has them."}
-
-
-def learner_options() -> dict[str, Model]:
-    """Return the class of each learner's options, by the learner's name."""
-    return {
-        name: crl_lab.METHODS[method].learner_options
-        for name, method in {"impala": "ft", "ppo": "ppo", "a2c": "a2c", "dqn": "dqn"}.items()
-    }
-
-
-def method_options() -> dict[str, tuple[str, Model]]:
-    """Return each method's line of help and the class of its options, by the method's name."""
-    return {name: (recipe.help, recipe.options) for name, recipe in crl_lab.METHODS.items()}
 
 
 def description(model: Model, name: str) -> str:
@@ -82,7 +73,8 @@ def _with_nested(model: Model) -> Iterator[Model]:
 def undescribed_options() -> list[str]:
     """List the options, in every model that users can configure, that have no description."""
     roots: list[Model] = [crl_lab.Config, SweepOptions, *crl_lab.ENVIRONMENTS.values()]
-    roots += [*learner_options().values(), *(model for _, model in method_options().values())]
+    roots += [learner.options_type for learner in crl_lab.LEARNERS.values()]
+    roots += [x for recipe in crl_lab.METHODS.values() for x in (recipe.options, recipe.learner_options)]
     models = {inner for model in roots for inner in _with_nested(model)}
     return sorted(
         f"{m.__name__}.{name}" for m in models for name in m.model_fields if not description(m, name)
@@ -148,17 +140,33 @@ def _nested_tables(model: Model, prefix: str, level: str) -> Iterator[str]:
             yield from _nested_tables(inner, f"{key}.", level)
 
 
-def _named_sections(kind: str, prefix: str, entries: Mapping[str, tuple[str, Model]]) -> Iterator[str]:
-    """Yield a section for each learner or method. One with the same table as an earlier one links to it."""
+def _learner_sections() -> Iterator[str]:
+    for name, learner in crl_lab.LEARNERS.items():
+        summary = inspect.cleandoc(learner.__doc__ or "").partition("\n\n")[0]
+        yield from (f"### Learner `{name}`", summary, _options_table(learner.options_type, "learner."))
+
+
+def _other_defaults(method: str) -> Iterator[str]:
+    """Yield a sentence for each learner on which a method has other defaults than on its usual one."""
+    usual = recipe_for(method).options
+    for learner in learners_for(method):
+        model = recipe_for(method, learner).options
+        changed = [name for name in model.model_fields if _default(model, name) != _default(usual, name)]
+        if changed:
+            values = " and ".join(f"`{name}` is {_default(model, name)}" for name in changed)
+            yield f"On `{learner}`, by default {values}."
+
+
+def _method_sections() -> Iterator[str]:
+    """Yield a section for each method. One with the same options as an earlier one links to that."""
     first_with: dict[str, str] = {}
-    for name, (summary, model) in entries.items():
-        table = _options_table(model, prefix)
-        first = first_with.setdefault(table, name)
-        yield f"### {kind} `{name}`"
-        if summary:
-            yield f"{summary.rstrip('.')}."
-        same = f"It has the same options as [`{first}`](#{kind.lower()}-{first})."
-        yield same if first != name and model.model_fields else table
+    for name, recipe in crl_lab.METHODS.items():
+        options = "\n\n".join([_options_table(recipe.options, "method."), *_other_defaults(name)])
+        first = first_with.setdefault(options, name)
+        yield f"### Method `{name}`"
+        yield f"{recipe.help}. Its usual learner is `{usual_learner(name)}`."
+        repeated = first != name and recipe.options.model_fields
+        yield f"It has the same options as [`{first}`](#method-{first})." if repeated else options
 
 
 def _environment_sections() -> Iterator[str]:
@@ -184,9 +192,8 @@ def options_page() -> str:
         *("## Sweep files", _options_table(SweepOptions, "")),
         *("### Slurm jobs", str(SlurmOptions.__doc__), _options_table(SlurmOptions, "slurm.")),
         *("## Environments", *_environment_sections()),
-        "## Learners",
-        *_named_sections("Learner", "learner.", {name: ("", m) for name, m in learner_options().items()}),
-        *("## Methods", *_named_sections("Method", "method.", method_options())),
+        *("## Learners", *_learner_sections()),
+        *("## Methods", _METHODS_INTRODUCTION, *_method_sections()),
     ]
     return "\n\n".join(parts) + "\n"
 

@@ -1,4 +1,4 @@
-"""Rewrite the docs' tables of results from the CSV files in experiments/results."""
+"""Rewrite the manual's tables: results from experiments/results, and methods from the catalogue."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from crl_lab import LEARNERS, METHODS, CrlError
+from crl_lab.config.catalogue import recipe_for, usual_learner
 from crl_lab.report.statistics import format_estimate
 from crl_lab.report.tables import reference_label
 from crl_lab.studies.tables import SHORT_NAMES, cell
@@ -44,9 +46,9 @@ _CONTINUAL = ["continual_return", "forgetting", "forward_transfer"]
 _CURRICULA = ["flatland-none", "flatland-naive", "flatland-custom", "flatland-rehearsal"]
 
 
-def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]], alignment: str = "--:") -> str:
     first, *others = (f"| {' | '.join(row)} |\n" for row in [header, *rows])
-    return "".join([first, "|---|" + "--:|" * (len(header) - 1) + "\n", *others])
+    return "".join([first, "|---|" + f"{alignment}|" * (len(header) - 1) + "\n", *others])
 
 
 def flatland_plus() -> str:
@@ -102,6 +104,23 @@ def flatland_curricula(stem: str) -> str:
     return beside_the_papers(stem, {f"`{preset}`": (preset, "completion") for preset in _CURRICULA})
 
 
+def methods_by_learner() -> str:
+    """Return a row for each method, with the learners that accept it and the reason why others refuse."""
+    rows = []
+    for method in METHODS:
+        cells, reason = [], ""
+        for learner in LEARNERS:
+            try:
+                recipe_for(method, learner)
+                cells.append("**usual**" if learner == usual_learner(method) else "yes")
+            except CrlError as error:
+                needs = re.search(r" needs (.*), which ", str(error))
+                reason = f"It needs {needs[1]}" if needs else reason or "It is tied to its learner"
+                cells.append("no")
+        rows.append([f"`{method}`", *cells, reason or "None refuses it"])
+    return markdown(["Method", *(f"`{name}`" for name in LEARNERS), "Why others refuse it"], rows, "---")
+
+
 TABLES: dict[str, Callable[[], str]] = {
     "minigrid-expansion-cpu": partial(one_preset, "aacl_table_16-cpu", "minigrid-expansion", _CONTINUAL),
     "minigrid-contraction-cpu": partial(one_preset, "aacl_table_16-cpu", "minigrid-contraction", _CONTINUAL),
@@ -111,6 +130,7 @@ TABLES: dict[str, Callable[[], str]] = {
         one_preset, "cde_table_2-cpu", "flatland-custom", ["completion", "score"]
     ),
     "flatland-curricula-cpu": partial(flatland_curricula, "cde_table_1-cpu"),
+    "methods-by-learner": methods_by_learner,
     "flatland-plus": flatland_plus,
     "flatland-ablation": flatland_ablation,
 }
