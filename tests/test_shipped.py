@@ -21,6 +21,7 @@ def test_each_is_listed_and_all_are_small():
 
 @pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize(("name", "preset", "score", "command"), ROWS, ids=[row[0] for row in ROWS])
+@pytest.mark.slow
 def test_it_is_its_presets_and_meets_its_score(crl, monkeypatch, name, preset, score, command):
     monkeypatch.chdir(ROOT)
     assert load_config(FOLDER / name / "config.yaml") == load_config(preset)

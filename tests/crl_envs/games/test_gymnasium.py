@@ -224,6 +224,7 @@ def test_a_stack_of_images_is_one_image_with_the_newest_last():
     assert last.observation[0, 0].tolist() == [1, 1, 1, 2, 2, 2]
 
 
+@pytest.mark.slow
 def test_a_wrappers_statistics_reach_evaluation_checkpoints_and_exports(tmp_path):
     """The second task has another level, so the first keeps its return only with statistics of its own."""
     settings = {

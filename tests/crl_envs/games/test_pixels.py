@@ -157,6 +157,7 @@ def test_a_repeated_action_is_played_until_its_game_ends_and_its_rewards_add_up(
 
 @pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize(("game", "limit", "length"), [("bigfish", 150, 290), ("atlantis", 500, 600)])
+@pytest.mark.slow
 def test_the_learners_batch_has_only_real_steps(game, limit, length):
     task = task_of(game, actions=("stay",) if game == "bigfish" else ("noop",), time_limit=limit)
     task = task.replace(episodic_life=True)

@@ -187,6 +187,7 @@ def test_the_example_files_train(crl, file, game):
     assert "random (reference)" in output
 
 
+@pytest.mark.slow
 def test_the_example_method_and_environment_run_from_the_command_line(crl, no_plugins_left):
     own = "--plugin", EXAMPLES / "number_line.py", "--plugin", EXAMPLES / "shrink_and_perturb.py"
     options = "steps_per_task=40000", "evaluation.interval=40000", "learner.learning_rate=4e-3"

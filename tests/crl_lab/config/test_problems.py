@@ -157,6 +157,7 @@ def test_a_compiled_environments_faults_are_named(corridor, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_a_game_reports_its_sampled_return_and_its_best_constant_action(crl):
     """In Freeway, always going up crosses the road now and then, and a policy that dithers never does."""
     env = "env={name: gymnax, id: Freeway-MinAtar, arguments: {max_steps_in_episode: 150}}"

@@ -50,6 +50,7 @@ def test_an_export_leaves_the_users_own_files_alone(finished_run, tmp_path):
     assert crl_lab.load_run(tmp_path / "agent").finished
 
 
+@pytest.mark.slow
 def test_an_export_that_changed_before_any_training_was_saved_is_refused(export, finished_run, tmp_path):
     start, run = shutil.copytree(export, tmp_path / "start"), tmp_path / "run"
 

@@ -164,6 +164,7 @@ def test_an_agent_sees_the_same_of_a_live_environment_as_of_its_file(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_rail_policy_drives_whatever_flatland_simulates():
     policy, arrivals = RailPolicy(ROOT / "checkpoints" / "flatland-plus"), []
     for effect in (
