@@ -118,12 +118,12 @@ def crl(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_plugins_left():
-    methods, environments = dict(catalogue.METHODS), dict(catalogue.ENVIRONMENTS)
+    tables = [(table, dict(table)) for table, _, _ in plugins._TABLES.values()]
 
     def forget():
-        for now, before in ((catalogue.METHODS, methods), (catalogue.ENVIRONMENTS, environments)):
-            for name in now.keys() - before:
-                del now[name]
+        for table, before in tables:
+            table.clear()
+            table.update(before)
         plugins._LOADED.clear()
 
     yield forget

@@ -58,3 +58,31 @@ class Probe:
 
     def show(self, state):
         return TimeStep.first(jax.nn.one_hot(state, STATES), jnp.ones(len(ACTIONS), bool))
+
+
+@dataclass(frozen=True)
+class Shifts:
+    """Six steps, each rewarded with its number. An observation is the time.
+
+    Agent 0 decides at times 0 and 1, and ends at 3. Agent 1 decides at 1 and 4, and is cut off. 2 is padding.
+    """
+
+    spec = EnvSpec((1,), ("a", "b"), agents=3)
+
+    def reset(self, key, params):
+        return jnp.int32(0), self.show(0)
+
+    def step(self, key, time, action, params):
+        time += 1
+        return time % 6, self.show(time % 6).replace(
+            reward=time * jnp.array([time <= 3, 1.0, 0.0]),
+            terminated=jnp.array([time >= 3, False, True]),
+            truncated=jnp.array([False, time == 6, False]),
+            final_observation=jnp.full((3, 1), time, jnp.float32),
+        )
+
+    def show(self, time):
+        deciding = jnp.array([time <= 1, (time == 1) | (time == 4), False])
+        return TimeStep.first(jnp.full((3, 1), time, jnp.float32), jnp.ones((3, 2))).replace(
+            deciding=deciding
+        )

@@ -2,7 +2,7 @@
 
 Those named after a learner were trained on four devices. The others have what format 1 treated differently:
 large observations and rewards in tests/lottery.py, an action mask in Gymnasium's Taxi, and wrappers with
-running statistics.
+running statistics. Those named after a method hold a state of their own kind, from the middle of a task.
 """
 
 import shutil
@@ -69,7 +69,9 @@ def test_a_chain_applies_the_steps_after_a_version_and_refuses_unknown_ones():
         load_config({"format_version": 99, "preset": "minigrid-expansion"})
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * ("/method-" in x)) for x in RUNS]
+)
 def test_a_stored_run_opens_and_scores_what_it_logged(name):
     before, logged = files_of(STORED / name), load_results(STORED / name).values
     found = load_run(STORED / name).evaluate()
@@ -88,7 +90,9 @@ def test_a_stored_export_scores_what_its_run_logged(version):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * name.endswith(("/dqn", "/on-policy")))
+        pytest.param(
+            name, marks=[pytest.mark.slow] * (name.endswith(("/dqn", "/on-policy")) or "/method-" in name)
+        )
         for name in RUNS
         if not name.endswith(("taxi", "normalised"))  # Their simulators ended with their process.
     ],
@@ -96,7 +100,8 @@ def test_a_stored_export_scores_what_its_run_logged(version):
 def test_a_stored_run_resumes_on_one_device(name, tmp_path):
     stored, run = load_results(STORED / name), unfinished_copy(STORED / name, tmp_path / "run")
     resumed = train(run / "config.yaml", run, progress=False)
-    assert resumed.record["resumed"][-1]["step"] == stored.boundaries[-2]
+    steps = sorted(int(path.name) for path in (STORED / name / "checkpoints").iterdir())
+    assert resumed.record["resumed"][-1]["step"] == steps[-2]
     np.testing.assert_allclose(resumed.returns, stored.returns, atol=1e-4)
     found, expected = (
         pd.read_csv(x / "training.csv").set_index(["seed", "step", "metric"])["value"]
@@ -123,7 +128,7 @@ def test_old_defaults_are_written_out_and_shown():
 def test_an_old_configuration_of_a_game_keeps_its_rewards(method, clipped):
     old = load_config("atlantis-expansion", method=method).to_dict()
     new_keys = ["clip_rewards", "episodic_life", "scale_observations", "scale_rewards", "sampled"]
-    for key in new_keys + ["blue_screen"] * (method != "ft"):
+    for key in new_keys + ["blue_screen", "network"] * (method != "ft"):
         for section in ("env", "learner", "evaluation"):
             old[section].pop(key, None)
     assert format_1.wrote(old)

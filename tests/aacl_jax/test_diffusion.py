@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from aacl_jax.replay import Buffer
 
 from aacl_jax.diffusion.process import Diffusion
 from aacl_jax.diffusion.windows import GeneratorOptions, WindowGenerator, Windows
+from crl_jax.replay import Replay
 
 KEY = jax.random.PRNGKey(0)
 
@@ -48,7 +48,7 @@ def test_generated_windows_move_as_those_of_their_problem_do():
     real = Windows(
         200 * jax.nn.one_hot(cells, 4, dtype=jnp.uint8), jnp.zeros((64, 4), bool), jnp.zeros(64), problem
     )
-    buffer = Buffer(real, jnp.int32(64))
+    buffer = Replay.holding(real)
 
     @jax.jit
     def generate():

@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from aacl_jax.policy import forward
 
 from aacl_jax import Impala
 from crl_envs import EmptyRoom
-from crl_jax import Method
+from crl_jax import Method, Task, activate
 from helpers import TINY, active_rooms, distance, same
+from probes import ACTIONS, Probe, tables
 
 KEY = jax.random.PRNGKey(0)
 THREE, SEVEN, ONE = active_rooms(3, 7, ("forward",), steps=800)
@@ -60,7 +60,7 @@ def test_actors_are_exactly_the_lag_behind(lag):
         state, log = train(state, SEVEN, 1)
 
     def acted(params, row=state.method):
-        logits = forward(learner.network, params, row.inputs).logits
+        logits = learner.network(params, row.observation, row.carry).logits
         return np.allclose(jax.nn.log_softmax(logits)[np.arange(10), row.action], row.log_prob, atol=1e-5)
 
     assert [age for age, params in enumerate(reversed(history)) if acted(params)] == [lag]
@@ -119,3 +119,15 @@ def test_hyperparameters_vmap_as_seeds_do():
     assert distance(jax.tree.map(lambda x: x[1], swept), alone(start, THREE, 3)[0].model.params) < 1e-5
     with pytest.raises(ValueError, match="Did you mean 'learning_rate'"):
         learner.init(KEY, THREE, {"learning_rat": 1.0})
+
+
+def test_fisher_samples_are_spread_over_long_games():
+    endless = tables([(0, 0, "")] * 2)
+    (task,) = activate([Task("endless", Probe(), endless, ACTIONS, 1000)])
+    spy = Method(
+        init=lambda *_: jnp.zeros(400),
+        end_task=lambda _, model, context: (context.draw_samples(context.key, 400).time, model),
+    )
+    learner = Impala(task.env.spec, TINY.model_copy(update={"sample_spacing": 10}), spy)
+    times = jax.jit(lambda: learner.end_task(learner.init(KEY, task), task).method)()
+    assert sorted(times.tolist()) == sorted([*range(0, 2000, 10)] * 2)

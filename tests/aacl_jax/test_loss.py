@@ -8,21 +8,20 @@ import numpy as np
 import optax
 import pytest
 import rlax
-from aacl_jax.policy import forward
 
-from aacl_jax import Impala, tuning
-from crl_jax import Method
+from aacl_jax import Impala
+from crl_jax import Method, tuning
 from helpers import TINY, active_rooms
 
 
 def plain_loss(params, learner, batch):
-    logits, values, _ = forward(learner.network, params, batch.inputs)
-    next_values = forward(learner.network, params, batch.next_inputs).value
-    logits = jnp.where(batch.loss_mask, logits, -1e9)
+    logits, values, *_ = learner.network(params, batch.observation, batch.carry)
+    next_values = learner.network(params, batch.final_observation, batch.final_carry).value
+    logits = jnp.where(batch.action_mask, logits, -1e9)
     log_prob = -optax.softmax_cross_entropy_with_integer_labels(logits, batch.action)
     # A time-out is a termination whose reward includes the value that was cut off.
-    rewards = batch.next_inputs.reward + 0.99 * next_values * (batch.truncated & ~batch.terminated)
-    discounts = 0.99 * ~(batch.terminated | batch.truncated)
+    rewards = batch.reward + 0.99 * next_values * (batch.cut & (batch.discount > 0))
+    discounts = 0.99 * ~batch.cut
     inputs = jax.lax.stop_gradient(
         (values, next_values, rewards, discounts, jnp.exp(log_prob - batch.log_prob))
     )
@@ -50,7 +49,7 @@ def test_the_gradient_equals_a_plain_one(choices, embedding_size):
     # Long unrolls of mostly turning, so that some rows hold several time-outs.
     task = active_rooms(("turn-left", "turn-right", "forward", "left"), size=4)[0]
     options = TINY.model_copy(update={"batch_size": 11, "unroll_length": 150, "learning_rate": 0.002})
-    learner = Impala(task.env.spec, options, spy, embedding_size, choices)
+    learner = Impala(task.env.spec, options, spy, embedding_size, tuning=choices)
     state = jax.jit(learner.init)(jax.random.PRNGKey(0), task)
     params = state.model.params
     head = "decoder" if embedding_size else "policy"
@@ -60,8 +59,8 @@ def test_the_gradient_equals_a_plain_one(choices, embedding_size):
     after, log = train(before, task, 1)
 
     batch = after.method["batch"]
-    assert batch.terminated.any()
-    assert batch.truncated.sum(1).max() >= 2
+    assert (batch.discount == 0).any()
+    assert (batch.cut & (batch.discount > 0))[:, :-1].sum(1).max() >= 2
     assert log["abs_log_ratio"] > 1e-3
     expected = jax.jit(jax.grad(plain_loss), static_argnums=1)(before.model.params, learner, batch)
     error = optax.tree.norm(optax.tree.sub(after.method["gradients"], expected)) / optax.tree.norm(expected)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from crl_jax import Task, activate, evaluate, masked
+from crl_jax import Task, activate, distributions, evaluate
 from crl_jax.batching import sum_over_slices
 from crl_jax.importance import fisher_diagonal
 from crl_jax.penalties import Anchors
@@ -25,17 +25,19 @@ MASKS = st.lists(st.booleans(), min_size=5, max_size=5).filter(any).map(np.array
 def test_a_masked_distribution_is_the_softmax_of_its_legal_logits(logits, mask):
     action = jnp.int32(np.flatnonzero(mask)[-1])
     expected = special.log_softmax(np.float64(logits[mask]))
-    assert masked.log_prob(logits, mask, action) == pytest.approx(expected[-1], rel=1e-5, abs=1e-5)
-    assert masked.entropy(logits, mask) == pytest.approx(stats.entropy(np.exp(expected)), abs=1e-5)
-    assert mask[masked.greedy(logits, mask)]
-    gradient = jax.grad(lambda x: masked.entropy(x, mask) + masked.log_prob(x, mask, action))(logits)
+    assert distributions.log_prob(logits, mask, action) == pytest.approx(expected[-1], rel=1e-5, abs=1e-5)
+    assert distributions.entropy(logits, mask) == pytest.approx(stats.entropy(np.exp(expected)), abs=1e-5)
+    assert mask[distributions.greedy(logits, mask)]
+    gradient = jax.grad(lambda x: distributions.entropy(x, mask) + distributions.log_prob(x, mask, action))(
+        logits
+    )
     assert np.isfinite(gradient).all()
     assert not gradient[~mask].any()
 
 
 def test_sampling_follows_the_masked_probabilities():
     logits = jnp.tile(jnp.log(jnp.array([1.0, 100.0, 3.0])), (20_000, 1))
-    counts = np.bincount(masked.sample(KEY, logits, jnp.array([True, False, True])))
+    counts = np.bincount(distributions.sample(KEY, logits, jnp.array([True, False, True])))
     assert counts[1] == 0
     assert counts[0] / 20_000 == pytest.approx(0.25, abs=0.01)
 

@@ -1,0 +1,99 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import rlax
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agents import KEY, OPTIONS, build
+from crl_jax import A2c, Method, Ppo, Task, activate, discounted_sums, distributions, shuffled_minibatches
+from crl_jax.ppo import Targets
+from probes import ACTIONS, STATES, Probe, tables
+
+CHAIN = tables([(0, 1, ""), (0.2, 0, "terminated")], [(1, 2, "terminated"), (-1, 0, "")])
+TASK = Task("probe", Probe(), CHAIN, ACTIONS, 6000)
+
+
+@given(st.integers(0, 2**31))
+def test_advantages_are_rlaxs_across_rows_and_stop_at_cuts(seed):
+    generator = np.random.default_rng(seed)
+    (rewards, discounts), values = generator.random((2, 12), np.float32), generator.random(13, np.float32)
+    traces = np.where((generator.random(12) < 0.2) | (np.arange(12) == 11), 0, np.float32(0.9))
+    errors = rewards + discounts * values[1:] - values[:-1]
+    found = jax.jit(discounted_sums)(errors.reshape(3, 4), (traces * discounts).reshape(3, 4))
+    expected = jax.jit(rlax.truncated_generalized_advantage_estimation)(rewards, discounts, traces, values)
+    np.testing.assert_allclose(found.ravel(), expected, atol=1e-5)
+
+
+def test_each_epoch_has_every_row_once():
+    epochs = np.asarray(shuffled_minibatches(KEY, 12, 3, 4)).reshape(3, 12)
+    assert (np.sort(epochs) == np.arange(12)).all()
+    assert len({tuple(epoch) for epoch in epochs}) == 3
+
+
+def test_ppos_objective_is_rlaxs():
+    log_ratio, advantage = np.random.default_rng(0).normal(size=(2, 50)).astype(np.float32)
+    expected = rlax.clipped_surrogate_pg_loss(np.exp(log_ratio), advantage, 0.2)
+    found = Ppo(Probe.spec).policy_loss(log_ratio, Targets(advantage, None, 0.0), {"clip": 0.2})
+    assert found == pytest.approx(float(expected), rel=1e-5)
+
+
+def test_replayed_rows_get_rlaxs_v_trace_targets():
+    replays = Method(extra_batch=lambda state, batch, context: (state, batch))
+    options = OPTIONS["a2c"].model_copy(update={"memory": "gru", "memory_size": 4, "gae_lambda": 0.8})
+    (task,) = activate(
+        [Task("endless", Probe(), tables([(0, 1, ""), (1, 0, "")], [(2, 0, "")] * 2), ACTIONS, 1)]
+    )
+    learner = A2c(Probe.spec, options, replays)
+
+    @jax.jit
+    def both():
+        state, (batch, _) = learner.collect(learner.begin_task(learner.init(KEY, task), task), task)
+        old = jnp.log(jax.random.uniform(KEY, batch.action.shape, minval=0.1))
+        batch = batch._replace(log_prob=old, replayed=jnp.ones_like(batch.replayed))
+        now = learner.outputs(state, task, batch.observation, batch.carry)
+        later = learner.outputs(state, task, batch.final_observation, batch.final_carry).value
+        ratio = jnp.exp(distributions.log_prob(now.logits, batch.action_mask, batch.action) - old)
+        errors = jax.vmap(lambda *x: rlax.vtrace(*x, 0.8))(
+            now.value, later, batch.reward, batch.discount, ratio
+        )
+        return learner.minibatches(state, task, batch, KEY)[0].targets.value, now.value + errors, ratio
+
+    found, expected, ratio = both()
+    assert ratio.min() < 1 < ratio.max()
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "updates"), [("a2c", 300), ("ppo", 20)])
+def test_it_gives_up_a_small_reward_for_a_later_one(name, updates):
+    changes = {
+        "hidden_sizes": (16,),
+        "discount": 0.9,
+        "environments": 3,
+        "entropy_cost": 0.01,
+        "steps_per_update": 64,
+    }
+    changes |= {"epochs": 10, "minibatches": 8} if name == "ppo" else {}
+    learner, (task,) = build("ft", name, [TASK], OPTIONS[name].model_copy(update=changes)), activate([TASK])
+
+    @jax.jit
+    def train(updates, hyper):
+        state, log = learner.train_chunk(
+            learner.begin_task(learner.init(KEY, task, hyper), task), task, updates
+        )
+        outputs = learner.outputs(state, task, jnp.eye(STATES), learner.network.initial_carry((STATES,)))
+        return log["transitions"] - state.backlog, jax.nn.softmax(outputs.logits)[:2, 0], outputs.value[:2]
+
+    def odds(updates, **hyper):
+        return np.asarray(train(updates, learner.hyper | {key: float(x) for key, x in hyper.items()})[1])
+
+    used, found, values = train(updates, learner.hyper)
+    assert used == 64 * updates
+    assert found.min() > 0.9 > 0.55 > odds(updates, learning_rate=0).max()
+    assert odds(updates, discount=0)[0] < 0.1
+    np.testing.assert_allclose(values, [0.9, 1], atol=0.1)
+    if name == "ppo":
+        assert (
+            odds(1, learning_rate=3e-3, clip=0.1)[1] < 0.68 < 0.85 < odds(1, learning_rate=3e-3, clip=1e6)[1]
+        )

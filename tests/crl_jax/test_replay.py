@@ -1,0 +1,26 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from crl_jax.replay import Replay
+from helpers import same
+
+
+def test_the_ring_holds_the_newest_rows_and_samples_only_those_that_it_has():
+    replay = Replay.empty(jnp.int32(0), 5).add(jnp.array([10, 11, 12]))
+    assert set(replay.sample(jax.random.PRNGKey(0), 100).tolist()) == {10, 11, 12}
+    replay = replay.add(jnp.array([13, 14, 15, 16]))
+    assert (sorted(replay.rows.tolist()), replay.size, replay.cleared().size) == ([12, 13, 14, 15, 16], 5, 0)
+
+
+def test_the_reservoir_holds_every_row_equally_often_and_whole():
+    def fill(key):
+        def offer(replay, given):
+            return replay.add_to_reservoir(given[0], (given[1], -given[1])), None
+
+        empty = Replay.empty((jnp.int32(0), jnp.int32(0)), 6)
+        return jax.lax.scan(offer, empty, (jax.random.split(key, 6), jnp.arange(30).reshape(6, 5)))[0].rows
+
+    numbers, negated = jax.jit(jax.vmap(fill))(jax.random.split(jax.random.PRNGKey(0), 4000))
+    assert same(numbers, -negated)
+    np.testing.assert_allclose(np.bincount(numbers.ravel()) / 4000, 6 / 30, atol=0.025)
