@@ -50,7 +50,10 @@ class Impala(Algorithm):
 
     options_type: ClassVar[Any] = ImpalaOptions
     provides = frozenset({Capability.SOFTMAX_POLICY, Capability.V_TRACE, Capability.OFF_POLICY})
-    method_defaults: ClassVar = {"ewc": {"warmup_steps": 200_000}}
+    method_defaults: ClassVar = {
+        "ewc": {"warmup_steps": 200_000},
+        "cbp": {"replacement_rate": 1e-3, "maturity": 50},
+    }
     # This is PyTorch's RMSProp, whose epsilon is outside the root.
     optimiser = optax.scale_by_rms(decay=0.99, eps=0.01, initial_scale=0.0, eps_in_sqrt=False)
 

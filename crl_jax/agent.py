@@ -13,6 +13,7 @@ import optax
 from jax import Array
 
 from crl_jax import distributions
+from crl_jax.batching import in_turn
 from crl_jax.capabilities import USUAL, Capability, check_needs
 from crl_jax.distributions import Distribution, Softmax
 from crl_jax.environment import EnvSpec, is_screen
@@ -150,7 +151,8 @@ class Agent(ABC):
 
     def outputs(self, state: Any, task: ActiveTask, observation: Array, carry: Carry) -> Outputs:
         """Return the network's present outputs for scaled observations with any leading axes."""
-        return self.network(self.weights(state, task), observation, carry)
+        network = in_turn(self.network) if self._seeds_in_turn else self.network
+        return network(self.weights(state, task), observation, carry)
 
     def policy(self, state: Any, task: ActiveTask) -> NetworkPolicy:
         """Return the policy for `task`, which need not be the task in training."""
@@ -227,23 +229,26 @@ class Agent(ABC):
             return "this environment's observations and rewards are never scaled"
         if name == "scale_observations" and self._network_scales(task):
             return "the network divides these observations by 255, or by learner.observation_divisor"
-        return assembly.why_idle(name, self.network.actor)
+        return assembly.why_idle(name, self.network.actor, self.options)
 
     @property
     def _optimiser(self) -> optax.GradientTransformationExtraArgs:
         return self.method.optimiser or optax.with_extra_args_support(self.optimiser)
+
+    @property
+    def _seeds_in_turn(self) -> bool:
+        """An MLP's few large products batch well over seeds, while convolutions do not on a CPU."""
+        return self.tuning.seeds_in_turn and not isinstance(self.network.actor.torso, Mlp)
 
     def _allowed(self, state: Any, task: ActiveTask) -> Array:
         return self.method.choose_actions(state.method, task.action_mask)
 
     def _policy(self, state: Any, network: Any, weights: Any, allowed: Array) -> NetworkPolicy:
         steps = (state.earlier_updates + state.updates) * jnp.float32(self.steps_per_update)
-        # An MLP's few large products batch well over seeds, and in turn its weights are copied at every step.
-        in_turn = self.tuning.seeds_in_turn and not isinstance(self.network.actor.torso, Mlp)
         fields = network, weights, allowed, self.distribution(state.hyper, steps), state.scales.observation
         if Capability.Q_VALUES in self.provides:
-            return QPolicy(*fields, in_turn, state.scales.reward)
-        return NetworkPolicy(*fields, in_turn)
+            return QPolicy(*fields, self._seeds_in_turn, state.scales.reward)
+        return NetworkPolicy(*fields, self._seeds_in_turn)
 
     def _start_scales(self, key: Array, task: ActiveTask) -> Scales:
         network, options = self.network.actor, self.options

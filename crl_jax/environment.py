@@ -46,6 +46,7 @@ class TimeStep(struct.PyTreeNode):
 
     @property
     def ended(self) -> Array:
+        """Whether the episode is over, in either way."""
         return self.terminated | self.truncated
 
     def non_finite(self) -> dict[str, Array]:
@@ -59,7 +60,7 @@ class TimeStep(struct.PyTreeNode):
 
     @classmethod
     def first(cls, observation: ArrayLike, action_mask: ArrayLike) -> "TimeStep":
-        """The first time step of an episode."""
+        """Return the first time step of an episode."""
         observation, action_mask = jnp.asarray(observation), jnp.asarray(action_mask, bool)
         no = jnp.zeros(action_mask.shape[:-1], bool)
         return cls(observation, no.astype(jnp.float32), no, no, observation, action_mask, ~no)
@@ -68,9 +69,11 @@ class TimeStep(struct.PyTreeNode):
 class Packing(Protocol):
     """A smaller form of observations, with any leading axes, that loses nothing. It must be hashable."""
 
-    def pack(self, observation: Array) -> Any: ...
+    def pack(self, observation: Array) -> Any:
+        """Return the smaller form."""
 
-    def unpack(self, packed: Any) -> Array: ...
+    def unpack(self, packed: Any) -> Array:
+        """Return the observation."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,7 @@ class EnvSpec:
 
     @property
     def action_count(self) -> int:
+        """How many actions the environment has."""
         return len(self.action_names)
 
 
@@ -109,11 +113,14 @@ class Environment(Protocol):
     """
 
     @property
-    def spec(self) -> EnvSpec: ...
+    def spec(self) -> EnvSpec:
+        """What its observations and actions are like."""
 
-    def reset(self, key: Array, params: Any) -> tuple[Any, TimeStep]: ...
+    def reset(self, key: Array, params: Any) -> tuple[Any, TimeStep]:
+        """Begin an episode, and return the environment's state with the first time step."""
 
-    def step(self, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, TimeStep]: ...
+    def step(self, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, TimeStep]:
+        """Take an action, and return the next state and time step. An ended episode restarts at once."""
 
 
 @runtime_checkable

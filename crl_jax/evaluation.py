@@ -19,7 +19,7 @@ MOST_HOSTED_EPISODES, MOST_MULTI_AGENT_EPISODES = 32, 128
 
 
 class RandomPolicy(struct.PyTreeNode):
-    """Uniform over the legal ones of `action_mask`. It has no greedy action.
+    """A policy that is uniform over the legal ones of `action_mask`, and so has no greedy action.
 
     With a `constant`, it takes that action wherever it is legal.
     """
@@ -49,13 +49,24 @@ def evaluate(
     greedy: bool = True,
     time_limit: Array | int | None = None,
 ) -> dict[str, Array]:
-    """Each episode's raw `return`, its `length` and the environment's `info` at its end.
+    """Play whole episodes, and return each one's raw `return`, `length` and final `info`.
 
     Every episode has an environment of its own, so short ones are not favoured, and greedy episode i is
     the same however many are played. A policy with non-finite weights gets NaN for everything, since its
     arg-max means nothing. An episode in which the environment gave NaN or infinity gets NaN for its return.
 
     With a `time_limit`, episodes end after that many steps at the latest, and `cut` says which did.
+
+    Args:
+        policy: The policy to play.
+        task: The task to play it on.
+        key: The source of the episodes' random numbers.
+        episodes: How many to play.
+        greedy: Whether to take the best actions, rather than sampled ones.
+        time_limit: The most steps that an episode may take.
+
+    Returns:
+        An array with one value for each episode, by the name of the measure.
     """
     task = as_played_by(policy, task)
     compiled = MOST_MULTI_AGENT_EPISODES if task.env.spec.agents else episodes
@@ -69,11 +80,12 @@ def evaluate(
 
 
 def all_finite(weights: Any) -> Array:
+    """Whether no array of a pytree holds NaN or infinity."""
     return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(weights)], bool).all()
 
 
 def episode_keys(key: Array, numbers: Array, time: Array | int) -> Array:
-    """The keys with which `evaluate` resets these episodes, at time 0, or steps them."""
+    """Return the keys with which `evaluate` resets these episodes, at time 0, or steps them."""
     return jax.vmap(lambda number: jax.random.fold_in(jax.random.fold_in(key, number), time))(numbers)
 
 

@@ -14,13 +14,13 @@ class Policy(Protocol):
     """A pytree that chooses actions, for one time step or for a batch of them."""
 
     def initial_memory(self, batch_shape: tuple[int, ...] = ()) -> Any:
-        """What the policy carries between steps. It clears this itself when an episode ends."""
+        """Return what the policy carries between steps. It clears this itself when an episode ends."""
 
     def act(self, memory: Any, timestep: TimeStep, key: Array | None = None) -> tuple[Any, Array]:
-        """The next memory and an action: the greedy one, or with a key a sampled one."""
+        """Return the next memory and an action: the greedy one, or with a key a sampled one."""
 
     def with_actions(self, action_mask: Array) -> Self:
-        """The same policy, choosing among other actions."""
+        """Return the same policy, choosing among other actions."""
 
 
 class Learner(Protocol):
@@ -39,9 +39,10 @@ class Learner(Protocol):
         """The traced hyperparameters, the method's included, with their configured values."""
 
     def init(self, key: Array, task: ActiveTask, hyper: Mapping[str, ArrayLike] | None = None) -> Any:
-        """An untrained state, shaped for `task`. `hyper` overrides entries of `self.hyper`."""
+        """Return an untrained state, shaped for `task`. `hyper` overrides entries of `self.hyper`."""
 
-    def begin_task(self, state: Any, task: ActiveTask) -> Any: ...
+    def begin_task(self, state: Any, task: ActiveTask) -> Any:
+        """Prepare the state for training on `task`, and start its episodes."""
 
     def begin_stage(self, state: Any, task: ActiveTask) -> Any:
         """Go on with the same task under other parameters. A task's first stage begins with the task."""
@@ -52,13 +53,14 @@ class Learner(Protocol):
     def train_chunk(self, state: Any, task: ActiveTask, updates: ArrayLike) -> tuple[Any, dict[str, Array]]:
         """Run `updates` updates and return scalars to log. The count may be traced."""
 
-    def end_task(self, state: Any, task: ActiveTask) -> Any: ...
+    def end_task(self, state: Any, task: ActiveTask) -> Any:
+        """Do what the learner and its method do when the task's budget is used up."""
 
     def task_log(self, state: Any) -> dict[str, Array]:
-        """Scalars to log after `end_task`."""
+        """Return scalars to log after `end_task`."""
 
     def policy(self, state: Any, task: ActiveTask) -> Policy:
-        """The policy for `task`, which need not be the task in training."""
+        """Return the policy for `task`, which need not be the task in training."""
 
 
 @runtime_checkable
@@ -66,10 +68,11 @@ class WarmStartingLearner(Protocol):
     """A learner that can begin with a trained policy's weights."""
 
     @property
-    def can_start_warm(self) -> bool: ...
+    def can_start_warm(self) -> bool:
+        """Whether it can do so with its present method."""
 
     def with_policy(self, state: Any, policy: Any) -> Any:
-        """An untrained state with the weights of `policy`, which is shaped like its own."""
+        """Return an untrained state with the weights of `policy`, which is shaped like its own."""
 
 
 @runtime_checkable
@@ -88,7 +91,8 @@ class TwoStageLearner(Protocol):
     """
 
     @property
-    def overlaps(self) -> bool: ...
+    def overlaps(self) -> bool:
+        """Whether acting and learning can run at once with its present options."""
 
     def actor_inputs(self, state: Any, task: ActiveTask, ahead: bool = False) -> Any:
         """Return all that the actors need for this update or, if `ahead`, for the one after it."""

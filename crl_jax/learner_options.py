@@ -42,7 +42,7 @@ class CommonOptions(Options):
     scale_rewards: bool = True
     """Divide large rewards by their typical size. Reported returns stay raw."""
     blue_screen: bool = False
-    """Black out a colour screen's blue background. This is a hand-made aid for Bigfish on a small budget."""
+    """Black out a colour screen's blue background. This is an aid for Bigfish on a small budget."""
     network: Annotated[str, BeforeValidator(_network_name)] = "auto"
     """The torso: `auto`, `mlp` (or `dense`), `conv`, `grid`, `strided`, `residual`, or a plugin's name."""
     channels: Channels = (32, 64, 64)

@@ -13,7 +13,7 @@ Averaging = Literal["pairs", "tasks"]
 def continual_metrics(
     returns: ArrayLike, peaks: ArrayLike | None = None, averaging: Averaging = "pairs"
 ) -> dict[str, float]:
-    """The three metrics of one seed. With a single task, the two that compare tasks are NaN.
+    """Compute one seed's three metrics. With a single task, the two that compare tasks are NaN.
 
     Args:
         returns: Shape (N + 1, N). Row 0 holds the returns on the N tasks before training, and row

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 
 def canonical(name: str) -> str:
-    """The spelling of a preset, method or action: lower case, with hyphens."""
+    """Return the spelling of a preset, method or action: lower case, with hyphens."""
     return name.strip().lower().replace("_", "-").replace(" ", "-")
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str], listed_by: str = "") -> str:
-    """The message for a name that does not exist, with the nearest one that does.
+    """Return the message for a name that does not exist, with the nearest one that does.
 
     `listed_by` is a command to name in place of a long list.
     """

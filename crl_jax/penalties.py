@@ -20,6 +20,7 @@ class Anchors(struct.PyTreeNode):
 
     @classmethod
     def empty(cls, params: Any) -> "Anchors":
+        """Return the sum over no tasks, for parameters of these shapes."""
         zeros = jax.tree.map(jnp.zeros_like, params)
         return cls(zeros, zeros, jnp.zeros(()))
 
@@ -32,7 +33,7 @@ class Anchors(struct.PyTreeNode):
         return Anchors(total, centre, self.floor + _weighted_distance(tension, params, self.centre))
 
     def penalty(self, params: Any) -> Array:
-        """Half the sum: multiplied by λ, it is the EWC term of AACL's Eq. 6."""
+        """Return half the sum. Multiplied by λ, it is the EWC term of AACL's Eq. 6."""
         return 0.5 * (_weighted_distance(self.importance, params, self.centre) + self.floor)
 
 

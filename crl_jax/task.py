@@ -16,6 +16,8 @@ from crl_jax.names import unknown_name
 
 
 class Stage(NamedTuple):
+    """A part of a task, with the environment's parameters and the steps that training spends there."""
+
     params: Any
     steps: int
 
@@ -55,10 +57,12 @@ class Task:
 
     @property
     def training_stages(self) -> tuple[Stage, ...]:
+        """The stages, or the whole task as its only one."""
         return self.stages or (Stage(self.params, self.steps),)
 
     @property
     def action_mask(self) -> np.ndarray:
+        """Which of the environment's actions the task has."""
         return np.isin(self.env.spec.action_names, self.actions)
 
     def shares_world(self, other: "Task") -> bool:
@@ -68,6 +72,7 @@ class Task:
         )
 
     def poses_same_problem(self, other: "Task") -> bool:
+        """Whether both tasks have the same environment, parameters and actions."""
         return set(self.actions) == set(other.actions) and self.shares_world(other)
 
 
@@ -90,10 +95,11 @@ class ActiveTask(struct.PyTreeNode):
 
     @property
     def hosted(self) -> bool:
+        """Whether the environment runs outside JAX."""
         return isinstance(self.env, HostedEnvironment)
 
     def with_params(self, params: Any) -> "ActiveTask":
-        """The same task at another of its stages."""
+        """Return the same task at another of its stages."""
         return self.replace(params=jax.tree.map(jnp.asarray, params))
 
     def for_learning(self, timestep: TimeStep) -> tuple[Array, Array]:
@@ -163,7 +169,7 @@ class Problems:
         self.action_masks = np.array([tasks[first].action_mask for first in firsts])
 
     def number(self, task: ActiveTask) -> Array:
-        """`count` for a task that is only evaluated."""
+        """Return the number of the task's problem, or `count` for a task that is only evaluated."""
         return jnp.asarray(self._numbers).at[task.identity].get(mode="fill", fill_value=self.count)
 
 

@@ -24,7 +24,7 @@ from crl_jax.environment import EnvSpec
 from crl_jax.importance import fisher_diagonal
 from crl_jax.method import Context, Method, Model
 from crl_jax.networks.layers import draw_at_once
-from crl_jax.networks.torsos import ConvTorso, conv_torso
+from crl_jax.networks.torsos import ConvTorso, Mlp, conv_torso
 from crl_jax.observation_scale import ObservationScale
 from crl_jax.options import AnySpelling, Count, Options, Traced, Width
 from crl_jax.penalties import Anchors
@@ -35,7 +35,7 @@ from crl_jax.task import ActiveTask, Task
 
 Part = Literal["encoder", "decoder"]
 # For learners whose torso is not one of the paper's networks.
-_ENCODER_WIDTH = 128
+_ENCODER_CHANNELS, _ENCODER_WIDTH = (16, 32, 32), 128
 
 
 class AaclOptions(Options):
@@ -88,8 +88,8 @@ def _encoder(learner: Agent, options: AaclOptions) -> tuple[representation.Encod
     spec, actor = learner.spec, learner.network.actor
     torso, shape = actor.torso, spec.observation_shape
     if not isinstance(torso, ConvTorso) or torso.top is not None:
-        channels = learner.options.channels[:3]
-        torso = conv_torso("auto", shape, channels, learner.tuning, hidden_size=_ENCODER_WIDTH)
+        name = "mlp" if isinstance(torso, Mlp) else "auto"
+        torso = conv_torso(name, shape, _ENCODER_CHANNELS, learner.tuning, hidden_size=_ENCODER_WIDTH)
     elif torso.kind == "residual":  # Table 4 gives the encoder a lighter network than the policy.
         torso = torso.clone(kind="strided", channels=torso.channels[:3])
         torso.check_fits(shape)

@@ -40,7 +40,7 @@ RECIPES = {
     "dqn": _recipe("One Q-network through the whole sequence", FT, Options),
     "dqn-ewc": _recipe("DQN with elastic weight consolidation", EWC, DqnEwcOptions),
     "dqn-pau": _recipe("DQN with trainable rational activations", FT, Options, pau=True),
-    "dqn-pau-ewc": _recipe("DQN with both", EWC, DqnEwcOptions, pau=True),
+    "dqn-pau-ewc": _recipe("DQN with trainable rational activations and EWC", EWC, DqnEwcOptions, pau=True),
     "dqn-mas": _recipe("DQN with memory aware synapses", MAS, MAS.options),
     "dqn-cbp": _recipe("DQN with continual backpropagation", CBP, CBP.options),
 }

@@ -62,8 +62,10 @@ def with_repeats(row: Trajectory) -> Trajectory:
 
 def _build(options: ClearOptions, learner: Algorithm, tasks: Sequence[Task]) -> Method:
     capacity = rows_for(options.replay_steps, learner, tasks)
-    # Where rollouts are not dense, rows are cut too often for a stand-in to do.
-    pack, unpack = (without_repeats, with_repeats) if learner.collector.dense else (lambda row: row,) * 2
+    # A stand-in will do for the rare time-out, but not for rows that join several environments' steps.
+    steps_in_each = learner.steps_per_update // learner.collector.environments
+    unbroken = learner.collector.dense and steps_in_each % learner.row_length == 0
+    pack, unpack = (without_repeats, with_repeats) if unbroken else (lambda row: row,) * 2
 
     def extra_batch(replay: Replay, fresh: Trajectory, context: Context) -> tuple[Replay, Trajectory]:
         keep_key, sample_key = jax.random.split(context.key)

@@ -72,12 +72,14 @@ def has_statistics(network: Any) -> bool:
     return not is_built_in(network.actor.torso) and "collections" in network.actor.shapes
 
 
-def why_idle(name: str, network: Network) -> str | None:
+def why_idle(name: str, network: Network, options: CommonOptions) -> str | None:
     """Say why the option `name` can have no effect on this network, if that is so."""
     torso = network.torso
     if name in _OF_BUILT_IN_TORSOS and not is_built_in(torso):
         return "it shapes the built-in torsos, and this one is your own"
-    if name == "channels" and (isinstance(torso, Mlp) or torso.kind == "mlp"):
+    # Otherwise the channels can decide whether convolutions fit an image, and so which torso `auto` picks.
+    is_mlp = isinstance(torso, Mlp) or getattr(torso, "kind", "") == "mlp"
+    if name == "channels" and is_mlp and (options.network == "mlp" or len(network.observation_shape) < 3):
         return "the network has no convolutions"
     if name == "memory_size" and network.memory is None:
         return "the network has no memory without learner.memory=gru"

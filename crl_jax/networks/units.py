@@ -136,8 +136,9 @@ def _responses(network: Any, calls: list[LayerCall]) -> Any:
     def respond(weights: Any, level: Array, perturbations: dict[Path, Array]) -> Any:
         levels = {x.path: x.per_unit(level * (1 + _perturbations(sizes[x.path])[2] / 2)) for x in calls}
         tangents = {call.path: call.per_unit(perturbations[call.path]) for call in calls}
-        inputs, outputs = jax.jvp(lambda x: run(weights, x), (levels,), (tangents,))[1]
-        return inputs, outputs
+        # This is a forward derivative, by transposing a backward one, which custom gradients also allow.
+        results, pull_back = jax.vjp(lambda x: run(weights, x), levels)
+        return jax.vjp(pull_back, results)[1]((tangents,))[0]
 
     @jax.jit
     def measure(perturbations: dict[Path, Array]) -> Any:

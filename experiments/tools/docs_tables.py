@@ -104,6 +104,35 @@ def flatland_curricula(stem: str) -> str:
     return beside_the_papers(stem, {f"`{preset}`": (preset, "completion") for preset in _CURRICULA})
 
 
+def learners_by_methods() -> str:
+    """Return each method's continual return and forgetting on each learner, from `crl report`'s seeds.csv."""
+    seeds = pd.read_csv(RESULTS / "learners-cpu.csv")
+    learners, metrics = ["impala", "ppo", "dqn"], {"continual_return": "return", "forgetting": "forgetting"}
+
+    def figures(method: str, learner: str, metric: str) -> str:
+        return cell(seeds[(seeds.method == f"{method} on {learner}") & (seeds.metric == metric)])
+
+    rows = [
+        [f"`{method}`", *(figures(method, learner, metric) for metric in metrics for learner in learners)]
+        for method in ("ft", "ewc", "clear", "packnet")
+    ]
+    header = [f"{title.capitalize()} on `{learner}`" for title in metrics.values() for learner in learners]
+    return markdown(["Method", *header], rows)
+
+
+def learner_calibration() -> str:
+    """Return the continual return of each seed at each strength, with the learner's default in bold."""
+    runs, rows = pd.read_csv(RESULTS / "learner-calibration.csv"), []
+    for (learner, method), own in runs.groupby(["learner", "method"], sort=False):
+        option, cells = own.option.iloc[0], []
+        default = getattr(recipe_for(method, learner).options(), option)
+        for value, seeds in own.groupby("value"):
+            text = ", ".join(f"{x:.2f}" for x in seeds.continual_return)
+            cells.append(f"**{text}**" if value == default else text)
+        rows.append([f"`{method}` on `{learner}`", f"`{option}`", f"{own.value.min():g}", *cells])
+    return markdown(["Method", "Option", "Smallest value", "× 1", "× 10", "× 100", "× 1,000"], rows)
+
+
 def methods_by_learner() -> str:
     """Return a row for each method, with the learners that accept it and the reason why others refuse."""
     rows = []
@@ -131,6 +160,8 @@ TABLES: dict[str, Callable[[], str]] = {
     ),
     "flatland-curricula-cpu": partial(flatland_curricula, "cde_table_1-cpu"),
     "methods-by-learner": methods_by_learner,
+    "learners-by-methods": learners_by_methods,
+    "learner-calibration": learner_calibration,
     "flatland-plus": flatland_plus,
     "flatland-ablation": flatland_ablation,
 }

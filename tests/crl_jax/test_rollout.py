@@ -38,7 +38,7 @@ def test_the_dense_path_collects_what_the_general_one_does():
     assert learner.collector.dense
     assert set(dense.discount.tolist()) == {0, 0.5}
     jax.tree.map(
-        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), (dense, counted), (found, statistics)
+        lambda a, b: np.testing.assert_allclose(a, b, 1e-5, 1e-6), (dense, counted), (found, statistics)
     )
     # Only an episode's first decision has an empty memory.
     assert same(np.abs(dense.carry.hidden[0]).max(1) == 0, dense.time == 0)

@@ -122,6 +122,8 @@ def learners_for(method: str) -> list[str]:
 
 def _where_it_runs(names: list[str]) -> str:
     fitting = learners_for("+".join(names))
-    advice = f"Choose the learner {' or '.join(fitting)}" if fitting else "No learner has all that is needed"
+    advice = (
+        f"Choose the learner from: {', '.join(fitting)}" if fitting else "No learner has all that is needed"
+    )
     shared = [x for name in names if (x := name.removeprefix("dqn-")) != name and x in METHODS]
-    return advice + (f", or use the method {shared[0]}, which runs on every learner." if shared else ".")
+    return advice + (f". The method {shared[0]} runs on every learner." if shared else ".")

@@ -65,7 +65,11 @@ def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
     defaults = (
         {"network": "auto"} | present_scale(config)["learner"] if family in ("dqn", "on-policy") else {}
     )
-    upgraded = relabelled(record, config, {f"learner.{key}": value for key, value in defaults.items()})
+    # The methods a2c and ppo hold some of their learner's options.
+    sections = ["learner", "method"] if config["method"]["name"] in ("a2c", "ppo") else ["learner"]
+    upgraded = relabelled(
+        record, config, {f"{x}.{key}": value for x in sections for key, value in defaults.items()}
+    )
     if upgraded["changes"].get("learner.network") == "dense":
         upgraded["changes"]["learner.network"] = "mlp"
     return upgraded | {"learner": config["learner"].get("name")}

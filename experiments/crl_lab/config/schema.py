@@ -14,15 +14,20 @@ MAX_EPISODES = 10_000
 
 class StageConfig(Options):
     steps: Steps | None = None
+    """The stage's budget for each seed. By default it is the run's `steps_per_stage`."""
     env: dict[str, Any] | None = None
+    """Options of the environment that are different during this stage."""
 
 
 class EvaluatedTaskConfig(Options):
     """`env` overrides the run's own for this task. Without `actions`, it has all the environment's."""
 
     actions: tuple[Annotated[str, AnySpelling], ...] | None = None
+    """The task's actions, by name or number, in any order. By default it has all the environment's."""
     name: Text | None = None
+    """The task's label. By default it is its number of actions, or on Flatland its kind of map."""
     env: dict[str, Any] | None = None
+    """Options of the environment that are different in this task. The observations must keep one shape."""
 
     @field_validator("actions", mode="before")
     @classmethod
@@ -36,35 +41,55 @@ class EvaluatedTaskConfig(Options):
 
 class TaskConfig(EvaluatedTaskConfig):
     steps: Steps | None = None
+    """The task's budget for each seed. By default it is the run's `steps_per_task`."""
     stages: Annotated[tuple[StageConfig, ...], Field(min_length=1, max_length=1000)] | None = None
+    """The parts of the task, in order, each with its own `env` and `steps`."""
 
 
 class EvaluationConfig(Options):
     """Without a `time_limit`, an environment that has none of its own gets the usual one. 0 means none."""
 
     interval: Steps
+    """The steps between evaluations, counted from each task's start."""
     episodes: Annotated[Count, Field(ge=1, le=MAX_EPISODES)]
+    """The number of greedy episodes for each seed and task."""
     sampled: bool = False
+    """Whether as many episodes are also played with sampled actions. The scales turn it on for games."""
     time_limit: Annotated[Count, Field(ge=0, le=2_000_000_000)] | None = None
+    """The steps after which evaluation cuts an episode, or 0 for never. A plugin's default is 100,000."""
     tasks: Annotated[tuple[EvaluatedTaskConfig, ...], Field(max_length=100)] = ()
+    """Further tasks that are only evaluated. On Flatland, the last gives the headline figures."""
 
 
 class RunSettings(Options):
     """The fields of a configuration. `Config` adds the methods that build a run from them."""
 
     name: Text
+    """The run's label in reports and in its default folder. By default it is the preset's or the file's."""
     preset: str | None = None
+    """A preset to start from, which supplies `tasks`, `env` and `method`."""
     scale: Literal["smoke", "cpu", "paper"]
+    """The size of the budgets, the evaluation and the networks. By default it is `cpu`."""
     seeds: Annotated[Count, Field(ge=1, le=4096)] = 1
+    """The number of consecutive seeds, which train side by side."""
     first_seed: Seed = 0
+    """The first of those seeds."""
     start_from: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
+    """The path of an export, whose weights every seed begins with."""
     method: dict[str, Any]
+    """The method or a chain such as `ewc+cbp`: a name, or `name` beside its options."""
     env: dict[str, Any]
+    """The environment: a name, or `name` beside its options."""
     learner: dict[str, Any] = Field(default_factory=dict)
+    """The learner: a name, or `name` beside its options. By default it is the method's usual one."""
     evaluation: EvaluationConfig
+    """When and how the agent is evaluated."""
     steps_per_task: Steps | None = None
+    """Each task's steps for each seed, rounded up to whole updates. A step is one agent's transition."""
     steps_per_stage: Steps | None = None
+    """The same budget for each stage of a task that has stages."""
     tasks: Annotated[tuple[TaskConfig, ...], Field(max_length=1000)]
+    """The tasks to train on, in order."""
 
 
 def options_of(section: dict[str, Any]) -> dict[str, Any]:

@@ -95,7 +95,7 @@ def test_a_strength_has_a_default_for_each_learner_also_in_a_chain():
         (ROOM, "+".join(["ewc"] * 1000), None, {}, "at most 16"),
         (ROOM, "ewc+cpb", None, {}, "Did you mean 'cbp'"),
         (ROOM, "cde+bbf", None, {}, "each build a learner"),
-        (ROOM, "dqn-ewc", "ppo", {}, "or use the method ewc, which runs on every learner"),
+        (ROOM, "dqn-ewc", "ppo", {}, "The method ewc runs on every learner"),
         (ROOM, "cde", "ppo", {}, "cde needs Q-values and a learner with a replay buffer, which ppo does not"),
         (ROOM, "cde+clear", None, {}, "clear needs one network that lasts .*, which cde rules out"),
         (
@@ -198,6 +198,6 @@ def test_a_plugin_that_builds_its_own_learner_joins_a_chain_and_may_be_called_cb
     load_plugin(tmp_path / "own.py")
     assert load_config(ROOM, method="cbp+mas").build_learner().hyper.keys() >= {"cbp.kept", "mas.mas_lambda"}
     with pytest.raises(
-        CrlError, match=r"cbp builds its own learner, which is not ppo\. Choose the learner impala"
+        CrlError, match=r"cbp builds its own learner, which is not ppo\. Choose the learner from: impala"
     ):
         load_config(ROOM, method="cbp", learner="ppo")

@@ -14,6 +14,7 @@ from crl_lab.bench.flatland.simulation import CompiledLoop, side_by_side
 from crl_lab.bench.text import labelled_lines
 from crl_lab.config.resolve import load_config
 from crl_lab.config.schema import options_of
+from crl_lab.errors import CrlError
 from crl_lab.flatland.pools import cached_scenarios
 from crl_lab.messages import Say
 from crl_lab.training.provenance import describe_machine
@@ -28,6 +29,10 @@ _COSTS = ("native_us_per_step", "stock_us_per_step", "native_mb", "stock_mb")
 def measure(method: str, scale: str, seconds: float, say: Say) -> dict[str, Any]:
     """Time training, the compiled simulator and the bridge. What needs a missing flatland-rl is left out."""
     config = load_config("flatland-none", method=method, scale=scale)
+    if config.learner.get("name") != "dqn":
+        raise CrlError(
+            f"this benchmark times DQN's updates, and {method} has another learner. Choose one on dqn."
+        )
     options, stock = FlatlandOptions(**options_of(config.env)), is_installed("flatland")
     say("Timing training")
     figures = {"benchmark": "flatland", "scale": config.scale, **measure_learning(method, scale, seconds)}
