@@ -124,7 +124,6 @@ assert {len(leaf) for leaf in jax.tree.leaves(state) if not leaf.size} == {8}
     [
         {"presets": "flatland-custom", "methods": ["cde", "ppo"]},
         {"presets": "minigrid-expansion", "methods": ["aacl", "clear"]},
-        {"presets": "bigfish-expansion", "methods": "ft"},
     ],
     ids=lambda settings: settings["presets"],
 )
@@ -134,6 +133,24 @@ def test_four_devices_give_the_same_runs_elsewhere(settings, tmp_path):
     subprocess.run(command, env=os.environ | FOUR_DEVICES, check=True)
     sweep(settings, tmp_path / "one", progress=False)
     assert_same_sweep(load_sweep(settings, tmp_path / "four"), load_sweep(settings, tmp_path / "one"))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
+def test_four_devices_give_the_same_runs_on_screens(tmp_path):
+    """Both sides compile as users do, and then they round alike.
+
+    The older fusion code that other tests use rounds differently on one device and on four. An update on
+    screens has so many ReLUs that one soon lies within rounding of zero, and passes a gradient on only one
+    side. That difference then grows past any tolerance.
+    """
+    settings = {"presets": "bigfish-expansion", "methods": "ft", "scale": "smoke", "seeds": 5}
+    for devices in ("1", "4"):
+        command = [*CRL, "sweep", written(settings, tmp_path), "--out", tmp_path / devices]
+        subprocess.run(
+            command, env=os.environ | {"XLA_FLAGS": "", "JAX_NUM_CPU_DEVICES": devices}, check=True
+        )
+    assert_same_sweep(load_sweep(settings, tmp_path / "4"), load_sweep(settings, tmp_path / "1"))
 
 
 def test_running_it_again_does_only_what_is_left(swept, copied, capsys):
