@@ -8,8 +8,8 @@ import jax
 import numpy as np
 import pytest
 
-from aacl_jax import tuning
-from cde_jax import member
+from cde_jax import dqn
+from crl_jax import distributions, tuning
 from crl_lab.bench import accelerator, flatland, machine, minigrid, pixels, sweep
 from crl_lab.bench.flatland import learning, simulation
 from crl_lab.bench.flatland.simulation import Cost
@@ -40,7 +40,8 @@ def forward_and_backward(layers, inputs):
             if kernel.ndim == 4:
                 x = jax.lax.conv_general_dilated(x, kernel, (1, 1), "VALID", dimension_numbers=LAYOUT)
             else:
-                x = x.reshape(len(x), -1) @ kernel
+                x = x.reshape(len(x), -1)
+                x = jax.numpy.pad(x, ((0, 0), (0, len(kernel) - x.shape[1]))) @ kernel
         return x
 
     def with_gradients(layers, x):
@@ -61,8 +62,9 @@ def test_the_figures_follow_from_the_clock(crl, monkeypatch):
     found = json.loads(crl("bench", "minigrid", "--scale", "smoke", "--seconds", "1", "--json")[1])
     # Each round is then one update of 8 × 20 steps per seed, and one product of the largest matrices.
     assert (found["steps_per_s"], found["seed_efficiency"], found["peer_speedup"]) == (160, 8, None)
-    # A step is acted on once and learned from once. The last layer stands for 7 logits and a value.
-    flops = sum(forward_and_backward([(2, 2, 9, 8), (6 * 6 * 8, 16), (16, 8)], (4, 7, 7, 9))) / 4
+    # A step is acted on once and learned from once. The last layer gives 7 logits and a value, from the
+    # features, the last action and the last reward.
+    flops = sum(forward_and_backward([(2, 2, 9, 8), (6 * 6 * 8, 16), (16 + 7 + 1, 8)], (4, 7, 7, 9))) / 4
     matmul = compilers_flops(jax.numpy.matmul, *[jax.ShapeDtypeStruct((2048, 2048), np.float32)] * 2)
     assert (found["model_flops_per_step"], found["matmul_flops_per_s"]) == (flops, matmul)
     assert found["matmul_fraction"] == pytest.approx(160 * flops / matmul)
@@ -131,7 +133,8 @@ def test_the_accelerator_check_passes_other_layouts_and_fails_other_arithmetic(c
     assert accelerator.describe(found).count("agrees with the CPU") == 2
 
     monkeypatch.setattr(accelerator, "MOST_SECONDS", 0)
-    monkeypatch.setattr(member, "value_of", lambda action, values: values.mean(-1))
+    wrong = vars(distributions) | {"of_action": lambda values, action: values.mean(-1)}
+    monkeypatch.setattr(dqn, "distributions", SimpleNamespace(**wrong))
     status, output, errors = crl("bench", "accelerator", "--scale", "smoke")
     assert (status, output.count("DIFFERS"), output.count("no time left")) == (1, 1, 4)
     assert "dqn trained differently" in errors
