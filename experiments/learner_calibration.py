@@ -19,10 +19,10 @@ OPTIONS = {
 }
 # The smallest of four values, each ten times the one before.
 SMALLEST = {
-    "ppo": {"ewc": 10, "clear": 0.01, "online-ewc": 0.1, "mas": 0.001},
-    "dqn": {"ewc": 0.1, "clear": 0.1, "online-ewc": 0.01, "mas": 0.001},
-    "a2c": {"ewc": 1, "clear": 0.001, "online-ewc": 0.01, "mas": 0.0001},
-    "impala": {"mas": 0.0001},
+    "dqn": {"ewc": 100, "clear": 0.1, "online-ewc": 10, "mas": 0.1},
+    "ppo": {"ewc": 10, "clear": 0.01, "online-ewc": 10, "mas": 0.1},
+    "a2c": {"ewc": 10, "clear": 0.01, "online-ewc": 1, "mas": 0.01},
+    "impala": {"mas": 0.01},
 }
 
 

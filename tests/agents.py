@@ -14,13 +14,15 @@ from probes import ACTIONS, Probe, tables
 
 KEY = jax.random.PRNGKey(0)
 STEPS = 4800
-_ON_POLICY = {"hidden_sizes": (32,), "environments": 8, "entropy_cost": 0.15, "unroll_length": 4}
+_ON_POLICY = {"hidden_sizes": (32,), "environments": 8, "anneal": True, "unroll_length": 4}
 OPTIONS = {
     "impala": ImpalaOptions(
         batch_size=8, unroll_length=4, channels=(), hidden_size=32, learning_rate=0.01, entropy_cost=0.25
     ),
-    "ppo": PpoOptions(**_ON_POLICY, learning_rate=0.01, steps_per_update=64, epochs=2, minibatches=2),
-    "a2c": A2cOptions(**_ON_POLICY, learning_rate=0.01, steps_per_update=32),
+    "ppo": PpoOptions(
+        **_ON_POLICY, learning_rate=0.01, entropy_cost=0.7, steps_per_update=64, epochs=2, minibatches=2
+    ),
+    "a2c": A2cOptions(**_ON_POLICY, learning_rate=0.01, entropy_cost=0.25, steps_per_update=32),
     "dqn": DqnOptions(
         hidden_sizes=(32,),
         batch_size=32,
@@ -29,13 +31,22 @@ OPTIONS = {
         exploration_decay=0,
         environments=8,
         activation="relu",
+        anneal=True,
     ),
 }
 WIN, LOSE = (1, 0, "terminated"), (0, 0, "terminated")
 
 
 class Lookalike(Probe):
-    """Its states share most of their observation, so what is learned in one carries over to the others."""
+    """Its states share most of their observation, so what is learned in one carries over to the others.
+
+    Its rewards are noisy, or standardised advantages would never shrink, and PPO would stop exploring.
+    """
+
+    def step(self, key, state, action, params):
+        state, timestep = super().step(key, state, action, params)
+        noise = 0.3 * jax.random.normal(jax.random.fold_in(key, 1))
+        return state, timestep.replace(reward=timestep.reward + noise)
 
     def show(self, state):
         timestep = super().show(state)

@@ -66,7 +66,7 @@ class Couriers:
 )
 def test_several_agents_learn_and_each_has_a_memory_of_its_own(learner, hidden, memory, expected):
     task = Task("couriers", Couriers(hidden), (), Couriers.spec.action_names, 4 * STEPS)
-    options = OPTIONS[learner].model_copy(update={"memory": memory, "memory_size": 16})
+    options = OPTIONS[learner].model_copy(update={"memory": memory, "memory_size": 16, "entropy_cost": 0.02})
     found = final_return(build("ft", learner, [task], options), task, task.steps)
     assert found == pytest.approx(expected, abs=0.15)
 

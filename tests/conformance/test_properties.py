@@ -1,5 +1,7 @@
 """Each shared method's defining property, on each learner, beside the same learner without it."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from agents import FIRST, OPTIONS, SECOND, STEPS, Agents, build, fine_tuned, naming_the_state
 from crl_jax import activate
+from crl_jax.networks.torsos import Mlp, tanh
 from crl_lab.storage.checkpoints import Checkpoints
 from helpers import distance, same
 
@@ -51,7 +54,9 @@ def test_ind_starts_every_later_task_from_nothing(learner):
 def test_a_penalty_holds_the_weights_that_mattered_and_so_the_first_task(
     learner, method, strength, options, tmp_path
 ):
-    agents = Agents(build(method, learner, **options), {strength: [0, 1000]})
+    # A ReLU that is off in the first task has no importance, and yet learning can turn it on there.
+    smooth = replace(build(method, learner, **options), torso=Mlp((32,), tanh))
+    agents = Agents(smooth, {strength: [0, 1e4]})
     first, second = agents.through_both()
     assert agents.margin(first, FIRST).min() > LEARNED
     off, on = agents.margin(second, FIRST)
@@ -63,7 +68,7 @@ def test_a_penalty_holds_the_weights_that_mattered_and_so_the_first_task(
 
 
 def test_clear_keeps_the_first_task_by_replay_and_clones_its_old_outputs(learner, tmp_path):
-    costs = {"policy_cloning_cost": [0.1, 1000], "value_cloning_cost": [0.005, 0.005]}
+    costs = {"policy_cloning_cost": [0.5, 1000], "value_cloning_cost": [0.005, 0.005]}
     agents = Agents(build("clear", learner), costs)
     first, second = agents.through_both()
     assert (

@@ -72,6 +72,7 @@ def test_it_gives_up_a_small_reward_for_a_later_one(name, updates):
         "discount": 0.9,
         "environments": 3,
         "entropy_cost": 0.01,
+        "anneal": False,
         "steps_per_update": 64,
     }
     changes |= {"epochs": 10, "minibatches": 8} if name == "ppo" else {}
