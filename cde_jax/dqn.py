@@ -52,7 +52,12 @@ class Dqn(Algorithm):
 
     options_type: ClassVar[Any] = DqnOptions
     provides = frozenset({Capability.Q_VALUES, Capability.REPLAY, Capability.OFF_POLICY})
-    method_defaults: ClassVar = {}
+    method_defaults: ClassVar = {
+        "ewc": {"ewc_lambda": 1000.0},
+        "online-ewc": {"ewc_lambda": 10.0},
+        "mas": {"mas_lambda": 0.1},
+        "clear": {"policy_cloning_cost": 1.0},
+    }
     unrolls_memory = False
 
     def __post_init__(self) -> None:

@@ -96,6 +96,10 @@ class A2c(Algorithm):
     options_type: ClassVar[Any] = A2cOptions
     provides = frozenset({Capability.SOFTMAX_POLICY, Capability.OFF_POLICY})
     optimiser = optax.scale_by_adam(eps=1e-5)
+    method_defaults: ClassVar = {
+        "ewc": {"ewc_lambda": 10.0},
+        "cbp": {"replacement_rate": 1e-4, "maturity": 100},
+    }
 
     @property
     def steps_per_update(self) -> int:
@@ -191,6 +195,12 @@ class Ppo(A2c):
     """Proximal policy optimisation (Schulman et al., 2017), with several clipped passes over each batch."""
 
     options_type = PpoOptions
+    method_defaults: ClassVar = {
+        "ewc": {"ewc_lambda": 100.0},
+        "online-ewc": {"ewc_lambda": 10_000.0},
+        "mas": {"mas_lambda": 1.0},
+        "clear": {"policy_cloning_cost": 1.0},
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()
