@@ -98,6 +98,9 @@ class A2c(Algorithm):
     optimiser = optax.scale_by_adam(eps=1e-5)
     method_defaults: ClassVar = {
         "ewc": {"ewc_lambda": 10.0},
+        "online-ewc": {"ewc_lambda": 1000.0},
+        "mas": {"mas_lambda": 0.1},
+        "clear": {"policy_cloning_cost": 0.1},
         "cbp": {"replacement_rate": 1e-4, "maturity": 100},
     }
 

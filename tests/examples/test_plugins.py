@@ -40,7 +40,7 @@ def test_all_three_work_together_and_the_run_records_their_code(crl, tmp_path, n
     )
     status, printed, _ = crl(*command.split(), *plugins)
     assert (status, "lwf+cbp on pqn (network=conv-norm)" in printed) == (0, True)
-    run = load_run("runs/minigrid-complete-lwf+cbp-on-pqn-smoke")
+    run = load_run("runs/minigrid-complete-lwf-cbp-on-pqn-smoke")
     assert np.shape(run.policy().params["torso"]["Conv_0"]["kernel"])[:2] == (3, 3)
     (record,) = (tmp_path / "runs").glob("*/run.json")
     assert set(json.loads(record.read_text())["dependencies"]["method"]["code"]) == {
@@ -50,4 +50,4 @@ def test_all_three_work_together_and_the_run_records_their_code(crl, tmp_path, n
     }
     no_plugins_left()
     with pytest.raises(CrlError, match="--plugin"):
-        load_run("runs/minigrid-complete-lwf+cbp-on-pqn-smoke")
+        load_run("runs/minigrid-complete-lwf-cbp-on-pqn-smoke")
