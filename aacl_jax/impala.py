@@ -52,6 +52,7 @@ class Impala(Algorithm):
     provides = frozenset({Capability.SOFTMAX_POLICY, Capability.V_TRACE, Capability.OFF_POLICY})
     method_defaults: ClassVar = {
         "ewc": {"warmup_steps": 200_000},
+        "mas": {"mas_lambda": 0.01},
         "cbp": {"replacement_rate": 1e-3, "maturity": 50},
     }
     # This is PyTorch's RMSProp, whose epsilon is outside the root.

@@ -22,7 +22,7 @@ SMALLEST = {
     "dqn": {"ewc": 100, "clear": 0.1, "online-ewc": 10, "mas": 0.1},
     "ppo": {"ewc": 10, "clear": 0.01, "online-ewc": 10, "mas": 0.1},
     "a2c": {"ewc": 10, "clear": 0.01, "online-ewc": 1, "mas": 0.01},
-    "impala": {"mas": 0.01},
+    "impala": {"mas": 0.0001},
 }
 
 
