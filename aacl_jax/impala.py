@@ -92,7 +92,8 @@ class Impala(Algorithm):
     @cached_property
     def network(self) -> Network:
         """The actor-critic. With a single agent, its head also sees the previous action and reward."""
-        feedback_size = 0 if self.spec.agents else self.embedding_size or self.spec.action_count
+        feedback = self.options.previous_step and not self.spec.agents
+        feedback_size = (self.embedding_size or self.spec.action_count) if feedback else 0
         torso, divisor = self.chosen_torso(), self.options.observation_divisor
         return build_network(self.spec, self.options, torso, self.head(), divisor, feedback_size)
 
@@ -218,6 +219,12 @@ class Impala(Algorithm):
         # With a single agent, each step is one transition, so the schedule already says how many there were.
         counted = {name: x for name, x in log.items() if name not in ("transitions", "environment_steps")}
         return counted | {"episodes": jnp.float32(log["episodes"])}
+
+    def why_idle(self, name: str, task: ActiveTask) -> str | None:
+        """Say why the option `name` can have no effect on `task`, if that is so."""
+        if name == "previous_step" and self.spec.agents:
+            return "with several agents, the network never sees the previous step"
+        return super().why_idle(name, task)
 
     def update_keys(self, key: Array) -> UpdateKeys:
         """Split the state's key. IMPALA shuffles nothing, so the method's batch gets that key."""

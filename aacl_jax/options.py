@@ -35,6 +35,8 @@ class ImpalaOptions(CommonOptions):
     """The width of each convolution, or of each residual stage. With none, only the dense layer is left."""
     hidden_size: Width = 64
     """The width of the dense layer after the convolutions, or of both layers of the MLP."""
+    previous_step: bool = True
+    """A single agent's network also sees its previous action and reward, which is a small memory."""
     precision: Annotated[Literal["float32", "bfloat16"], AnySpelling] = "float32"
     """The type that the torso computes in. Weights, heads and the loss stay float32."""
     normalise: bool = False

@@ -86,6 +86,8 @@ def label(policy: NetworkPolicy, windows: Windows, masks: Array, key: Array) -> 
 def _check(options: TdgrOptions, learner: Impala) -> None:
     if options.window > learner.row_length:
         raise ValueError(f"a window of {options.window} steps is longer than an unroll; lower method.window")
+    if not learner.options.previous_step:
+        raise ValueError("tdgr replays each step's previous action; set learner.previous_step=true")
     numbers = math.prod(learner.spec.observation_shape)
     if options.generator_target == "noise" and options.generator_widths[0] <= numbers:
         raise ValueError(

@@ -79,10 +79,10 @@ def test_a_memory_solves_the_memory_chain_and_is_restored_with_the_policy(learne
         "steps_per_task": 64_000,
     }
     settings |= {"evaluation": {"episodes": 400, "interval": 64_000, "sampled": False}}
+    # IMPALA could otherwise pass the bit along in its own actions.
+    options = {"name": learner} | ({"previous_step": False} if learner == "impala" else {})
     remembering, forgetful = (
-        train(
-            settings, tmp_path / memory, learner=learner, overrides={"learner.memory": memory}, progress=False
-        )
+        train(settings | {"learner": options | {"memory": memory}}, tmp_path / memory, progress=False)
         for memory in ("gru", "none")
     )
     # The best return is 1, and a guess earns 0 ± 0.05 over these episodes.

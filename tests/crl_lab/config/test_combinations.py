@@ -115,6 +115,7 @@ def test_a_strength_has_a_default_for_each_learner_also_in_a_chain():
         (ROOM, "aacl-o+mas", None, {"method.ewc_lambda": 1}, "method.aacl_o.ewc_lambda would have no effect"),
         (ROOM, "ft", "dqn", {"learner.memory": "gru"}, "trains on single transitions"),
         (ROOM, "tdgr", None, {"learner.memory": "gru"}, "tdgr needs a network without memory"),
+        (ROOM, "tdgr", None, {"learner.previous_step": False}, "set learner.previous_step=true"),
         (ROOM, "ft", "ppo", {"learner.memory_size": 8}, "no effect, because the network has no memory"),
         (ROOM, "ft", "ppo", {"learner.network": "resnet"}, "unknown network 'resnet'.*--plugin"),
         ("cartpole-physics", "ft", "dqn", {"learner.network": "conv"}, "do not fit observations of shape"),
