@@ -19,7 +19,7 @@ from crl_jax.distributions import Distribution, Softmax
 from crl_jax.environment import EnvSpec, is_screen
 from crl_jax.learner_options import CommonOptions, LearnerOptions
 from crl_jax.method import Context, Method, Model
-from crl_jax.networks import assembly
+from crl_jax.networks import assembly, statistics
 from crl_jax.networks.torsos import Mlp, conv_torso
 from crl_jax.networks.units import HiddenLayer, find_hidden_layers, hidden_activations
 from crl_jax.observation_scale import scaled
@@ -107,10 +107,11 @@ class Agent(ABC):
     def check_needs(self, method: str, requires: frozenset[Capability]) -> None:
         """Raise a `ValueError` that says what the named method needs and cannot have here, if anything."""
         check_needs(method, requires - USUAL - self.provides, f"{type(self).__name__.lower()} does not have")
+        layer = assembly.statistics_layer(self.network)
         obstacles = {
             Capability.SINGLE_AGENT: self.spec.agents and "this environment does not have",
             Capability.NO_MEMORY: self.network.actor.memory and "learner.memory rules out",
-            Capability.NO_STATISTICS: assembly.has_statistics(self.network) and "this torso is not",
+            Capability.NO_STATISTICS: layer and f"its layer {layer} rules out; use LayerNorm or GroupNorm",
         }
         for capability, obstacle in obstacles.items():
             check_needs(method, requires & {capability} if obstacle else set(), str(obstacle))
@@ -137,8 +138,14 @@ class Agent(ABC):
         return find_hidden_layers(self.network)
 
     def fresh_weights(self, key: Array) -> Any:
-        """Draw untrained weights for the network."""
-        return self.network.init(key)
+        """Draw untrained weights for the network, without a torso's running statistics."""
+        return statistics.split(self.network.init(key))[0]
+
+    def fresh_statistics(self, key: Array) -> Any:
+        """Return the statistics that go with the `fresh_weights` of that key, or None if there are none."""
+        return (
+            statistics.split(self.network.init(key))[1] if assembly.statistics_layer(self.network) else None
+        )
 
     def fresh_model(self, key: Array) -> Any:
         """Draw untrained parameters, and give them a new optimiser's state."""
@@ -147,7 +154,8 @@ class Agent(ABC):
 
     def weights(self, state: Any, task: ActiveTask, params: Any = None) -> Any:
         """Return the network's weights for `task`, from the state's parameters or from the given ones."""
-        return self.method.weights(state.method, state.model.params if params is None else params, task)
+        trained = self.method.weights(state.method, state.model.params if params is None else params, task)
+        return statistics.join(trained, state.torso_statistics)
 
     def outputs(self, state: Any, task: ActiveTask, observation: Array, carry: Carry) -> Outputs:
         """Return the network's present outputs for scaled observations with any leading axes."""

@@ -13,10 +13,10 @@ from jax.typing import ArrayLike
 
 from crl_jax.actors import EpisodeStatistics
 from crl_jax.agent import Agent, Hyper
-from crl_jax.batching import repeat_and_sum
+from crl_jax.batching import repeat_and_sum, select
 from crl_jax.capabilities import Capability
 from crl_jax.method import merge_named, resolve_hyper
-from crl_jax.networks.assembly import has_statistics
+from crl_jax.networks import statistics as torso_statistics
 from crl_jax.policy import NetworkPolicy
 from crl_jax.replay import Replay
 from crl_jax.rollout import Behaviour, Collection, take_backlog
@@ -80,6 +80,7 @@ class Algorithm(Agent):
         key, model_key, method_key = self._init_keys(key)
         model, zero, scales = self.fresh_model(model_key), jnp.int32(0), self._start_scales(key, task)
         state = LearnerState(key, resolve_hyper(self.hyper, hyper), model, None, None, zero, zero, scales)
+        state = state.replace(torso_statistics=self.fresh_statistics(model_key))
         actors, transition, row = self.shapes(state, task)
         if not self.collector.dense:
             state = state.replace(replay=Replay.empty(transition, self._replay_capacity, True), backlog=zero)
@@ -100,6 +101,9 @@ class Algorithm(Agent):
 
     def begin_task(self, state: Any, task: ActiveTask) -> Any:
         """Restart the schedules, run the method's hook, and start new episodes."""
+        if self.method.starts_afresh and (known := state.torso_statistics) is not None:
+            fresh = self.fresh_statistics(jax.random.fold_in(state.key, task.position))
+            state = state.replace(torso_statistics=select(task.position > 0, fresh, known))
         state = self.run_hook(self.method.begin_task, self.restart_schedules(state), task)
         return self.restart_episodes(state, task)
 
@@ -147,8 +151,13 @@ class Algorithm(Agent):
 
     def with_policy(self, state: Any, policy: NetworkPolicy) -> Any:
         """Give an untrained state the weights of `policy`. A critic with its own torso stays untrained."""
-        model = state.model.map_weights(lambda params: self.network.with_actor_weights(params, policy.params))
-        return state.replace(model=model, scales=state.scales.replace(observation=policy.observation_scale))
+        own = torso_statistics.join(state.model.params, state.torso_statistics)
+        params, statistics = torso_statistics.split(self.network.with_actor_weights(own, policy.params))
+        return state.replace(
+            model=state.model.map_weights(lambda _: params),
+            torso_statistics=statistics,
+            scales=state.scales.replace(observation=policy.observation_scale),
+        )
 
     def train_chunk(self, state: Any, task: ActiveTask, updates: ArrayLike) -> tuple[Any, Log]:
         """Run `updates` updates, and return the state with the means of what they logged."""
@@ -205,18 +214,21 @@ class Algorithm(Agent):
         """Make one gradient step for each row of indices in `rows`, on a batch that may still be `packed`."""
 
         def all_steps(state: Any, task: ActiveTask, batch: Trajectory, rows: Array, key: Array) -> Any:
-            def step(trained: tuple[Any, Any], given: tuple[Array, Array]) -> tuple[tuple[Any, Any], Log]:
-                minibatch, now = batch.take(given[0]), state.replace(model=trained[0], method=trained[1])
+            def changing(state: Any) -> dict[str, Any]:
+                return {name: getattr(state, name) for name in ("model", "method", "torso_statistics")}
+
+            def step(changed: dict[str, Any], given: tuple[Array, Array]) -> tuple[dict[str, Any], Log]:
+                minibatch, now = batch.take(given[0]), state.replace(**changed)
                 minibatch = self.unpack(state.scales, minibatch) if packed else minibatch
                 now, log, _ = self.gradient_step(now, task, minibatch, *jax.random.split(given[1], 3)[1:])
-                return (now.model, now.method), log
+                return changing(now), log
 
             step_keys = jax.random.split(key, len(rows))
-            (model, method), logs = jax.lax.scan(step, (state.model, state.method), (rows, step_keys))
-            trained = state.replace(model=model, method=method)
+            changed, logs = jax.lax.scan(step, changing(state), (rows, step_keys))
+            trained = state.replace(**changed)
             # Only once, because a penalty's value takes two more passes over the weights than its gradient.
             extra_loss = self.method.extra_loss(
-                method, model.params, self.context(trained, task, step_keys[-1])
+                trained.method, trained.model.params, self.context(trained, task, step_keys[-1])
             )
             return trained, jax.tree.map(jnp.mean, logs) | {"extra_loss": jnp.float32(extra_loss)}
 
@@ -228,13 +240,13 @@ class Algorithm(Agent):
         """Make one step on a minibatch. Return the state, the loss's log and the optimiser's log."""
         gradients, log = self.gradients(state, task, batch, jax.random.fold_in(loss_key, -1 % 2**32))
         step = GradientStep(self.method, self._optimiser, self.clip, self._anneals, **settings)
-        context, before = partial(self.context, state, task), state.model.params
+        context = partial(self.context, state, task)
         method, model, step_log = step(
             state.method, state.model, gradients, batch, context, (loss_key, key), self._trained(state)
         )
-        if has_statistics(self.network):
-            params = self.network.with_statistics(model.params, before, batch.observation, key)
-            model = model._replace(params=params)
+        if state.torso_statistics is not None:
+            seen = self.network.with_statistics(self.weights(state, task), batch.observation, key)
+            state = state.replace(torso_statistics=torso_statistics.split(seen)[1])
         return state.replace(model=model, method=method), log, step_log
 
     def gradients(self, state: Any, task: ActiveTask, batch: Trajectory, key: Array) -> tuple[Any, Log]:

@@ -14,7 +14,7 @@ class Capability(Enum):
     OFF_POLICY = "a loss that is correct for replayed experience"
     SINGLE_AGENT = "a single agent"
     NO_MEMORY = "a network without memory"
-    NO_STATISTICS = "a network whose variables are all parameters, so one without batch normalisation"
+    NO_STATISTICS = "a torso without running statistics"
     OWN_WEIGHTS = "the network's own weights to be what is trained"
     OWN_OPTIMISER = "the learner's own optimiser"
     STILL_WEIGHTS = "weights that stay as they are while they get no gradient"

@@ -11,6 +11,7 @@ from crl_jax.algorithm import Algorithm
 from crl_jax.capabilities import USUAL, Capability, check_needs
 from crl_jax.chaining import chain
 from crl_jax.environment import EnvSpec
+from crl_jax.hook_checks import checked
 from crl_jax.learner import Learner
 from crl_jax.method import Method
 from crl_jax.options import Options, canonical_key
@@ -56,7 +57,8 @@ class MethodRecipe:
         learner.check_needs(self.name, self.requires)
         method = self.build(options, learner, tasks)
         requires, removes = self.requires | method.requires, self.removes | method.removes
-        return replace(method, name=self.name, requires=requires, removes=removes)
+        named = replace(method, name=self.name, requires=requires, removes=removes)
+        return checked(named, type(options).model_fields)
 
     def options_on(self, learner: type[Algorithm]) -> type[Options]:
         """Return the class of the method's options, with the defaults that suit that learner."""

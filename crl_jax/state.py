@@ -26,6 +26,7 @@ class LearnerState(struct.PyTreeNode):
         replay: The stored transitions, unless rollouts are dense.
         backlog: How many of the newest of those no update has been made for yet.
         wrapper_statistics: The running statistics of an environment's wrappers, if it has any.
+        torso_statistics: The torso's variables that are not trained, if it has any.
     """
 
     key: Array
@@ -39,6 +40,7 @@ class LearnerState(struct.PyTreeNode):
     replay: Any = None
     backlog: Any = None
     wrapper_statistics: StatisticsTables | None = None
+    torso_statistics: Any = None
 
     def without_transitions(self) -> Self:
         """Return the state with an empty replay, if it has one."""

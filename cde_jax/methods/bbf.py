@@ -120,7 +120,8 @@ class Bbf(Dqn):
         future = batch.reshape(-1).targets
         later = scaled(state.scales.observation, self.collector.packing.unpack(future.observation))
         weights, future = self._with_frozen_activations(weights), future._replace(observation=later)
-        extra = self.prediction.loss(weights, state.model.target, batch.observation, future)
+        target = self.weights(state, task, state.model.target)
+        extra = self.prediction.loss(weights, target, batch.observation, future)
         return loss + self.settings.prediction_cost * extra, log
 
 

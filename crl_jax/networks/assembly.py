@@ -3,6 +3,9 @@
 from typing import Any
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict
 
 from crl_jax.environment import EnvSpec
 from crl_jax.learner_options import CommonOptions
@@ -57,19 +60,24 @@ def build_network(
         spec.observation_shape, torso, head, memory, preprocessing, feedback_size, bool(spec.agents)
     )
     if not is_built_in(torso):
+        # An odd size, so that a torso which loses the batch's axis is not right by chance.
+        batch = jnp.zeros((3, *spec.observation_shape))
         try:
-            _ = network.shapes
+            jax.eval_shape(network, network.shapes, batch, network.initial_carry((3,)))
         except Exception as error:
             raise ValueError(
-                f"the torso {type(torso).__name__} fails on a batch of observations of shape "
-                f"{(1, *spec.observation_shape)}: {type(error).__name__}: {error}"
+                f"the torso {type(torso).__name__} fails on a batch of observations, each of shape "
+                f"{spec.observation_shape}: {type(error).__name__}: {error}"
             ) from error
     return network
 
 
-def has_statistics(network: Any) -> bool:
-    """Whether the network has variables that are not parameters, such as batch normalisation's."""
-    return not is_built_in(network.actor.torso) and "collections" in network.actor.shapes
+def statistics_layer(network: Any) -> str | None:
+    """Name a layer with variables that are not parameters, such as batch normalisation's, if there is one."""
+    if is_built_in(network.actor.torso):
+        return None
+    paths = flatten_dict(network.actor.shapes.get("collections", {}))
+    return next(("/".join(path[1:-1] or path) for path in paths), None)
 
 
 def why_idle(name: str, network: Network, options: CommonOptions) -> str | None:

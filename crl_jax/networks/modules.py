@@ -36,7 +36,11 @@ def apply_torso(torso: nn.Module, variables: Any, observations: Array, key: Arra
     with nn.intercept_methods(fix_modes):
         features = _apply(torso, variables, observations, key)[0]
     if not (isinstance(features, Array) and features.shape[:1] == observations.shape[:1]):
-        raise ValueError("a torso must return one array, whose first axis is the batch's")
+        found = f"the shape {features.shape}" if isinstance(features, Array) else type(features).__name__
+        raise ValueError(
+            "it must return one array, whose first axis is the batch's, "
+            f"and returned {found} for a batch of {len(observations)}"
+        )
     return features.reshape(len(features), -1).astype("float32")
 
 

@@ -127,10 +127,10 @@ class Network:
         """Return `weights` with those of the `actor` replaced."""
         return actor
 
-    def with_statistics(self, weights: Any, before: Any, observation: Array, key: Array) -> Any:
-        """Return `weights` with the running statistics of those `before`, updated by a batch."""
+    def with_statistics(self, weights: Any, observation: Array, key: Array) -> Any:
+        """Return `weights` with their running statistics updated by a batch."""
         inputs = self._inputs(observation.reshape(-1, *self.observation_shape))
-        return weights | {"collections": updated_collections(self.torso, _variables(before), inputs, key)}
+        return weights | {"collections": updated_collections(self.torso, _variables(weights), inputs, key)}
 
     def _init(self, key: Array) -> Any:
         blank, carry = jnp.zeros((1, *self.observation_shape)), self.initial_carry((1,))
@@ -210,13 +210,10 @@ class ActorAndCritic:
         """Return `weights` with those of the `actor` replaced."""
         return weights | {"actor": actor}
 
-    def with_statistics(self, weights: Any, before: Any, observation: Array, key: Array) -> Any:
-        """Return `weights` with the running statistics of those `before`, updated by a batch."""
+    def with_statistics(self, weights: Any, observation: Array, key: Array) -> Any:
+        """Return `weights` with their running statistics updated by a batch."""
         parts = {"actor": self.actor, "critic": self.critic}
-        return {
-            name: x.with_statistics(weights[name], before[name], observation, key)
-            for name, x in parts.items()
-        }
+        return {name: x.with_statistics(weights[name], observation, key) for name, x in parts.items()}
 
 
 def _variables(weights: Any) -> dict[str, Any]:

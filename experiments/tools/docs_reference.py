@@ -82,7 +82,7 @@ def undescribed_options() -> list[str]:
 
 
 def _number(value: float) -> str:
-    return f"{int(value):,}" if value == int(value) else f"{value:g}"
+    return f"{int(value):,}" if value == int(value) and abs(value) < 1e13 else f"{value:g}"
 
 
 def _values(schema: Mapping[str, Any]) -> str:

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from agents import KEY, OPTIONS, STEPS, Agents, build, naming_the_state
+from agents import KEY, OPTIONS, SECOND, STEPS, Agents, build, naming_the_state
 from crl_jax import EnvSpec, Task, TimeStep, activate, evaluate
 from crl_lab import load_policy, load_run, train
+from helpers import same
 
 pytestmark = pytest.mark.slow
 WITH_MEMORY = ["impala", "ppo", "a2c"]
@@ -101,9 +102,15 @@ class BatchNormed(nn.Module):
 
 @pytest.mark.parametrize("learner", OPTIONS)
 def test_batch_normalisation_keeps_running_statistics_and_acts_on_single_observations(learner):
-    agents = Agents(replace(build("ft", learner), torso=BatchNormed()))
+    agents = Agents(replace(build("ind", learner), torso=BatchNormed()))
     (both,) = activate([naming_the_state(0, 1)])
     trained = agents.learn(agents.start, both)
     means = agents.policy(trained, both).params["collections"]["batch_stats"]["BatchNorm_0"]["mean"]
     np.testing.assert_allclose(means[0], [51.5, 51.5, 50], atol=0.2)
     assert min(agents.margin(trained, both, shown)[0] for shown in (0, 1)) > 0.6
+    # A method that penalises or perturbs every parameter must not meet them.
+    assert "batch_stats" not in str(jax.tree.structure(trained.model))
+    assert same(agents.begin(trained, SECOND).torso_statistics, agents.start.torso_statistics)
+    one, untrained = jax.tree.map(lambda x: x[0], (trained, agents.start))
+    warm = agents.learner.with_policy(untrained, policy := agents.learner.policy(one, both))
+    assert same(agents.learner.policy(warm, both).params, policy.params)

@@ -36,7 +36,8 @@ def choose(kind: str, name: Any, known: Collection[str]) -> str:
     if name is None:
         raise CrlError(f"no {kind} is named. Choose from: {', '.join(known)}")
     if canonical(str(name)) not in known:
-        own = ". For your own, add --plugin FILE.py" if kind in ("method", "learner", "environment") else ""
+        extensible = kind in ("method", "learner", "environment")
+        own = ". For your own, add --plugin FILE.py or call load_plugin" if extensible else ""
         listed_by = "crl list" if kind == "preset" else ""
         raise CrlError(unknown_name(kind, canonical(str(name)), known, listed_by) + own)
     return canonical(str(name))
@@ -46,6 +47,11 @@ def methods_in(name: Any) -> list[str]:
     """Return the methods that `name` spells: one, or several that are chained as in `ewc+cbp`."""
     if name is None or canonical(str(name)) in METHODS:
         return [choose("method", name, METHODS)]
+    if "," in str(name):
+        raise CrlError(
+            f"method {str(name)[:80]!r} has a comma. To use methods together, join them as in ewc+cbp. "
+            "To compare them, list them in a sweep file's methods"
+        )
     parts = str(name).split("+", _LONGEST_CHAIN)
     if len(parts) > _LONGEST_CHAIN:
         raise CrlError(f"a chain has at most {_LONGEST_CHAIN} methods; leave some out")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from crl_jax.options import Options
-from crl_lab.config.catalogue import ENVIRONMENTS, learner_of, recipe_for
+from crl_lab.config.catalogue import ENVIRONMENTS, LEARNERS, learner_of, recipe_for
 from crl_lab.config.config import Config
 from crl_lab.config.schema import EvaluatedTaskConfig, EvaluationConfig, StageConfig, TaskConfig, options_of
 from crl_lab.config.spelling import spell_options
@@ -53,6 +53,8 @@ def validate(settings: dict[str, Any]) -> Config:
         except ValidationError as error:
             # A misspelt key is also a missing one, and the spelling is the cause.
             first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+            if path == ("learner",) and first["type"] == "extra_forbidden":
+                _refuse_other_learners_option(str(first["loc"][0]), learner_of(recipe), recipe.options)
             raise CrlError(_explain(first, (*path, *first["loc"]), sections)) from None
 
     config = check(Config, settings)
@@ -109,6 +111,15 @@ def explain_value(error: Mapping[str, Any], key: str) -> str:
     return f"{key} is {reprlib.repr(error['input'])}: {expected}"
 
 
+def _refuse_other_learners_option(key: str, learner: str | None, method: type[Options]) -> None:
+    owners = [name for name, other in LEARNERS.items() if key in other.options_type.model_fields]
+    if learner and owners and key not in method.model_fields:
+        raise CrlError(
+            f"unknown key 'learner.{key}'. This run's learner is {learner}, and that is an option of "
+            f"{' and '.join(owners)}. Leave it out, or choose another learner with --learner."
+        ) from None
+
+
 def _explain(
     error: Mapping[str, Any], path: tuple[str | int, ...], sections: dict[str, type[Options]]
 ) -> str:
@@ -128,7 +139,10 @@ def _unknown_key(path: tuple[str | int, ...], sections: dict[str, type[Options]]
         for name, known in reversed(sections.items())
         for field in known.model_fields
     } | {field: ".".join([*parents, field]) for field in siblings}
-    nearest = difflib.get_close_matches(key[:80], places, n=1)
+    # In a chain, `method.lambda` means one of the methods' options, however close a learner's may be.
+    within = [name for name, place in places.items() if place.startswith("method.") and key in name]
+    own = within if parents[:1] == ["method"] and key not in places else []
+    nearest = own or difflib.get_close_matches(key[:80], places, n=1)
     hint = f" Did you mean {places[nearest[0]]!r}?" if nearest else ""
     choices = f"Keys here: {', '.join(siblings)}" if siblings else f"This {section} has no options."
     return f"unknown key {'.'.join([*parents, key[:80]])!r}.{hint} {choices}"

@@ -38,6 +38,7 @@ def train_in_waves(runs: Sequence[Run], most_rows: int, checkpoint_seconds: floa
             starting_policy(experiment)  # A misfit must be refused before the folders are made.
         with hosting():
             experiment.check_environments()
+            experiment.check_hooks()
         for _, same_step in sorted(by_step.items(), reverse=True):
             rows = wave_rows(experiment, len(same_step), most_rows)
             for first in range(0, len(same_step), rows):

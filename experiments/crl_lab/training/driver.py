@@ -96,6 +96,7 @@ def train(
     with hosting():
         if not is_finished(directory):
             experiment.check_environments()
+            experiment.check_hooks()
         with open_run(directory, config, experiment, allow_changes) as run:
             if directory.summary.exists():
                 say(f"{directory.path} has already finished.")

@@ -11,11 +11,14 @@ import numpy as np
 from jax import Array
 
 from crl_jax.evaluation import RandomPolicy, evaluate
+from crl_jax.hook_checks import HookError
 from crl_jax.learner import Policy, TwoStageLearner, WarmStartingLearner
 from crl_jax.task import ActiveTask, activate
 from crl_jax.wrapper_statistics import KeepingStatistics
 from crl_lab.config.config import Config
+from crl_lab.config.plugins import loaded_plugins
 from crl_lab.config.sequence import build_sequence
+from crl_lab.errors import CrlError
 from crl_lab.flatland.pools import with_pools
 from crl_lab.messages import Say, silent
 from crl_lab.training.devices import Devices
@@ -163,6 +166,18 @@ class Experiment:
         for task in [*(stage for stages in self.stages for stage in stages), *self.active_tasks]:
             if task.hosted:
                 start(task).block_until_ready()
+
+    def check_hooks(self) -> None:
+        """Trace all that calls the method, so that a slip in a plugin shows now and not at a task's end."""
+        if not loaded_plugins():
+            return
+        state, task = self.state_shapes(), self.stages[0][0]
+        try:
+            self.begin_task.trace(state, task)
+            self.train_in_turn.trace(state, task, 1)
+            self.end_task.trace(state, task)
+        except HookError as error:
+            raise CrlError(str(error)) from error
 
     def init(self, task: ActiveTask | None = None, policy: Policy | None = None) -> Any:
         """Return an untrained state for all seeds. With a `policy`, each seed begins with its weights."""

@@ -47,7 +47,7 @@ def test_a_torso_keeps_its_own_initialisers_and_normalisation(learner):
 
 def test_acting_depends_on_no_other_observation_and_drops_nothing():
     network = Network((3,), Noisy(), QHead(2))
-    weights = network.with_statistics(*[network.init(KEY)] * 2, 5 + X, KEY)
+    weights = network.with_statistics(network.init(KEY), 5 + X, KEY)
     np.testing.assert_allclose(
         weights["collections"]["batch_stats"]["BatchNorm_0"]["mean"], 5 + X.mean(0), 1e-5
     )
@@ -69,7 +69,7 @@ def test_an_nnx_module_works_through_flaxs_bridge():
     [
         (
             nn.Sequential([nn.Dense(2), lambda x: x.reshape(7, 7)]),
-            r"Sequential fails on .* shape \(1, 3\): TypeError",
+            r"Sequential fails on .* shape \(3,\): TypeError",
         ),
         (nn.Sequential([nn.Dense(2), lambda x: (x, x)]), "must return one array"),
     ],
@@ -80,7 +80,9 @@ def test_a_torso_that_does_not_fit_is_named_at_once(torso, message):
 
 
 def test_a_method_that_cannot_freeze_running_statistics_says_so():
-    with pytest.raises(ValueError, match=r"packnet needs .* without batch normalisation"):
+    with pytest.raises(
+        ValueError, match=r"packnet needs .* without running statistics, which its layer BatchNorm_0"
+    ):
         PACKNET.make(Ppo(SPEC, torso=Noisy()), TASKS)
 
 

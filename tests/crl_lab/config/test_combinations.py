@@ -91,6 +91,9 @@ def test_a_strength_has_a_default_for_each_learner_also_in_a_chain():
     [
         (ROOM, "ft", "pop", {}, "unknown learner 'pop'. Did you mean 'ppo'"),
         (ROOM, "ewc+", None, {}, "without a method on each side"),
+        (ROOM, "ewc,clear", None, {}, "join them as in ewc.cbp"),
+        (ROOM, "ewc", None, {"learner.clip": 0.1}, "learner is impala, and that is an option of ppo"),
+        (ROOM, "mas+ewc", "ppo", {"method.lambda": 1}, "Did you mean 'method.*_lambda'"),
         (ROOM, "ewc+ewc", None, {}, "appears twice"),
         (ROOM, "+".join(["ewc"] * 1000), None, {}, "at most 16"),
         (ROOM, "ewc+cpb", None, {}, "Did you mean 'cbp'"),
