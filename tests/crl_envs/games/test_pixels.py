@@ -223,7 +223,7 @@ def test_overlapping_gives_what_taking_turns_gives(method, lag):
     for train in (experiment.train_chunk, experiment.train_in_turn):
         state, _ = train(experiment.init(), task, 4)
         state, log = train(state, task, 2)
-        results.append((state.model, log["abs_log_ratio"], state.actors.timestep.observation))
+        results.append((state.model, log["abs_log_ratio"], state.actors.observation))
     assert distance(results[0][:2], results[1][:2]) < 1e-4 < results[0][1].min()
     assert same(results[0][2], results[1][2])
 

@@ -97,16 +97,16 @@ def test_any_envpool_game_works_by_its_id(name, shape):
 @pytest.mark.parametrize(
     ("env", "kind"),
     [
-        ({"name": "gymnax", "id": "Acrobot-v1"}, "dense"),
+        ({"name": "gymnax", "id": "Acrobot-v1"}, "mlp"),
         ({"name": "gymnax", "id": "Asterix-MinAtar"}, "grid"),
         ({"name": "gymnasium", "id": "BabyAI-GoToLocal-v0"}, "grid"),
-        ({"name": "gymnasium", "id": "Taxi-v4"}, "dense"),
+        ({"name": "gymnasium", "id": "Taxi-v4"}, "mlp"),
         ({"name": "envpool", "id": "Pong-v5"}, "strided"),
     ],
 )
 def test_the_network_is_chosen_to_fit(env, kind):
     for scale in ("smoke", "cpu", "paper"):
-        assert config_for(env, scale=scale).build_learner().network.trunk.kind == kind
+        assert config_for(env, scale=scale).build_learner().network.torso.kind == kind
 
 
 class Chatty(gymnasium.Env):
@@ -224,7 +224,7 @@ def test_the_example_method_and_environment_run_from_the_command_line(crl, no_pl
     ("code", "message"),
     [
         ("1 / 0", "ZeroDivisionError"),
-        ("METHODS = {'mine': print}", "should be a Recipe"),
+        ("METHODS = {'mine': print}", "should be a MethodRecipe or a Recipe"),
         ("import crl_lab; METHODS = {'FT': crl_lab.METHODS['ind']}", "'ft' is taken"),
     ],
 )

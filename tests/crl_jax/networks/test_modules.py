@@ -72,6 +72,7 @@ def test_an_nnx_module_works_through_flaxs_bridge():
             r"Sequential fails on .* shape \(3,\): TypeError",
         ),
         (nn.Sequential([nn.Dense(2), lambda x: (x, x)]), "must return one array"),
+        (nn.Sequential([nn.Dense(2), lambda x: x[:1]]), r"returned the shape \(1, 2\) for a batch of 3"),
     ],
 )
 def test_a_torso_that_does_not_fit_is_named_at_once(torso, message):

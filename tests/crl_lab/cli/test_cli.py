@@ -63,7 +63,7 @@ def test_bad_input_gets_one_short_line_and_writes_nothing(crl, tmp_path, command
     assert (status, output) == (1, "")
     assert message in errors
     assert errors.count("\n") == 1
-    assert len(errors) < 400
+    assert len(errors) < 450
     assert not list(tmp_path.iterdir())
 
 

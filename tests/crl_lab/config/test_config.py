@@ -126,7 +126,8 @@ BAD_FILES = {
     "tasks is missing": "env: minigrid\nmethod: ft",
     "tasks.0.actions: is empty": "preset: minigrid-expansion\ntasks:\n  - actions:\n",
     "steps_per_task is '3,000': should be a whole number": CLEAN.replace("3000000", "3,000"),
-    "learner should hold": "preset: minigrid-expansion\nlearner: fast",
+    "learner should hold": "preset: minigrid-expansion\nlearner: [fast]",
+    "unknown learner 'fast'": "preset: minigrid-expansion\nlearner: fast",
 }
 
 

@@ -174,9 +174,11 @@ def test_a_game_reports_its_sampled_return_and_its_best_constant_action(crl):
 
 @pytest.mark.parametrize("method", ["dqn", "ppo"])
 def test_a_boundary_of_a_task_holds_the_replay_only_once(method):
-    experiment = Experiment(load_config("minigrid-expansion", method=method, scale="smoke"))
+    # PPO has a replay only if its environments cannot make equal shares of an update's steps.
+    uneven = {"learner.environments": 3}
+    experiment = Experiment(load_config("minigrid-expansion", method=method, scale="smoke", overrides=uneven))
     state, task = experiment.state_shapes(), experiment.stages[0][0]
-    replay = bytes_of(state.buffer if method == "ppo" else state.replay)
+    replay = bytes_of(state.replay)
     function = experiment.begin_task if method == "ppo" else experiment.end_task
     memory = function.lower(state, task).compile().memory_analysis()
     assert memory.alias_size_in_bytes >= replay

@@ -63,14 +63,14 @@ def test_a_resumed_run_keeps_the_learner_and_starts_fresh_episodes(trained, tmp_
     with pytest.raises(KeyboardInterrupt):
         train(settings, tmp_path, checkpoint_seconds=0, progress=False)
     assert workers() == []
-    assert same(*(load_run(path, after_task=0).state.members for path in (tmp_path, trained)))
+    assert same(*(load_run(path, after_task=0).state.model for path in (tmp_path, trained)))
     before = load_run(tmp_path).state
     results = train(settings, tmp_path, progress=False)
     assert len(seeds) == len(set(seeds)) == 4 * (3 + 1)
     assert results.steps.tolist() == list(range(0, 1201, 200))
     assert before.replay.size.min() >= 200
     after = load_run(tmp_path).state
-    assert after.members.model.opt_state.count[:, 0].tolist() == [1200 // 8] * 2
+    assert after.model.opt_state.count.tolist() == [1200 // 8] * 2
 
 
 @pytest.mark.slow

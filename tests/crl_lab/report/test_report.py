@@ -34,10 +34,11 @@ def write_run(
         for index, identity in enumerate(identities)
     ]
     defaults = {
-        "format_version": 2,
+        "format_version": 3,
         "config": {},
         "name": "toy",
         "method": "ft",
+        "learner": "impala",
         "scale": "cpu",
         "changes": {},
         "device": "cpu",

@@ -119,7 +119,10 @@ HUNDRED = list(range(1, 101))
         (CLEAN + '  partition: "a\\ntouch b"', "slurm.partition: should be one line"),
         (CLEAN.replace("seeds: 2", "seeds: 25001"), "more than 100,000 runs"),
         (
-            f"presets: x\nmethods: ft\ngrid: {{a: {HUNDRED}, b: {HUNDRED}, c: {HUNDRED}}}",
+            "presets: minigrid-complete\nmethods: ft\ngrid:"
+            + "".join(
+                f"\n  learner.{key}: {HUNDRED}" for key in ("batch_size", "hidden_size", "unroll_length")
+            ),
             "more than 100,000 runs",
         ),
         (BOMB, "use fewer aliases"),

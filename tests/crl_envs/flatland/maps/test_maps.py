@@ -159,7 +159,7 @@ def test_the_presets_are_the_papers_curricula(preset, tasks, steps):
         ({"tasks.0.stages.0.env.observation": "paper"}, "one network cannot take"),
         ({"tasks.0.steps": 100}, "both steps and stages"),
         ({"steps_per_task": 100}, "set steps_per_stage instead"),
-        ({"method": "aacl"}, "does not run on flatland"),
+        ({"method": "aacl"}, "aacl needs a single agent"),
         ({"learner.activation": "relu"}, "nothing to train"),
         ({"method.children": "each", "method.threshold": 1.1}, "no effect"),
         ({"method.omega": [0, 0]}, "a weight above 0"),
