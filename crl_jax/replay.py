@@ -38,7 +38,8 @@ class Replay(struct.PyTreeNode):
     @property
     def capacity(self) -> int:
         """The most rows that it can hold."""
-        return _count(self.rows)
+        # A restored run's replay has a leading axis of seeds, as `added` then has.
+        return jax.tree.leaves(self.rows)[0].shape[jnp.ndim(self.added)]
 
     @property
     def size(self) -> Array:

@@ -82,7 +82,9 @@ def test_the_loss_is_rlaxs_over_the_legal_actions(double):
     errors = jax.vmap(rlax.double_q_learning if double else rlax.q_learning)(
         learner.network(online, before, Carry()).logits, *taken, *later
     )
-    state = SimpleNamespace(model=ModelWithTarget(online, None, target), method=(), hyper={})
+    state = SimpleNamespace(
+        model=ModelWithTarget(online, None, target), method=(), hyper={}, torso_statistics=None
+    )
     assert learner.objective(online, batch, state, None, None)[0] == pytest.approx(
         float(np.mean(errors**2)), rel=1e-5
     )

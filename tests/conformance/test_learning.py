@@ -77,9 +77,9 @@ def test_a_memory_solves_the_memory_chain_and_is_restored_with_the_policy(learne
     settings = {
         "env": {"name": "gymnax", "id": "MemoryChain-bsuite"},
         "tasks": [{}],
-        "steps_per_task": 64_000,
+        "steps_per_task": 65_500,  # Every learner then stops in the middle of an episode, with a carry.
     }
-    settings |= {"evaluation": {"episodes": 400, "interval": 64_000, "sampled": False}}
+    settings |= {"evaluation": {"episodes": 400, "interval": 65_500, "sampled": False}}
     # IMPALA could otherwise pass the bit along in its own actions.
     options = {"name": learner} | ({"previous_step": False} if learner == "impala" else {})
     remembering, forgetful = (

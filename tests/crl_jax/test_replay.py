@@ -13,6 +13,14 @@ def test_the_ring_holds_the_newest_rows_and_samples_only_those_that_it_has():
     assert (sorted(replay.rows.tolist()), replay.size, replay.cleared().size) == ([12, 13, 14, 15, 16], 5, 0)
 
 
+def test_the_replays_of_several_seeds_each_tell_their_own_size():
+    def fill(count):
+        return Replay.empty(jnp.int32(0), 5).replace(added=count)
+
+    replays = jax.vmap(fill)(jnp.array([3, 9]))
+    assert (replays.capacity, replays.size.tolist()) == (5, [3, 5])
+
+
 def test_the_reservoir_holds_every_row_equally_often_and_whole():
     def fill(key):
         def offer(replay, given):

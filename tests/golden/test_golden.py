@@ -6,8 +6,8 @@ import pytest
 from crl_lab import train
 from tests.golden.cases import CASES, OUTPUTS, outputs
 
-# One of each learner runs as users' runs do.
-WITH_USERS_SETTINGS = ["ft", "dqn", "ppo", "a2c"]
+# One of each learner runs as users' runs do. So do two cases that amplify the unoptimised code's rounding.
+WITH_USERS_SETTINGS = ["ft", "dqn", "ppo", "a2c", "dqn-mas", "ppo-uneven"]
 
 
 def check(name, folder):

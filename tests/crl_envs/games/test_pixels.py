@@ -167,18 +167,18 @@ def test_the_learners_batch_has_only_real_steps(game, limit, length):
 
     def collect():
         state = learner.init(KEY, task)
-        return learner.act(learner.brief(state, task), state.actors, task)[1]
+        return learner.collect(state, task)[1]
 
-    batch, totals = jax.device_get(jax.jit(collect)())
-    over = np.roll(batch.time, -1, 1)[:, :-1] == 0
-    assert totals.episodes == over.sum() >= 2
-    assert totals.lengths == (batch.time[:, :-1] + 1)[over].sum()
+    batch, statistics = jax.device_get(jax.jit(collect)())
+    over = batch.time[:, 1:] == 0
+    assert statistics.counts["episodes"] == over.sum() >= 2
+    assert statistics.sums["length"] == (batch.time[:, :-1] + 1)[over].sum()
     assert batch.time.max() < limit
-    seen, reached = batch.inputs.observation, batch.next_inputs.observation
+    seen, reached = batch.observation, batch.final_observation
     assert seen.dtype == np.uint8
     assert ((seen[:, 1:] != reached[:, :-1]).any((2, 3, 4)) == over).all()
     # A lost life ends the value of a state, but not the game.
-    assert (batch.terminated[:, :-1] & ~over).any() == (game == "atlantis")
+    assert ((batch.discount[:, :-1] == 0) & ~over).any() == (game == "atlantis")
 
 
 @pytest.mark.slow

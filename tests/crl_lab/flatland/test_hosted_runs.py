@@ -70,7 +70,7 @@ def test_a_resumed_run_keeps_the_learner_and_starts_fresh_episodes(trained, tmp_
     assert results.steps.tolist() == list(range(0, 1201, 200))
     assert before.replay.size.min() >= 200
     after = load_run(tmp_path).state
-    assert after.model.opt_state.count.tolist() == [1200 // 8] * 2
+    assert after.model.opt_state.count[:, 0].tolist() == [1200 // 8] * 2
 
 
 @pytest.mark.slow

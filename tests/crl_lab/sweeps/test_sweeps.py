@@ -32,6 +32,11 @@ SWEEP = {
     "slurm": {"partition": "short", "cpus": 1, "time": "20m", "memory": "3G"},
 }
 FOUR_DEVICES = QUICK_COMPILING | {"JAX_NUM_CPU_DEVICES": "4"}
+SHORT_CURRICULUM = {
+    "tasks": [{"stages": [{"env": {"map": {"kind": "pathfinding", "size": size}}} for size in (4, 6)]}] * 2,
+    "steps_per_stage": 200,
+    "evaluation.tasks": [],
+}
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -122,7 +127,7 @@ assert {len(leaf) for leaf in jax.tree.leaves(state) if not leaf.size} == {8}
 @pytest.mark.parametrize(
     "settings",
     [
-        {"presets": "flatland-custom", "methods": ["cde", "ppo"]},
+        {"presets": "flatland-custom", "methods": ["cde", "ppo"], "set": SHORT_CURRICULUM},
         {"presets": "minigrid-expansion", "methods": ["aacl", "clear"]},
     ],
     ids=lambda settings: settings["presets"],
@@ -242,7 +247,8 @@ def test_waves_share_a_compilation_and_a_diverged_seed_spares_the_rest(swept, tm
     plan = load_sweep(SWEEP | {"grid": grid, "runs_per_job": 2}, tmp_path)
     assert [status.state for status in sweep(plan)] == ["finished"] * 3 + ["diverged"] * 3
     errors = capsys.readouterr().err
-    assert (errors.count("Training in"), len(traces)) == (3, 1)
+    # One trace checks the plugin's hooks, and the other is compiled for all three waves.
+    assert (errors.count("Training in"), len(traces)) == (3, 2)
     assert f"seed 0 in {plan.runs[3].path} has diverged" in errors
     found, expected = (
         load_results(one.runs[2].path).returns for one in (plan, swept)
