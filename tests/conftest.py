@@ -42,7 +42,8 @@ def pytest_collection_modifyitems(items):
         if "optimised" in item.fixturenames:
             item.add_marker(pytest.mark.optimised)
     # The longest files go first, or one core would finish them alone.
-    items.sort(key=lambda item: item.path.name not in ("test_process.py", "test_sweeps.py"))
+    longest = "test_process.py", "test_sweeps.py", "test_learning.py", "test_runs.py"
+    items.sort(key=lambda item: item.path.name not in longest)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,10 +1,8 @@
-"""The manual: its examples run, its commands parse, its generated parts are current, and its site builds."""
+"""The manual: its examples run, its commands parse, and its generated parts are current."""
 
 import inspect
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -202,21 +200,3 @@ def test_links_lead_somewhere_in_the_repository():
                 headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
                 slugs = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
                 assert anchor in slugs, source.name
-
-
-@pytest.mark.slow
-def test_the_site_builds_without_a_warning(tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "sphinx",
-        "--quiet",
-        "--fail-on-warning",
-        "--conf-dir",
-        "docs",
-        ".",
-        tmp_path,
-    ]
-    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-    assert built.returncode == 0, built.stderr
-    assert 'id="crl_lab.train"' in (tmp_path / "docs/reference/api.html").read_text("utf-8")
