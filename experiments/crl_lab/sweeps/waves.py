@@ -38,7 +38,9 @@ def train_in_waves(runs: Sequence[Run], most_rows: int, checkpoint_seconds: floa
             starting_policy(experiment)  # A misfit must be refused before the folders are made.
         with hosting():
             experiment.check_environments()
-            experiment.check_hooks()
+            # With the rows of the first wave, which then reuses the traces.
+            rows = wave_rows(experiment, len(by_step[max(by_step)]), most_rows, compiled=False)
+            experiment.with_runs([experiment.config], rows).check_hooks()
         for _, same_step in sorted(by_step.items(), reverse=True):
             rows = wave_rows(experiment, len(same_step), most_rows)
             for first in range(0, len(same_step), rows):

@@ -247,8 +247,7 @@ def test_waves_share_a_compilation_and_a_diverged_seed_spares_the_rest(swept, tm
     plan = load_sweep(SWEEP | {"grid": grid, "runs_per_job": 2}, tmp_path)
     assert [status.state for status in sweep(plan)] == ["finished"] * 3 + ["diverged"] * 3
     errors = capsys.readouterr().err
-    # One trace checks the plugin's hooks, and the other is compiled for all three waves.
-    assert (errors.count("Training in"), len(traces)) == (3, 2)
+    assert (errors.count("Training in"), len(traces)) == (3, 1)
     assert f"seed 0 in {plan.runs[3].path} has diverged" in errors
     found, expected = (
         load_results(one.runs[2].path).returns for one in (plan, swept)
