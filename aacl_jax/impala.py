@@ -54,7 +54,9 @@ class Impala(Algorithm):
         "ewc": {"warmup_steps": 200_000},
         "mas": {"mas_lambda": 0.01},
         "cbp": {"replacement_rate": 1e-3, "maturity": 50},
+        "redo": {"interval": 100},
     }
+    continuous_actions = True
     # This is PyTorch's RMSProp, whose epsilon is outside the root.
     optimiser = optax.scale_by_rms(decay=0.99, eps=0.01, initial_scale=0.0, eps_in_sqrt=False)
 
@@ -81,11 +83,13 @@ class Impala(Algorithm):
 
     def head(self) -> ActorCriticHead:
         """Return the head with both the policy and the value."""
-        return ActorCriticHead(self.spec.action_count, self.embedding_size)
+        return ActorCriticHead(self.spec.action_count, self.embedding_size, self.spec.action_bounds)
 
     def built_in_torso(self) -> ConvTorso:
         """Return the network of the AACL paper that the options describe."""
-        fields = self.options.model_dump(include={"hidden_size", "precision", "normalise"})
+        fields = self.options.model_dump(
+            include={"hidden_size", "precision", "normalise", "activation", "layer_norm"}
+        )
         shape = self.spec.observation_shape
         return conv_torso(self.options.network, shape, self.options.channels, self.tuning, **fields)
 
@@ -175,7 +179,7 @@ class Impala(Algorithm):
         state, sums, step_log = self.gradient_step(
             state, task, batch, keys.loss, keys.gradient, per_seed=self.tuning.per_seed
         )
-        means = {name: total / batch.action.size for name, total in sums.items()}
+        means = {name: total / batch.reward.size for name, total in sums.items()}
         return state.replace(lagged_params=lagged_params), means | step_log
 
     def gradients(self, state: Any, task: ActiveTask, batch: Trajectory, key: Array) -> tuple[Any, Log]:
@@ -224,6 +228,10 @@ class Impala(Algorithm):
         """Say why the option `name` can have no effect on `task`, if that is so."""
         if name == "previous_step" and self.spec.agents:
             return "with several agents, the network never sees the previous step"
+        if name == "layer_norm" and self.options.normalise and self._torso_kind != "residual":
+            return "learner.normalise already standardises every layer"
+        if name == "mask_in_loss" and self.spec.continuous:
+            return "continuous actions have no softmax"
         return super().why_idle(name, task)
 
     def update_keys(self, key: Array) -> UpdateKeys:

@@ -23,7 +23,7 @@ def bootstrap_values(policy: NetworkPolicy, batch: Trajectory) -> Array:
     Each round values one such decision in each row. Time-outs are rare, so this takes one or two forward
     passes a row, where valuing every next state would take one a step.
     """
-    rows, length = batch.action.shape
+    rows, length = batch.reward.shape
     policy, reached = policy.replace(observation_scale=None), (batch.final_observation, batch.final_carry)
 
     def value_one_per_row(carry: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -37,6 +37,10 @@ class ImpalaOptions(CommonOptions):
     """The width of the dense layer after the convolutions, or of both layers of the MLP."""
     previous_step: bool = True
     """A single agent's network also sees its previous action and reward, which is a small memory."""
+    activation: Annotated[Literal["relu", "leaky-relu", "crelu"], AnySpelling] = "relu"
+    """The hidden layers' activation."""
+    layer_norm: bool = False
+    """Each hidden layer is standardised before its activation."""
     precision: Annotated[Literal["float32", "bfloat16"], AnySpelling] = "float32"
     """The type that the torso computes in. Weights, heads and the loss stay float32."""
     normalise: bool = False

@@ -20,9 +20,10 @@ from crl_jax.algorithm import Algorithm, Experience, Log, Measures
 from crl_jax.capabilities import Capability
 from crl_jax.distributions import EpsilonGreedy
 from crl_jax.method import ModelWithTarget
+from crl_jax.networks.activations import RECTIFIERS
 from crl_jax.networks.assembly import is_built_in
 from crl_jax.networks.heads import QHead
-from crl_jax.networks.torsos import Mlp, relu
+from crl_jax.networks.torsos import Mlp
 from crl_jax.replay import Replay
 from crl_jax.rollout import Collection, Collector
 from crl_jax.state import LearnerState, UpdateKeys
@@ -66,7 +67,7 @@ class Dqn(Algorithm):
             raise ValueError(f"one step can give {rows} transitions; raise replay_capacity to at least that")
         if self.train_activations and not is_built_in(self.network.torso):
             raise ValueError("this method trains rational activations, which only the built-in torsos have")
-        if self.train_activations and self.options.activation == "relu":
+        if self.train_activations and self.options.activation in RECTIFIERS:
             raise ValueError(
                 "this method trains its activations, and ReLU has nothing to train; use rational"
             )
@@ -106,7 +107,7 @@ class Dqn(Algorithm):
     def mlp(self) -> Mlp:
         """Return the dense layers, with the CDE authors' initial weights."""
         name = self.options.activation
-        activation = relu if name == "relu" else RationalActivation(safe=name == "rational")
+        activation = RECTIFIERS.get(name) or RationalActivation(safe=name == "rational")
         return Mlp(self.options.hidden_sizes, activation, layer_norm=self.options.layer_norm)
 
     def distribution(self, hyper: Hyper, steps: Array) -> EpsilonGreedy:
@@ -202,8 +203,9 @@ class Dqn(Algorithm):
 
     def why_idle(self, name: str, task: ActiveTask) -> str | None:
         """Say why the option `name` can have no effect on `task`, if that is so."""
-        if name in ("activation", "layer_norm") and not self.options.hidden_sizes:
-            return "the network has no hidden layer"
+        in_convolutions = name == "activation" and self.options.activation in ("leaky-relu", "crelu")
+        if name in ("activation", "layer_norm") and not (self.options.hidden_sizes or in_convolutions):
+            return "the network has no hidden dense layer"
         return super().why_idle(name, task)
 
     def update_keys(self, key: Array) -> UpdateKeys:
@@ -218,6 +220,10 @@ class Dqn(Algorithm):
     def _init_keys(self, key: Array) -> tuple[Array, ...]:
         first, member_key = jax.random.split(key)
         return first, *jax.random.split(member_key)
+
+    @property
+    def _conv_fields(self) -> dict[str, Any]:
+        return super()._conv_fields | {"layer_norm": False}  # DQN's option is for its dense layers.
 
     @property
     def _replay_capacity(self) -> int:

@@ -17,6 +17,7 @@ from cde_jax.scoreboard import Scoreboard
 from crl_jax.actors import StepOutcome
 from crl_jax.algorithm import Log, Measures
 from crl_jax.batching import repeat_and_sum, select
+from crl_jax.diagnostics import probe_log
 from crl_jax.evaluation import all_finite
 from crl_jax.method import Method, merge_named, resolve_hyper
 from crl_jax.policy import NetworkPolicy
@@ -110,7 +111,7 @@ class Ensemble:
 
     def begin_task(self, state: EnsembleState, task: ActiveTask) -> EnsembleState:
         """Add a member, run the method's hook on each, and start new episodes."""
-        state = self.algorithm.restart_schedules(self._grow(state, task))
+        state = self.algorithm.restart_schedules(self._grow(state, task), task)
         return self._new_stage(self._run_hook(self.algorithm.method.begin_task, state, task), task)
 
     def begin_stage(self, state: EnsembleState, task: ActiveTask) -> EnsembleState:
@@ -143,6 +144,10 @@ class Ensemble:
         finite = all_finite(params)
         return policy.replace(params=jax.tree.map(lambda x: jnp.where(finite, x, jnp.nan), policy.params))
 
+    def diagnose(self, state: EnsembleState, task: ActiveTask, probe: Trajectory, initial: Any) -> Log:
+        """Diagnose the member with the best score. All members descend from the first one's weights."""
+        return self.algorithm.diagnose(state.of_leader(), task, probe, jax.tree.map(lambda x: x[0], initial))
+
     def train_chunk(self, state: EnsembleState, task: ActiveTask, updates: ArrayLike) -> tuple[Any, Log]:
         """Run `updates` rounds, and return the state with the means of what the members logged."""
         state, measures = repeat_and_sum(lambda state: self._round(state, task), state, updates)
@@ -167,7 +172,9 @@ class Ensemble:
         )
         own_keys = jax.tree.map(lambda key: jax.random.split(key, self.expansion.slots), keys)
         shared = state.replace(actors=None, replay=None)
-        members, log = dqn.tuning.per_seed(self._learn)(shared, task, dqn.replayed(state, places), own_keys)
+        samples = dqn.replayed(state, places)
+        members, log = dqn.tuning.per_seed(self._learn)(shared, task, samples, own_keys)
+        log |= probe_log(state, samples.take(jnp.int32(0)))
         return state.with_members(members).replace(key=keys.next, updates=state.updates + 1), (
             log,
             statistics,

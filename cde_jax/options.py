@@ -7,6 +7,8 @@ from pydantic import Field
 from crl_jax.learner_options import LearnerOptions
 from crl_jax.options import AnySpelling, Count, Share, Traced
 
+Activation = Literal["rational", "rational-eq3", "relu", "leaky-relu", "crelu"]
+
 
 class DqnOptions(LearnerOptions):
     """DQN's options. The defaults are the CDE paper's."""
@@ -35,8 +37,8 @@ class DqnOptions(LearnerOptions):
     """The trained network picks the next action, and the target network values it."""
     n_step: Annotated[Count, Field(ge=1, le=32)] = 1
     """A target sums the rewards of this many of the agent's transitions, as far as its episode has got."""
-    activation: Annotated[Literal["rational", "rational-eq3", "relu"], AnySpelling] = "rational"
-    """The dense layers' activation. `rational` has no poles, while the paper's Eq. 3 can develop one."""
+    activation: Annotated[Activation, AnySpelling] = "rational"
+    """The activation. `rational` is the paper's Eq. 3 without its poles. Convolutions get ReLUs for both."""
     dueling: bool = False
     """Q is a state's value plus centred advantages."""
     layer_norm: bool = False

@@ -3,7 +3,7 @@
 from crl_jax.algorithm import Algorithm
 from crl_jax.capabilities import Capability
 from crl_jax.chaining import chain
-from crl_jax.distributions import EpsilonGreedy, Softmax
+from crl_jax.distributions import EpsilonGreedy, Normal, Softmax
 from crl_jax.environment import Environment, EnvSpec, TimeStep
 from crl_jax.evaluation import evaluate
 from crl_jax.learner import Learner, Policy
@@ -31,6 +31,7 @@ __all__ = [
     "Method",
     "MethodRecipe",
     "Model",
+    "Normal",
     "Options",
     "Outputs",
     "Policy",

@@ -89,7 +89,7 @@ class EpisodeStatistics(NamedTuple):
 
 def begin_transitions(actors: ActorState, decision: Decision) -> Trajectory:
     """Record each agent's decision, as a transition to which nothing has happened yet."""
-    shape = decision.action.shape
+    shape = decision.log_prob.shape
     time = jnp.broadcast_to(actors.episode_length, shape[::-1]).T
     chosen = decision.action_mask, decision.action, decision.log_prob, decision.outputs
     return Trajectory(actors.observation, actors.carry, *chosen, time, jnp.zeros(shape), jnp.ones(shape))

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
-from crl_jax import distributions
+from crl_jax import diagnostics, distributions
 from crl_jax.batching import in_turn
 from crl_jax.capabilities import USUAL, Capability, check_needs
 from crl_jax.distributions import Distribution, Softmax
@@ -20,6 +21,7 @@ from crl_jax.environment import EnvSpec, is_screen
 from crl_jax.learner_options import CommonOptions, LearnerOptions
 from crl_jax.method import Context, Method, Model
 from crl_jax.networks import assembly, statistics
+from crl_jax.networks.activations import RECTIFIERS
 from crl_jax.networks.torsos import Mlp, conv_torso
 from crl_jax.networks.units import HiddenLayer, find_hidden_layers, hidden_activations
 from crl_jax.observation_scale import scaled
@@ -62,10 +64,17 @@ class Agent(ABC):
     """Gives the direction of a step, unless the method has an optimiser of its own."""
     unrolls_memory: ClassVar[bool] = True
     """Whether its minibatches keep decisions in sequence, which a network with memory needs."""
+    continuous_actions: ClassVar[bool] = False
+    """Whether its head and its loss also serve continuous actions."""
 
     def __post_init__(self) -> None:
         if self.options is None:
             object.__setattr__(self, "options", self.options_type())
+        if self.spec.continuous and not self.continuous_actions:
+            raise ValueError(
+                f"this environment's actions are continuous, and {type(self).__name__.lower()} needs "
+                "discrete ones. Choose the learner from: impala, ppo, a2c"
+            )
         if self.network.actor.memory and not self.unrolls_memory:
             raise ValueError(
                 "learner.memory needs a learner that trains on sequences, such as impala, ppo or a2c, "
@@ -108,7 +117,10 @@ class Agent(ABC):
         """Raise a `ValueError` that says what the named method needs and cannot have here, if anything."""
         check_needs(method, requires - USUAL - self.provides, f"{type(self).__name__.lower()} does not have")
         layer = assembly.statistics_layer(self.network)
+        continuous = self.spec.continuous and "this environment's continuous actions rule out"
         obstacles = {
+            Capability.DISCRETE_ACTIONS: continuous,
+            Capability.SOFTMAX_POLICY: continuous,
             Capability.SINGLE_AGENT: self.spec.agents and "this environment does not have",
             Capability.NO_MEMORY: self.network.actor.memory and "learner.memory rules out",
             Capability.NO_STATISTICS: layer and f"its layer {layer} rules out; use LayerNorm or GroupNorm",
@@ -129,7 +141,7 @@ class Agent(ABC):
     def built_in_torso(self) -> nn.Module:
         """Return the learner's `mlp`, behind convolutions where the options ask for them."""
         shape, options = self.spec.observation_shape, self.options
-        torso = conv_torso(options.network, shape, options.channels, self.tuning, top=self.mlp())
+        torso = conv_torso(options.network, shape, options.channels, self.tuning, **self._conv_fields)
         return torso if torso.convolves else self.mlp()
 
     @cached_property
@@ -165,11 +177,13 @@ class Agent(ABC):
     def policy(self, state: Any, task: ActiveTask) -> NetworkPolicy:
         """Return the policy for `task`, which need not be the task in training."""
         weights = self.network.actor_weights(self.weights(state, task))
-        return self._policy(state, self.network.actor, weights, self._allowed(state, task))
+        return self._policy(state, self.network.actor, weights, task, self._allowed(state, task))
 
     def behaviour(self, state: Any, task: ActiveTask) -> Behaviour:
         """Return all that the actors need to collect with the present weights."""
-        policy = self._policy(state, self.network, self.weights(state, task), self._allowed(state, task))
+        policy = self._policy(
+            state, self.network, self.weights(state, task), task, self._allowed(state, task)
+        )
         return Behaviour(policy, state.hyper["discount"])
 
     @cached_property
@@ -201,7 +215,7 @@ class Agent(ABC):
 
         def outputs(params: Any, sample: Trajectory) -> Array:
             logits, value, *_ = forward(params, sample)
-            return logits if value is None else jnp.append(logits, value)
+            return ravel_pytree((logits, value))[0]
 
         def log_likelihood(params: Any, sample: Trajectory) -> Array:
             logits = forward(params, sample).logits
@@ -231,6 +245,18 @@ class Agent(ABC):
             loss_scale=self.loss_scale,
         )
 
+    def diagnose(self, state: Any, task: ActiveTask, probe: Trajectory, initial: Any) -> dict[str, Array]:
+        """Measure the signs of lost plasticity on a `probe` of decisions, given the `initial` parameters."""
+        try:
+            layers = self.hidden_layers
+        except ValueError:  # The units of some users' torsos cannot be told apart.
+            layers = []
+        observation = scaled(state.scales.observation, self.collector.packing.unpack(probe.observation))
+        weights, probe = self.weights(state, task), probe._replace(observation=observation)
+        return diagnostics.of_features(self.network, layers, weights, probe) | diagnostics.of_parameters(
+            state.model.params, initial
+        )
+
     def why_idle(self, name: str, task: ActiveTask) -> str | None:
         """Say why the option `name` can have no effect on `task`, if that is so."""
         if self.spec.scaled and name in ("scale_observations", "scale_rewards"):
@@ -244,6 +270,13 @@ class Agent(ABC):
         return self.method.optimiser or optax.with_extra_args_support(self.optimiser)
 
     @property
+    def _conv_fields(self) -> dict[str, Any]:
+        """The convolutions before `mlp` have its layer normalisation, and its activation if they can."""
+        mlp = self.mlp()
+        activation = next((name for name, own in RECTIFIERS.items() if own is mlp.activation), "relu")
+        return {"top": mlp, "activation": activation, "layer_norm": mlp.layer_norm}
+
+    @property
     def _seeds_in_turn(self) -> bool:
         """An MLP's few large products batch well over seeds, while convolutions do not on a CPU."""
         return self.tuning.seeds_in_turn and not isinstance(self.network.actor.torso, Mlp)
@@ -251,9 +284,12 @@ class Agent(ABC):
     def _allowed(self, state: Any, task: ActiveTask) -> Array:
         return self.method.choose_actions(state.method, task.action_mask)
 
-    def _policy(self, state: Any, network: Any, weights: Any, allowed: Array) -> NetworkPolicy:
+    def _policy(
+        self, state: Any, network: Any, weights: Any, task: ActiveTask, allowed: Array
+    ) -> NetworkPolicy:
+        scale = state.scales.on(task).observation
         steps = (state.earlier_updates + state.updates) * jnp.float32(self.steps_per_update)
-        fields = network, weights, allowed, self.distribution(state.hyper, steps), state.scales.observation
+        fields = network, weights, allowed, self.distribution(state.hyper, steps), scale
         if Capability.Q_VALUES in self.provides:
             return QPolicy(*fields, self._seeds_in_turn, state.scales.reward)
         return NetworkPolicy(*fields, self._seeds_in_turn)

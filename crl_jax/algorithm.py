@@ -13,8 +13,9 @@ from jax.typing import ArrayLike
 
 from crl_jax.actors import EpisodeStatistics
 from crl_jax.agent import Agent, Hyper
-from crl_jax.batching import repeat_and_sum, select
+from crl_jax.batching import Latest, repeat_and_sum, select
 from crl_jax.capabilities import Capability
+from crl_jax.diagnostics import probe_log
 from crl_jax.method import merge_named, resolve_hyper
 from crl_jax.networks import statistics as torso_statistics
 from crl_jax.policy import NetworkPolicy
@@ -91,7 +92,9 @@ class Algorithm(Agent):
         """Return the shapes of the actors' state, of one recorded transition, and of one row of a batch."""
 
         def record(state: Any, task: ActiveTask, weights: Any) -> tuple[Any, Trajectory, Trajectory]:
-            behaviour = Behaviour(self._policy(state, self.network, weights, task.action_mask), jnp.zeros(()))
+            behaviour = Behaviour(
+                self._policy(state, self.network, weights, task, task.action_mask), jnp.zeros(())
+            )
             actors = self.collector.start(state.key, task, behaviour.policy)
             replay = self.collector.empty_replay(task, actors, behaviour, self.row_length)
             row = self.unpack(state.scales, replay.rows.as_fresh(cut=True, number=0))
@@ -104,15 +107,15 @@ class Algorithm(Agent):
         if self.method.starts_afresh and (known := state.torso_statistics) is not None:
             fresh = self.fresh_statistics(jax.random.fold_in(state.key, task.position))
             state = state.replace(torso_statistics=select(task.position > 0, fresh, known))
-        state = self.run_hook(self.method.begin_task, self.restart_schedules(state), task)
+        state = self.run_hook(self.method.begin_task, self.restart_schedules(state, task), task)
         return self.restart_episodes(state, task)
 
-    def restart_schedules(self, state: Any) -> Any:
-        """Set the counters and the scale of rewards for a new task."""
+    def restart_schedules(self, state: Any, task: ActiveTask) -> Any:
+        """Set the counters and the scales for a new task."""
         restarts = self.method.starts_afresh or getattr(self.options, "restart_exploration", False)
         earlier = (state.earlier_updates + state.updates) * (not restarts)
         return state.replace(
-            updates=jnp.int32(0), earlier_updates=earlier, scales=state.scales.for_new_task()
+            updates=jnp.int32(0), earlier_updates=earlier, scales=state.scales.on(task).for_new_task()
         )
 
     def begin_stage(self, state: Any, task: ActiveTask) -> Any:
@@ -166,7 +169,7 @@ class Algorithm(Agent):
 
     def summarise(self, state: Any, measures: Measures, updates: ArrayLike) -> Log:
         """Return what `train_chunk` logs, from the sum of its updates' measures."""
-        means = {name: total / updates for name, total in measures[0].items()}
+        means = {name: x.value if isinstance(x, Latest) else x / updates for name, x in measures[0].items()}
         return merge_named(means, measures[1].log(), state.scales.log(), self.method.log(state.method))
 
     def collect(
@@ -191,6 +194,7 @@ class Algorithm(Agent):
         (rollout, statistics), keys = experience, self.update_keys(state.key)
         state = state.replace(scales=state.scales.including(statistics.reward_moments))
         state, log = self.learn_from(state, task, rollout, keys)
+        log |= probe_log(state, rollout)
         return state.replace(key=keys.next, updates=state.updates + 1), (log, statistics)
 
     def learn_from(
@@ -220,8 +224,8 @@ class Algorithm(Agent):
             def step(changed: dict[str, Any], given: tuple[Array, Array]) -> tuple[dict[str, Any], Log]:
                 minibatch, now = batch.take(given[0]), state.replace(**changed)
                 minibatch = self.unpack(state.scales, minibatch) if packed else minibatch
-                now, log, _ = self.gradient_step(now, task, minibatch, *jax.random.split(given[1], 3)[1:])
-                return changing(now), log
+                now, log, own = self.gradient_step(now, task, minibatch, *jax.random.split(given[1], 3)[1:])
+                return changing(now), {"grad_norm": own["grad_norm"]} | log
 
             step_keys = jax.random.split(key, len(rows))
             changed, logs = jax.lax.scan(step, changing(state), (rows, step_keys))
@@ -266,7 +270,7 @@ class Algorithm(Agent):
         if not self.method.has("output_loss"):
             return loss, log
         each = self.method.output_loss(state.method, outputs, batch, self.context(state, task, key))
-        extra = self._reduce(jnp.broadcast_to(each, batch.action.shape))
+        extra = self._reduce(jnp.broadcast_to(each, batch.reward.shape))
         return loss + extra, log | {"output_loss": extra}
 
     def update_keys(self, key: Array) -> UpdateKeys:

@@ -1,7 +1,7 @@
 """Loops and batches that stay fast on both a CPU and an accelerator."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -47,13 +47,29 @@ def scan_small_steps(step: Callable[..., Any], start: Any, inputs: Any = None, *
     return jax.lax.scan(step, start, inputs, unroll=unroll, **options)
 
 
+class Latest(NamedTuple):
+    """A measure of which only the newest value is kept, where the others add up."""
+
+    value: Any
+
+
+def add_measures(total: Any, measures: Any) -> Any:
+    """Add two pytrees of measures, and keep the second's of those that are `Latest`."""
+    return jax.tree.map(
+        lambda old, new: new if isinstance(new, Latest) else old + new,
+        total,
+        measures,
+        is_leaf=lambda x: isinstance(x, Latest),
+    )
+
+
 def repeat_and_sum(step: Callable[[Any], tuple[Any, Any]], state: Any, times: Any) -> tuple[Any, Any]:
     """Apply `step(state) -> (state, measures)` a traced number of times, and add up the measures."""
     step = jax.jit(step)  # Traced once, for both its shapes and the loop.
 
     def accumulate(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         state, measures = step(carry[0])
-        return state, jax.tree.map(jnp.add, carry[1], measures)
+        return state, add_measures(carry[1], measures)
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state)[1])
     return jax.lax.fori_loop(0, times, accumulate, (state, zeros))

@@ -12,6 +12,7 @@ class Capability(Enum):
     SOFTMAX_POLICY = "a softmax policy"
     V_TRACE = "IMPALA's V-trace update"
     OFF_POLICY = "a loss that is correct for replayed experience"
+    DISCRETE_ACTIONS = "discrete actions"
     SINGLE_AGENT = "a single agent"
     NO_MEMORY = "a network without memory"
     NO_STATISTICS = "a torso without running statistics"

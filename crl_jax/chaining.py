@@ -86,6 +86,7 @@ def chain(*methods: Method) -> Method:
         optimiser=_own_optimiser(with_optimiser[0]) if with_optimiser else None,
         requires=frozenset().union(*(method.requires for method in methods)),
         removes=frozenset().union(*(method.removes for method in methods)),
+        parts=methods,
         starts_afresh=any(method.starts_afresh for method in methods),
         **{name: hook for name, hook in hooks.items() if any(method.has(name) for method in methods)},
     )

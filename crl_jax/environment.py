@@ -8,6 +8,8 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
+from crl_jax.bounds import Bounds
+
 
 class TimeStep(struct.PyTreeNode):
     """What an environment returns from `reset` and `step`.
@@ -90,6 +92,8 @@ class EnvSpec:
             learners neither scale nor check them.
         byte_spans: Where each part that consists of bytes, such as an image, starts and stops within one
             frame of a vector that joins several parts.
+        action_bounds: If actions are continuous, the least and the largest value of each of their dimensions.
+            An action is then a vector, whose dimensions `action_names` names and masks switch on or off.
     """
 
     observation_shape: tuple[int, ...]
@@ -99,6 +103,12 @@ class EnvSpec:
     packing: Packing | None = None
     scaled: bool = False
     byte_spans: tuple[tuple[int, int], ...] = ()
+    action_bounds: Bounds = ()
+
+    @property
+    def continuous(self) -> bool:
+        """Whether actions are vectors of real numbers."""
+        return bool(self.action_bounds)
 
     @property
     def action_count(self) -> int:

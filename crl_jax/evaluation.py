@@ -9,6 +9,7 @@ from jax import Array
 
 from crl_jax import distributions
 from crl_jax.batching import largest_in_batch
+from crl_jax.bounds import Bounds
 from crl_jax.environment import TimeStep
 from crl_jax.learner import Policy
 from crl_jax.task import ActiveTask
@@ -21,11 +22,12 @@ MOST_HOSTED_EPISODES, MOST_MULTI_AGENT_EPISODES = 32, 128
 class RandomPolicy(struct.PyTreeNode):
     """A policy that is uniform over the legal ones of `action_mask`, and so has no greedy action.
 
-    With a `constant`, it takes that action wherever it is legal.
+    With a `constant`, it takes that action wherever it is legal. With `bounds`, its actions are continuous.
     """
 
     action_mask: Array
     constant: Array | int = -1
+    bounds: Bounds = struct.field(pytree_node=False, default=())
 
     def initial_memory(self, batch_shape: tuple[int, ...] = ()) -> tuple[()]:
         return ()
@@ -35,7 +37,7 @@ class RandomPolicy(struct.PyTreeNode):
             raise ValueError("a random policy needs a key; evaluate it with greedy=False")
         legal = distributions.narrow(timestep.action_mask, self.action_mask)
         legal = distributions.narrow(legal, jnp.arange(legal.shape[-1]) == self.constant)
-        return memory, distributions.sample(key, jnp.zeros(legal.shape), legal)
+        return memory, distributions.uniform(key, legal, self.bounds)
 
     def with_actions(self, action_mask: Array) -> "RandomPolicy":
         return self.replace(action_mask=action_mask)

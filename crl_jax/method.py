@@ -53,7 +53,7 @@ class Context:
         draw_samples: `(key, count) -> Trajectory` gives decisions of the current task along one leading axis.
         log_likelihood: `(params, sample) -> scalar`, whose gradients give the Fisher information.
         steps: How much of the task's budget is used.
-        outputs: `(params, sample) -> vector` gives the Q-values, or the logits followed by the value.
+        outputs: `(params, sample) -> vector` gives the Q-values, or the policy's numbers and then the value.
         forward: `(params, batch) -> Outputs` runs the network on decisions with any leading axes.
         activations: `(params, batch) -> {layer: array}` gives each hidden layer's activations, as a matrix
             with one column for each unit. A convolution's channel is one unit.
@@ -97,7 +97,7 @@ class Method:
         choose_actions: `(state, action_mask) -> action_mask` says which of a task's actions the agent uses.
         log: `(state) -> {name: scalar}` adds to the training log.
         optimiser: Replaces the learner's RMSProp or Adam. Its `update` also gets `key` and `hyper`, and gives
-            the direction of which the learner subtracts the learning rate's multiple.
+            the direction of which the learner subtracts the multiple `hyper["step_size"]`.
         trainable: `(key, untrained weights) -> params` says what the optimiser trains in their place.
         weights: `(state, params, task) -> weights` gives the network's weights for a task, differentiably.
         output_loss: `(state, outputs, batch, context) -> array` gives a loss for each decision, from the
@@ -107,6 +107,9 @@ class Method:
         removes: What it takes away from those methods.
         starts_afresh: Each task is learned from untrained weights, so exploration starts again too.
         name: Names the method in errors. In a chain, it also keeps its hyperparameters apart from others'.
+        plan: For each task, whatever the method does differently there because of later tasks. A branch
+            trains a task again if its entry differs from the source run's.
+        parts: The methods of a chain.
     """
 
     hyper: Mapping[str, float] = field(default_factory=dict)
@@ -127,6 +130,8 @@ class Method:
     removes: frozenset[Capability] = frozenset()
     starts_afresh: bool = False
     name: str = ""
+    plan: tuple[Any, ...] = ()
+    parts: tuple["Method", ...] = ()
 
     def has(self, hook: str) -> bool:
         """Whether the method gives this hook, rather than leaving it at its default."""

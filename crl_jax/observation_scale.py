@@ -105,7 +105,7 @@ def _random_play(key: Array, task: ActiveTask, blue_screen: bool) -> tuple[Array
             count + seen.sum(0),
         )
         legal = distributions.narrow(timestep.action_mask, task.action_mask)
-        action = distributions.sample(keys[0], jnp.zeros(legal.shape), legal)
+        action = distributions.uniform(keys[0], legal, task.env.spec.action_bounds)
         return (*task.step(keys[1:], env_state, action), summary), None
 
     reset_key, step_key = jax.random.split(key)

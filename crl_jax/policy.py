@@ -10,6 +10,7 @@ from jax import Array
 
 from crl_jax import distributions
 from crl_jax.batching import for_deciding, in_turn, select
+from crl_jax.bounds import within
 from crl_jax.distributions import Distribution
 from crl_jax.environment import TimeStep, is_screen
 from crl_jax.networks.network import PolicyNetwork
@@ -58,7 +59,7 @@ class NetworkPolicy(struct.PyTreeNode):
         carry = memory.with_reward(timestep.reward).reset(timestep.ended)
         outputs = self.outputs(timestep.observation, carry, timestep.deciding)
         decision = self.decide(outputs, carry, timestep.action_mask, timestep.deciding, key)
-        return decision.carry, decision.action
+        return decision.carry, within(getattr(outputs.logits, "bounds", ()), decision.action)
 
     def outputs(
         self,

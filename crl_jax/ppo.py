@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,12 @@ from crl_jax.agent import Hyper
 from crl_jax.algorithm import Algorithm, Log
 from crl_jax.capabilities import Capability
 from crl_jax.learner_options import GradientNorm, LearnerOptions, LossCost
+from crl_jax.networks.activations import ACTIVATIONS
 from crl_jax.networks.assembly import build_network
 from crl_jax.networks.heads import PolicyHead, ValueHead
 from crl_jax.networks.network import ActorAndCritic
-from crl_jax.networks.torsos import Mlp, lecun_dense, tanh
-from crl_jax.options import Count, Options, Share, Traced
+from crl_jax.networks.torsos import Mlp, lecun_dense
+from crl_jax.options import AnySpelling, Count, Options, Share, Traced
 from crl_jax.task import ActiveTask
 from crl_jax.trajectory import Outputs, Trajectory, discounted_sums, shuffled_minibatches
 from crl_jax.update import clip_by_norm
@@ -38,6 +39,10 @@ class OnPolicyOptions(LearnerOptions):
     """The learning rate falls linearly to 0 over each task."""
     unroll_length: Annotated[Count, Field(ge=1, le=1024)] = 32
     """The most steps that a memory's gradient reaches back, and that a replayed sequence holds."""
+    activation: Annotated[Literal["tanh", "relu", "leaky-relu", "crelu"], AnySpelling] = "tanh"
+    """The hidden layers' activation. With `tanh`, any convolutions have ReLUs."""
+    layer_norm: bool = False
+    """Each hidden layer is standardised before its activation."""
 
 
 class A2cUpdate(Options):
@@ -95,6 +100,7 @@ class A2c(Algorithm):
 
     options_type: ClassVar[Any] = A2cOptions
     provides = frozenset({Capability.SOFTMAX_POLICY, Capability.OFF_POLICY})
+    continuous_actions = True
     optimiser = optax.scale_by_adam(eps=1e-5)
     method_defaults: ClassVar = {
         "ewc": {"ewc_lambda": 10.0},
@@ -102,6 +108,7 @@ class A2c(Algorithm):
         "mas": {"mas_lambda": 0.1},
         "clear": {"policy_cloning_cost": 0.1},
         "cbp": {"replacement_rate": 1e-4, "maturity": 100},
+        "redo": {"interval": 100},
     }
 
     @property
@@ -117,11 +124,12 @@ class A2c(Algorithm):
 
     def head(self) -> PolicyHead:
         """Return the actor's head."""
-        return PolicyHead(self.spec.action_count, self.embedding_size)
+        return PolicyHead(self.spec.action_count, self.embedding_size, self.spec.action_bounds)
 
     def mlp(self) -> Mlp:
-        """Return dense layers with tanh, as the CDE paper's authors have them."""
-        return Mlp(self.options.hidden_sizes, tanh, lecun_dense)
+        """Return the dense layers, with the initial weights that the CDE paper's authors give them."""
+        options = self.options
+        return Mlp(options.hidden_sizes, ACTIVATIONS[options.activation], lecun_dense, options.layer_norm)
 
     @cached_property
     def network(self) -> ActorAndCritic:

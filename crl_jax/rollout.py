@@ -118,7 +118,7 @@ class Collector:
         actors, outcome = jax.lax.scan(step, actors, keys)
         rows = jax.tree.map(_rows_first, outcome.transitions)
         rows = rows.as_fresh(
-            rows.cut.at[:, -1].set(True), jnp.arange(rows.action.size).reshape(len(keys), -1).T
+            rows.cut.at[:, -1].set(True), jnp.arange(rows.reward.size).reshape(len(keys), -1).T
         )
         return (
             actors,

@@ -12,10 +12,15 @@ from crl_jax.task import ActiveTask
 
 
 class Scales(struct.PyTreeNode):
-    """The scales of observations and rewards. Either is None if it is off, or the environment needs none."""
+    """The scales of observations and rewards. Either is None if it is off, or the environment needs none.
+
+    Attributes:
+        by_environment: If different environments were joined, each one's own scale of observations.
+    """
 
     observation: ObservationScale | None = None
     reward: RewardScale | None = None
+    by_environment: tuple[ObservationScale, ...] = ()
 
     @classmethod
     def start(
@@ -24,10 +29,20 @@ class Scales(struct.PyTreeNode):
         """Make the scales that are asked for. `measuring` holds the last arguments of `measure_scale`."""
         if task.env.spec.scaled:
             return cls()
-        own_key = jax.random.fold_in(key, -3 % 2**32)  # Apart from the keys that the caller splits off.
-        return cls(
-            measure_scale(own_key, task, **measuring) if observations else None,
-            RewardScale.empty() if rewards else None,
+        reward = RewardScale.empty() if rewards else None
+        if not observations:
+            return cls(None, reward)
+        if not task.joined:
+            own_key = jax.random.fold_in(key, -3 % 2**32)  # Apart from the keys that the caller splits off.
+            return cls(measure_scale(own_key, task, **measuring), reward)
+        # With one key for all runs, a run that starts from another's weights also gets its scales.
+        each = tuple(measure_scale(jax.random.PRNGKey(0), first, **measuring) for first in task.joined)
+        return cls(None, reward, each).on(task)
+
+    def on(self, task: ActiveTask) -> "Scales":
+        """Return the scales with that of the observations of this task's environment."""
+        return (
+            self.replace(observation=self.by_environment[task.environment]) if self.by_environment else self
         )
 
     def for_new_task(self) -> "Scales":

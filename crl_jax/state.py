@@ -27,6 +27,7 @@ class LearnerState(struct.PyTreeNode):
         backlog: How many of the newest of those no update has been made for yet.
         wrapper_statistics: The running statistics of an environment's wrappers, if it has any.
         torso_statistics: The torso's variables that are not trained, if it has any.
+        probing: `train_chunk` then also logs a sample of its last update's decisions, for the diagnostics.
     """
 
     key: Array
@@ -41,6 +42,7 @@ class LearnerState(struct.PyTreeNode):
     backlog: Any = None
     wrapper_statistics: StatisticsTables | None = None
     torso_statistics: Any = None
+    probing: bool = struct.field(pytree_node=False, default=False)
 
     def without_transitions(self) -> Self:
         """Return the state with an empty replay, if it has one."""

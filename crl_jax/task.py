@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
+from jax.typing import ArrayLike
 
 from crl_jax.batching import select
+from crl_jax.bounds import within
 from crl_jax.environment import Environment, HostedEnvironment, TimeStep
 from crl_jax.names import unknown_name
+from crl_jax.wrapper import Wrapper, unwrapped
 
 
 class Stage(NamedTuple):
@@ -32,6 +35,7 @@ class Task:
     Attributes:
         clip_rewards: Learners clip rewards to ±1. Reported returns stay raw.
         episodic_life: Learners treat a lost life as terminal. Reported episodes stay whole games.
+        reward_scale: Learners get the rewards multiplied by this, after any clipping. Returns stay raw.
     """
 
     name: str
@@ -42,6 +46,7 @@ class Task:
     stages: tuple[Stage, ...] = ()
     clip_rewards: bool = False
     episodic_life: bool = False
+    reward_scale: float = 1.0
 
     def __post_init__(self) -> None:
         if self.stages and sum(stage.steps for stage in self.stages) != self.steps:
@@ -72,8 +77,9 @@ class Task:
         )
 
     def poses_same_problem(self, other: "Task") -> bool:
-        """Whether both tasks have the same environment, parameters and actions."""
-        return set(self.actions) == set(other.actions) and self.shares_world(other)
+        """Whether both tasks have the same environment, parameters, actions and scale of rewards."""
+        alike = set(self.actions) == set(other.actions) and self.reward_scale == other.reward_scale
+        return alike and self.shares_world(other)
 
 
 class ActiveTask(struct.PyTreeNode):
@@ -82,6 +88,9 @@ class ActiveTask(struct.PyTreeNode):
     Attributes:
         position: The task's place in its sequence, from 0.
         identity: The position of the first task that poses the same problem.
+        reward_scale: What rewards are multiplied by for learning, or None if no task of the sequence does so.
+        joined: If different environments were joined and need scaling, the first task on each of them.
+        environment: This task's place among those.
     """
 
     env: Environment = struct.field(pytree_node=False)
@@ -92,11 +101,21 @@ class ActiveTask(struct.PyTreeNode):
     identity: Array
     clip_rewards: bool = struct.field(pytree_node=False, default=False)
     episodic_life: bool = struct.field(pytree_node=False, default=False)
+    reward_scale: Array | None = None
+    joined: tuple["ActiveTask", ...] = ()
+    environment: int = struct.field(pytree_node=False, default=0)
 
     @property
     def hosted(self) -> bool:
         """Whether the environment runs outside JAX."""
-        return isinstance(self.env, HostedEnvironment)
+        return isinstance(unwrapped(self.env), HostedEnvironment)
+
+    def for_seed(self, seed: ArrayLike) -> "ActiveTask":
+        """Return the task with that seed's own shift and permutation, if it has such wrappers."""
+        if not isinstance(self.env, Wrapper):
+            return self
+        joined = tuple(first.for_seed(seed) for first in self.joined)
+        return self.replace(params=self.env.for_seed(self.params, seed), joined=joined)
 
     def with_params(self, params: Any) -> "ActiveTask":
         """Return the same task at another of its stages."""
@@ -105,6 +124,7 @@ class ActiveTask(struct.PyTreeNode):
     def for_learning(self, timestep: TimeStep) -> tuple[Array, Array]:
         """Return a step's reward as learners must take it, and whether the next state has no value."""
         reward = jnp.clip(timestep.reward, -1.0, 1.0) if self.clip_rewards else timestep.reward
+        reward = reward if self.reward_scale is None else reward * self.reward_scale
         if self.episodic_life and timestep.life_lost is not None:
             return reward, timestep.terminated | timestep.life_lost
         return reward, timestep.terminated
@@ -119,7 +139,7 @@ class ActiveTask(struct.PyTreeNode):
 
     def step(self, keys: Array, states: Any, actions: Array) -> tuple[Any, TimeStep]:
         """Step one environment per key."""
-        return jax.vmap(self.env.step, (0, 0, 0, None))(keys, states, actions, self.params)
+        return jax.vmap(self.env.step, (0, 0, 0, None))(keys, states, self._bounded(actions), self.params)
 
     def step_some(
         self, keys: Array, states: Any, actions: Array, active: Array, restart: bool = True
@@ -130,22 +150,28 @@ class ActiveTask(struct.PyTreeNode):
         """
 
         def step(key: Array, state: Any, action: Array, active: Array) -> tuple[Any, TimeStep]:
-            if isinstance(self.env, HostedEnvironment):
-                return self.env.step(key, state, action, self.params, active, restart)
+            if self.hosted:
+                return cast(HostedEnvironment, self.env).step(
+                    key, state, action, self.params, active, restart
+                )
             moved, timestep = self.env.step(key, state, action, self.params)
             return select(active, moved, state), timestep
 
-        return jax.vmap(step)(keys, states, actions, active)
+        return jax.vmap(step)(keys, states, self._bounded(actions), active)
 
     def close(self, states: Any) -> None:
         """Let go of a batch of environments."""
-        if isinstance(self.env, HostedEnvironment):
-            jax.vmap(self.env.close)(states)
+        if self.hosted:
+            jax.vmap(cast(HostedEnvironment, self.env).close)(states)
+
+    def _bounded(self, actions: Array) -> Array:
+        return within(self.env.spec.action_bounds, actions)
 
 
 def activate(tasks: Sequence[Task]) -> list[ActiveTask]:
     """Put a sequence of tasks on the device."""
-    return [
+    scales_rewards = any(task.reward_scale != 1 for task in tasks)
+    active = [
         ActiveTask(
             env=task.env,
             params=jax.tree.map(jnp.asarray, task.params),
@@ -155,17 +181,26 @@ def activate(tasks: Sequence[Task]) -> list[ActiveTask]:
             identity=jnp.int32(identity),
             clip_rewards=task.clip_rewards,
             episodic_life=task.episodic_life,
+            reward_scale=jnp.float32(task.reward_scale) if scales_rewards else None,
         )
         for position, (task, identity) in enumerate(zip(tasks, _identities(tasks), strict=True))
     ]
+    if not any(getattr(task.env, "joins", False) and not task.env.spec.scaled for task in tasks):
+        return active
+    envs = [task.env for task in tasks]
+    firsts = {env: envs.index(env) for env in envs}
+    joined = tuple(active[i].with_params(tasks[i].training_stages[0].params) for i in firsts.values())
+    return [task.replace(joined=joined, environment=list(firsts).index(task.env)) for task in active]
 
 
 class Problems:
     """The different problems that a sequence poses, numbered, for methods that keep something for each."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
-        firsts, self._numbers = np.unique(_identities(tasks), return_inverse=True)
+        firsts = np.unique(_identities(tasks))
         self.count = len(firsts)
+        self._numbers = np.full(len(tasks), self.count)
+        self._numbers[firsts] = np.arange(self.count)
         self.action_masks = np.array([tasks[first].action_mask for first in firsts])
 
     def number(self, task: ActiveTask) -> Array:

@@ -11,7 +11,8 @@ class Outputs(NamedTuple):
     """What a network gives for each observation.
 
     Attributes:
-        logits: One number for each action: the policy's logits, or a Q-learner's Q-values.
+        logits: One number for each action: the policy's logits, or a Q-learner's Q-values. For continuous
+            actions it is a `Normal`, which the functions of `crl_jax.distributions` take in the same place.
         value: The state's value, or None for a network without a critic.
         embedding: The action representation that the logits were decoded from, if there is one.
         hidden: The new state of the network's memory, if it has one.
@@ -58,7 +59,7 @@ class Trajectory(NamedTuple):
         observation: What the action was chosen from.
         carry: What the network remembered before the decision.
         action_mask: The actions that the loss takes its softmax over, which are usually the legal ones.
-        action: The action that was taken.
+        action: The action that was taken. A continuous one is a vector, as it was before any clipping.
         log_prob: Its log-probability for the policy that took it.
         behaviour: The logits and the value that this policy gave.
         time: How many steps the episode had made before.
@@ -92,7 +93,7 @@ class Trajectory(NamedTuple):
 
     def as_fresh(self, cut: Any, number: Any) -> "Trajectory":
         """Return recorded transitions as a training batch has them, with these cuts and numbers."""
-        shape = self.action.shape
+        shape = self.reward.shape
         cut, number = jnp.broadcast_to(cut, shape), jnp.broadcast_to(number, shape).astype(jnp.int32)
         return self._replace(cut=cut, number=number, replayed=jnp.zeros(shape, bool))
 
@@ -100,10 +101,15 @@ class Trajectory(NamedTuple):
         """Return the rows with these indices."""
         return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), self)
 
+    def spaced(self, most: int) -> "Trajectory":
+        """Return at most that many of the decisions, evenly spaced, along one leading axis."""
+        spacing = -(-self.reward.size // most)
+        return jax.tree.map(lambda x: x[::spacing], self.reshape(-1))
+
     def reshape(self, *shape: int) -> "Trajectory":
         """Return the same decisions in the same order, with other leading axes."""
-        axes = len(self.action.shape)
-        shape = jax.eval_shape(lambda x: x.reshape(shape), self.action).shape
+        axes = len(self.reward.shape)
+        shape = jax.eval_shape(lambda x: x.reshape(shape), self.reward).shape
         return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[axes:]), self)
 
 

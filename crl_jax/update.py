@@ -84,16 +84,20 @@ class GradientStep:
         self, model: Any, gradients: Any, trained: Any, hyper: Any, progress: tuple[Array, Array], key: Array
     ) -> tuple[Any, dict[str, Array]]:
         norm = optax.tree.norm(gradients)
+        rate = hyper["learning_rate"] * (
+            jnp.maximum(0.0, 1 - progress[0] / progress[1]) if self.anneal else 1.0
+        )
         direction, opt_state = self.optimiser.update(
-            self.clip(gradients, norm, hyper), model.opt_state, model.params, key=key, hyper=hyper
+            self.clip(gradients, norm, hyper),
+            model.opt_state,
+            model.params,
+            key=key,
+            hyper={"step_size": rate, **hyper},
         )
         if trained is not None:  # Zero gradients would not be enough, since momentum goes on moving weights.
             direction = jax.tree.map(
                 lambda step, on: step if on is True else jnp.where(on, step, 0), direction, trained
             )
-        rate = hyper["learning_rate"] * (
-            jnp.maximum(0.0, 1 - progress[0] / progress[1]) if self.anneal else 1.0
-        )
         model = model._replace(
             params=optax.tree.sub(model.params, optax.tree.scale(rate, direction)), opt_state=opt_state
         )

@@ -147,22 +147,25 @@ class KeepingStatistics:
         if not (size := str(statistics_size(task) or "")):
             return state, log
         newest = cast(KeepsStatistics, task.env).read_statistics(state.actors.env_state)
-        tables, same = state.wrapper_statistics, jnp.asarray(self.same_environment)[task.position]
+        tables, same = state.wrapper_statistics, jnp.asarray(self.same_environment)[task.identity]
         rows = jnp.where((same | ~tables.trained)[:, None], newest, tables.rows[size])
         tables = StatisticsTables(tables.rows | {size: rows}, tables.trained | same)
         return state.replace(wrapper_statistics=tables), log
+
+    def diagnose(self, state: Any, task: ActiveTask, *arguments: Any) -> dict[str, Array]:
+        return self.learner.diagnose(state, task, *arguments)
 
     def task_log(self, state: Any) -> dict[str, Array]:
         return self.learner.task_log(state)
 
     def policy(self, state: Any, task: ActiveTask) -> PolicyWithStatistics:
-        statistics = {size: rows[task.position] for size, rows in state.wrapper_statistics.rows.items()}
+        statistics = {size: rows[task.identity] for size, rows in state.wrapper_statistics.rows.items()}
         return PolicyWithStatistics(self.learner.policy(state, task), statistics)
 
     def _for_training(self, state: Any, task: ActiveTask) -> ActiveTask:
         """A new environment's wrappers start from nothing, as they would in Gymnasium."""
         tables = state.wrapper_statistics
         own = {
-            size: rows[task.position] * tables.trained[task.position] for size, rows in tables.rows.items()
+            size: rows[task.identity] * tables.trained[task.identity] for size, rows in tables.rows.items()
         }
         return _starting_from(own, task)

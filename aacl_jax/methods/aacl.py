@@ -197,6 +197,7 @@ def _variant(name: str, help: str, **variant: Any) -> MethodRecipe:
 
     # Another optimiser could move the decoder, which gets no gradient, by noise or by weight decay.
     needs = (
+        Capability.DISCRETE_ACTIONS,
         Capability.SOFTMAX_POLICY,
         Capability.SINGLE_AGENT,
         Capability.OWN_WEIGHTS,

@@ -99,7 +99,7 @@ class ProgressAndCompress(Impala):
         nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(learn))
         now = self.progressing(state.updates * jnp.float32(self.steps_per_update), task)
         gradients, sums = jax.lax.cond(now, learn, lambda: nothing)
-        return gradients, sums | {"progressing": jnp.float32(now) * batch.action.size}
+        return gradients, sums | {"progressing": jnp.float32(now) * batch.reward.size}
 
     def summarise(self, state: Any, measures: Measures, updates: ArrayLike) -> Log:
         """Return the log, in which IMPALA's losses are means over the updates in which the column learned."""

@@ -124,7 +124,7 @@ def _build(options: TdgrOptions, learner: Impala, tasks: Sequence[Task]) -> Meth
             Replay.empty(one, max(count, learner.options.batch_size)),
             Replay.empty(one, count).rows,
             memory=jnp.zeros((count, length, learner.network.feedback_size)),
-            logits=jnp.zeros((count, length, learner.spec.action_count)),
+            logits=jax.tree.map(lambda x: jnp.zeros((count, length, x.shape[-1])), row.behaviour.logits),
             latest_start=-jnp.ones(problems.count),
             replaying=jnp.array(False),
             divergence=jnp.zeros(()),
@@ -177,9 +177,8 @@ def _build(options: TdgrOptions, learner: Impala, tasks: Sequence[Task]) -> Meth
     ) -> tuple[TdgrState, Any]:
         picks = jax.random.randint(context.key, (learner.options.batch_size,), 0, count)
         carry = Carry(state.memory[picks], jnp.zeros((len(picks), length)))
-        rows = Labelled(
-            state.pool.observation[picks], carry, state.logits[picks], masks[state.pool.problem[picks], None]
-        )
+        logits = jax.tree.map(lambda x: x[picks], state.logits)
+        rows = Labelled(state.pool.observation[picks], carry, logits, masks[state.pool.problem[picks], None])
         cloning, divergence = jax.lax.cond(
             largest_in_batch(state.replaying),
             lambda: learner.gradient_of_sum(cloning_loss, params, rows),

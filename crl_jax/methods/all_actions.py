@@ -14,7 +14,9 @@ from crl_jax.task import Task
 
 def _build(options: Options, learner: Agent, tasks: Sequence[Task]) -> Method:
     union = np.any([task.action_mask for task in tasks], axis=0)
-    return Method(choose_actions=lambda state, action_mask: jnp.asarray(union))
+    return Method(
+        choose_actions=lambda state, action_mask: jnp.asarray(union), plan=(union.tolist(),) * len(tasks)
+    )
 
 
 ALL = MethodRecipe(

@@ -6,8 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
+from flax.traverse_util import flatten_dict
 from jax import Array
 from pydantic import Field
 
@@ -15,9 +14,10 @@ from crl_jax.agent import Agent
 from crl_jax.batching import largest_in_batch
 from crl_jax.capabilities import Capability
 from crl_jax.method import Context, Method, Model
-from crl_jax.networks.units import NO_UNIT, HiddenLayer
+from crl_jax.networks.units import HiddenLayer
 from crl_jax.options import Count, Options, Share, Traced
 from crl_jax.recipe import MethodRecipe
+from crl_jax.recycling import as_matrix, replace_in_model, replaceable_layers
 from crl_jax.task import Task
 from crl_jax.trajectory import Trajectory
 
@@ -58,9 +58,9 @@ def weight_sizes(params: Any, layer: HiddenLayer) -> tuple[Array, Array]:
     """Return the sums of the magnitudes of each unit's incoming weights, and of its outgoing ones."""
     flat, outgoing = flatten_dict(params), jnp.zeros(layer.size)
     for reader in layer.readers:
-        sizes = jnp.abs(_as_matrix(flat[*reader.path, "kernel"])).sum(1)
+        sizes = jnp.abs(as_matrix(flat[*reader.path, "kernel"])).sum(1)
         outgoing += jax.ops.segment_sum(sizes, reader.unit_of_row, layer.size)
-    return jnp.abs(_as_matrix(flat[*layer.path, "kernel"])).sum(0), outgoing
+    return jnp.abs(as_matrix(flat[*layer.path, "kernel"])).sum(0), outgoing
 
 
 def observe(units: Units, activations: Array, incoming: Array, outgoing: Array, decay: Array) -> Units:
@@ -78,27 +78,8 @@ def choose(units: Units, maturity: int, decay: Array) -> Array:
     return mature & (jnp.argsort(jnp.argsort(utility)) < jnp.floor(units.owed))
 
 
-def replace_units(params: Any, layer: HiddenLayer, chosen: Array, fresh: Any, means: Array) -> Any:
-    """Give the chosen units `fresh` inputs and no outputs. Their readers' biases take over their `means`."""
-    flat, new = flatten_dict(params, keep_empty_nodes=True), flatten_dict(fresh)
-    for path in flat.keys() & {(*layer.path, "kernel"), (*layer.path, "bias")}:
-        flat[path] = jnp.where(chosen, new[path], flat[path])
-    for reader in layer.readers:
-        kernel, units = flat[*reader.path, "kernel"], reader.unit_of_row
-        rows, matrix = chosen[units] & np.not_equal(units, NO_UNIT), _as_matrix(kernel)
-        flat[*reader.path, "kernel"] = jnp.where(rows[:, None], 0.0, matrix).reshape(kernel.shape)
-        if (*reader.path, "bias") in flat:
-            flat[*reader.path, "bias"] += (jnp.where(rows, means[units], 0.0)[:, None] * matrix).sum(0)
-    return unflatten_dict(flat)
-
-
 def _build(options: CbpOptions, learner: Agent, tasks: Sequence[Task]) -> Method:
-    try:
-        layers = learner.hidden_layers
-    except ValueError as error:
-        raise ValueError(f"cbp replaces hidden units, and {error}") from None
-    if not layers:
-        raise ValueError("cbp replaces hidden units, so the network needs a hidden Dense or Conv layer")
+    layers = replaceable_layers(learner, "cbp")
 
     def init(key: Array, params: Any, row: Any) -> tuple[Units, ...]:
         return tuple(
@@ -111,7 +92,7 @@ def _build(options: CbpOptions, learner: Agent, tasks: Sequence[Task]) -> Method
         renewed = []
         for layer, units in zip(layers, state, strict=True):
             chosen, means = choose(units, options.maturity, decay), units.mean / (1 - decay**units.age)
-            model = _replace_in_model(model, layer, chosen, fresh, means)
+            model = replace_in_model(model, layer, chosen, fresh, means)
             age, mean, utility = (jnp.where(chosen, 0, x) for x in units[:3])
             renewed.append(
                 Units(age, mean, utility, units.owed - chosen.sum(), units.replaced + chosen.sum())
@@ -119,10 +100,7 @@ def _build(options: CbpOptions, learner: Agent, tasks: Sequence[Task]) -> Method
         return tuple(renewed), model
 
     def after_update(state: Any, model: Model, batch: Trajectory, context: Context) -> tuple[Any, Model]:
-        spacing, hyper = -(-batch.action.size // _MOST_OBSERVED), context.hyper
-        activations = context.activations(
-            model.params, jax.tree.map(lambda x: x[::spacing], batch.reshape(-1))
-        )
+        hyper, activations = context.hyper, context.activations(model.params, batch.spaced(_MOST_OBSERVED))
         observed = []
         for layer, units in zip(layers, state, strict=True):
             sizes = weight_sizes(model.params, layer)
@@ -138,24 +116,6 @@ def _build(options: CbpOptions, learner: Agent, tasks: Sequence[Task]) -> Method
         after_update=after_update,
         log=lambda state: {"replaced_units": jnp.stack([units.replaced for units in state]).sum()},
     )
-
-
-def _replace_in_model(model: Model, layer: HiddenLayer, chosen: Array, fresh: Any, means: Array) -> Model:
-    """Replace units in the weights, and restart their part of every moment that the optimiser keeps."""
-
-    def is_moment(part: Any) -> bool:
-        return isinstance(part, dict) and part.keys() == fresh.keys()
-
-    def restart(part: Any) -> Any:
-        zeros = jax.tree.map(jnp.zeros_like, (fresh, means))
-        return replace_units(part, layer, chosen, *zeros) if is_moment(part) else part
-
-    model = model.map_weights(lambda params: replace_units(params, layer, chosen, fresh, means))
-    return model._replace(opt_state=jax.tree.map(restart, model.opt_state, is_leaf=is_moment))
-
-
-def _as_matrix(kernel: Array) -> Array:
-    return kernel.reshape(-1, kernel.shape[-1])
 
 
 CBP = MethodRecipe(

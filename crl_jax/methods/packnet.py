@@ -123,6 +123,7 @@ def _build(options: PackNetOptions, learner: Agent, tasks: Sequence[Task]) -> Me
         log=log,
         weights=weights,
         after_update=after_update,
+        plan=("prune",) * (len(tasks) - 1) + ("keep all",),
     )
 
 

@@ -89,6 +89,8 @@ def why_idle(name: str, network: Network, options: CommonOptions) -> str | None:
     is_mlp = isinstance(torso, Mlp) or getattr(torso, "kind", "") == "mlp"
     if name == "channels" and is_mlp and (options.network == "mlp" or len(network.observation_shape) < 3):
         return "the network has no convolutions"
+    if name in ("activation", "layer_norm") and isinstance(torso, Mlp) and not torso.hidden_sizes:
+        return "the network has no hidden layer"
     if name == "memory_size" and network.memory is None:
         return "the network has no memory without learner.memory=gru"
     return None

@@ -1,17 +1,33 @@
 """Heads, which map a batch of features to a learner's `Outputs`."""
 
 import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from crl_jax.bounds import Bounds, centres_and_reaches
+from crl_jax.distributions import Normal
 from crl_jax.networks.layers import Linear
 from crl_jax.networks.torsos import xavier_dense
 from crl_jax.trajectory import Outputs
 
+# As a share of half the action's range. It keeps the log-probabilities finite.
+_LEAST_STD = 1e-3
 
-def _as_logits(x: Array, action_count: int, embedded: bool) -> Outputs:
-    """With an action representation (AACL's Eq. 4), a decoder that no gradient changes gives the logits."""
-    if not embedded:
+
+def _policy_size(action_count: int, embedding_size: int | None, bounds: Bounds) -> int:
+    return 2 * action_count if bounds else embedding_size or action_count
+
+
+def _as_policy(x: Array, action_count: int, embedding_size: int | None, bounds: Bounds) -> Outputs:
+    if bounds:
+        # The spread comes from the features too, so that methods which share out weights give each task one.
+        (mean, spread), (centres, reaches) = jnp.split(x, 2, -1), centres_and_reaches(bounds)
+        std = np.where(reaches > 0, reaches, 1) * (nn.softplus(spread) + _LEAST_STD)
+        return Outputs(Normal(centres + reaches * mean, std, bounds))
+    if embedding_size is None:
         return Outputs(x)
+    # With an action representation (AACL's Eq. 4), a decoder that no gradient changes gives the logits.
     embedding = nn.sigmoid(x)
     return Outputs(Linear(action_count, frozen=True, name="decoder")(embedding), embedding=embedding)
 
@@ -22,28 +38,37 @@ def _scaled_dense(x: Array, size: int, scale: float) -> Array:
 
 
 class ActorCriticHead(nn.Module):
-    """Logits and a value from the same features. With an `embedding_size`, it acts as AACL does."""
+    """A policy and a value from the same features. Its attributes are those of `PolicyHead`."""
 
     action_count: int
     embedding_size: int | None = None
+    bounds: Bounds = ()
 
     @nn.compact
     def __call__(self, features: Array) -> Outputs:
+        fields = self.action_count, self.embedding_size, self.bounds
         value = Linear(1, name="value")(features)[:, 0]
-        policy = Linear(self.embedding_size or self.action_count, name="policy")(features)
-        return _as_logits(policy, self.action_count, self.embedding_size is not None)._replace(value=value)
+        policy = Linear(_policy_size(*fields), name="policy")(features)
+        return _as_policy(policy, *fields)._replace(value=value)
 
 
 class PolicyHead(nn.Module):
-    """Logits alone, which start nearly equal. With an `embedding_size`, it acts as AACL does."""
+    """A policy alone, whose logits start nearly equal.
+
+    Attributes:
+        action_count: The number of actions, or of a continuous action's dimensions.
+        embedding_size: Act through an action representation of this size, as AACL does.
+        bounds: The bounds of continuous actions, for which it gives a `Normal` in place of logits.
+    """
 
     action_count: int
     embedding_size: int | None = None
+    bounds: Bounds = ()
 
     @nn.compact
     def __call__(self, features: Array) -> Outputs:
-        policy = _scaled_dense(features, self.embedding_size or self.action_count, 0.01)
-        return _as_logits(policy, self.action_count, self.embedding_size is not None)
+        fields = self.action_count, self.embedding_size, self.bounds
+        return _as_policy(_scaled_dense(features, _policy_size(*fields), 0.01), *fields)
 
 
 class ValueHead(nn.Module):

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from crl_jax.bounds import centres_and_reaches
+from crl_jax.distributions import Normal
 from crl_jax.networks.heads import ActorCriticHead
 from crl_jax.networks.layers import draw_at_once
 from crl_jax.networks.memory import Gru
@@ -100,6 +102,10 @@ class Network:
         outputs: Any = self.head.apply({"params": weights}, features)
         return jax.tree.map(lambda x: x.reshape(batch_shape + x.shape[1:]), outputs._replace(hidden=hidden))
 
+    def torso_features(self, weights: Any, observation: Array) -> Array:
+        """Return what the torso gives for a batch of scaled observations."""
+        return apply_torso(self.torso, _variables(weights), self._inputs(observation))
+
     def initial_carry(self, batch_shape: tuple[int, ...]) -> Carry:
         """Return what the network remembers at an episode's start."""
         hidden = jnp.zeros((*batch_shape, self.memory.size)) if self.memory else None
@@ -111,8 +117,14 @@ class Network:
         """Return what the network remembers after a decision, before the reward is known."""
         if not self.feedback_size:
             return Carry(hidden=outputs.hidden)
-        seen = jax.nn.one_hot(action, self.feedback_size) if outputs.embedding is None else outputs.embedding
-        return Carry(seen, jnp.zeros(action.shape), outputs.hidden)
+        if isinstance(outputs.logits, Normal):
+            centres, reaches = centres_and_reaches(outputs.logits.bounds)
+            seen = jnp.clip((action - centres) / jnp.maximum(reaches, 1e-30), -1.0, 1.0)
+        elif outputs.embedding is None:
+            seen = jax.nn.one_hot(action, self.feedback_size)
+        else:
+            seen = outputs.embedding
+        return Carry(seen, jnp.zeros(seen.shape[:-1]), outputs.hidden)
 
     @property
     def actor(self) -> "Network":

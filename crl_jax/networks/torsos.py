@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from crl_jax.environment import is_screen
+from crl_jax.networks.activations import RECTIFIERS, crelu, relu
 from crl_jax.networks.convolution import max_pool
 from crl_jax.networks.layers import Conv, ImageLinear, Linear, Standardise, fan_in_uniform
 from crl_jax.tuning import Layout, Tuning
@@ -28,16 +29,6 @@ NETWORKS: dict[str, Callable[[], nn.Module]] = {}
 SIZES_AND_STRIDES = (8, 4), (4, 2), (3, 1)
 # With `normalise`, these bring a centred screen's spread near 1, and soften the heads' first steps.
 CONTRAST, FEATURE_SCALE = 4.0, 0.5
-
-
-def relu(x: Array, layer: int) -> Array:
-    """Apply ReLU, as an activation for `Mlp`."""
-    return nn.relu(x)
-
-
-def tanh(x: Array, layer: int) -> Array:
-    """Apply tanh, as an activation for `Mlp`."""
-    return jnp.tanh(x)
 
 
 def xavier_dense(x: Array, size: int, name: str) -> Array:
@@ -76,7 +67,7 @@ class Mlp(nn.Module):
 
 
 class ConvTorso(nn.Module):
-    """Convolutions with ReLUs, then dense layers: the networks of the AACL paper's Tables 3 and 4.
+    """Convolutions, then dense layers: the networks of the AACL paper's Tables 3 and 4.
 
     The weights are the same in every layout.
 
@@ -89,6 +80,8 @@ class ConvTorso(nn.Module):
         normalise: A screen loses its mean colour, and each observation's activations are standardised before
             every ReLU outside the residual stages.
         top: A module that reads the flattened convolutions in place of the dense layer.
+        activation: The name of one of `RECTIFIERS`.
+        layer_norm: Each observation's activations are standardised before every activation function.
     """
 
     kind: Kind
@@ -98,6 +91,8 @@ class ConvTorso(nn.Module):
     precision: str = "float32"
     normalise: bool = False
     top: nn.Module | None = None
+    activation: str = "relu"
+    layer_norm: bool = False
 
     @property
     def convolves(self) -> bool:
@@ -143,11 +138,13 @@ class ConvTorso(nn.Module):
             )
 
     @nn.nowrap
-    def _activate(self, x: Array) -> Array:
-        if self.normalise:
-            batch_last = x.ndim == 4 and self.layout == "batch-last"
+    def _activate(self, x: Array, in_block: bool = False) -> Array:
+        batch_last = x.ndim == 4 and self.layout == "batch-last"
+        if self.layer_norm or (self.normalise and not in_block):
             x = Standardise((0, 1, 2) if batch_last else tuple(range(1, x.ndim)))(x)
-        return nn.relu(x)
+        if self.activation == "crelu":
+            return crelu(x, 0, axis=0 if batch_last else -1)
+        return RECTIFIERS[self.activation](x, 0)
 
     @nn.nowrap
     def _window(self, index: int) -> tuple[int, int]:
@@ -167,8 +164,10 @@ class ConvTorso(nn.Module):
 
         x = max_pool(conv("", x), size, stride)
         for block in "ab":
-            x = nn.relu(x)  # In CORA this works in place, so the skip path carries it too.
-            x = x + conv(f"{block}2", nn.relu(conv(f"{block}1", x)))
+            active = self._activate(x, in_block=True)
+            # CORA's ReLU works in place, so the skip path carries it too. CReLU's output is too wide.
+            skip = x if self.activation == "crelu" else active
+            x = skip + conv(f"{block}2", self._activate(conv(f"{block}1", active), in_block=True))
         return x
 
 

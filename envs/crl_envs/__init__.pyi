@@ -23,3 +23,6 @@ from .minigrid.room import EmptyRoom as EmptyRoom
 from .minigrid.room import MiniGridOptions as MiniGridOptions
 from .minigrid.room import RoomParams as RoomParams
 from .options import EnvOptions as EnvOptions
+from .wrappers.joining import join as join
+from .wrappers.perturbation import Perturbation as Perturbation
+from .wrappers.perturbation import perturb as perturb

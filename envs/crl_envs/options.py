@@ -1,6 +1,6 @@
 """The base classes of environments' options, which tell a configuration how to build each environment."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
@@ -10,6 +10,13 @@ from crl_jax.options import Options
 
 # Far more steps than any environment that we know of allows an episode.
 LONGEST_EPISODE = 100_000
+
+
+class Reference(NamedTuple):
+    """The return that counts as 1 when a task's score is normalised, and a few words on whose it is."""
+
+    value: float
+    source: str
 
 
 class EnvOptions(Options):
@@ -60,6 +67,11 @@ class EnvOptions(Options):
     @property
     def backend_note(self) -> str | None:
         """A sentence that says which implementation these options select, if that is not evident."""
+        return None
+
+    @property
+    def known_reference(self) -> Reference | None:
+        """A published or largest possible return, against which scores are normalised by default."""
         return None
 
     def to_dict(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from crl_envs.flatland.native import Pool, Trains, make_pool, stuck
 from crl_envs.flatland.native.controls import Controls
 from crl_jax.environment import TimeStep
 from crl_jax.learner import Policy
+from crl_jax.wrapper import Wrapper
 from crl_lab.errors import CrlError
 from crl_lab.training.restore import load_run
 
@@ -42,6 +43,8 @@ class RailPolicy(RailEnvPolicy):
         options = run.experiment.sequence.options[run.last_trained]
         if not isinstance(options, FlatlandOptions):
             raise CrlError(f"{path} was not trained on Flatland. Give a run of a flatland preset.")
+        if isinstance(run.tasks[run.last_trained].env, Wrapper):
+            raise CrlError(f"{path} was trained on shifted or permuted observations. Score it with crl eval.")
         self._policy, self._episode = run.policy(seed), None
         self._memory, self._time, self._trains = None, 0, 0
         self._drive = jax.jit(partial(_drive, options.controls, options.action_mask))

@@ -253,7 +253,9 @@ def test_exploration_restarts_with_each_task_only_if_asked(restart):
         Probe.spec, QUICK.model_copy(update={"exploration_decay": 1e-3, "restart_exploration": restart})
     )
     (task,) = probe_tasks(tables([(0, 0, "terminated")] * 2))
-    state = learner.restart_schedules(learner.init(jax.random.PRNGKey(0), task).replace(updates=jnp.int32(3)))
+    state = learner.restart_schedules(
+        learner.init(jax.random.PRNGKey(0), task).replace(updates=jnp.int32(3)), task
+    )
     assert learner.policy(state, task).distribution.epsilon == pytest.approx(
         1 if restart else 1.001**-600, rel=1e-4
     )

@@ -12,7 +12,7 @@ import numpy as np
 from crl_envs.extras import install_hint
 from crl_envs.games.action_masks import illegal_actions, masks_in
 from crl_envs.games.arguments import thawed
-from crl_envs.games.spaces import FrameReader, Status
+from crl_envs.games.spaces import FrameReader, Status, action_bounds, as_action
 from crl_envs.host.simulator import HostError, Outputs
 from crl_envs.host.workers import most_workers
 
@@ -93,6 +93,7 @@ class EnvpoolBatch:
     def __init__(self, setup: EnvpoolSetup, pool: Any) -> None:
         self.reader = FrameReader(pool.observation_space, setup.merge_stacks)
         self._setup, self._pool, self._actions = setup, pool, np.array(setup.actions)
+        self._box = pool.action_space if action_bounds(pool.action_space) else None
         self._times, self._lives = np.zeros((2, len(pool)), int)
 
     def reset(self, rows: np.ndarray) -> list[MaskedFrame]:
@@ -111,7 +112,8 @@ class EnvpoolBatch:
         self, games: Sequence[int], actions: Sequence[Sequence[int]], restarts: Sequence[bool]
     ) -> list[Outputs]:
         """Play one action in each of `games`, and reset those that end if their `restarts` entry is true."""
-        rows, chosen = np.array(games), self._actions[np.ravel(actions)]
+        rows = np.array(games)
+        chosen = as_action(self._box, actions) if self._box else self._actions[np.ravel(actions)]
         reached: dict[int, MaskedFrame] = {}
         totals, going = np.zeros((len(rows), len(Status._fields))), np.arange(len(rows))
         for _ in range(self._setup.repeat):

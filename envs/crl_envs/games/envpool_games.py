@@ -9,9 +9,9 @@ from crl_envs.games.arguments import frozen
 from crl_envs.games.envpool_batch import EnvpoolSetup, using_envpool
 from crl_envs.games.hosted import HostedGame
 from crl_envs.games.naming import Frames, HostedOptions, TimeLimit, find, time_limit_within
-from crl_envs.games.spaces import FrameReader, action_names
+from crl_envs.games.spaces import FrameReader, action_bounds, action_names
 from crl_envs.host.bridge import register
-from crl_envs.options import SplitOptions, TimedOptions
+from crl_envs.options import Reference, SplitOptions, TimedOptions
 from crl_envs.split import Split
 from crl_jax.options import AnySpelling, Count
 
@@ -28,6 +28,15 @@ BIGFISH_ACTIONS = {
     "down-right": 6,
 }
 ATLANTIS_ACTIONS = ("noop", "fire", "right-fire", "left-fire")
+# The upper ends of the Procgen paper's scale (Cobbe et al., 2020), for the games that CORA cycles through.
+PROCGEN_BEST = {
+    "ClimberEasy-v0": 12.6,
+    "DodgeballEasy-v0": 19.0,
+    "NinjaEasy-v0": 10.0,
+    "StarpilotEasy-v0": 64.0,
+    "BigfishEasy-v0": 40.0,
+    "FruitbotEasy-v0": 32.4,
+}
 
 # Games must be whole and their rewards raw, and frames stack on the device.
 _FIXED = {"stack_num": 1, "channel_first": False, "episodic_life": False, "reward_clip": False}
@@ -109,7 +118,7 @@ class AtlantisOptions(SplitOptions, TimedOptions):
 
 
 class EnvpoolOptions(HostedOptions):
-    """Any of envpool's games with discrete actions, by its id"""
+    """Any of envpool's games, by its id"""
 
     frames: Frames | None = None
     """The number of recent frames that are stacked in an observation. By default it is envpool's own."""
@@ -118,6 +127,12 @@ class EnvpoolOptions(HostedOptions):
     def simulator_package(self) -> str:
         """The package whose version a run records."""
         return "envpool"
+
+    @property
+    def known_reference(self) -> Reference | None:
+        """The Procgen paper's largest return, for six of its games."""
+        best = {name.lower(): x for name, x in PROCGEN_BEST.items()}.get(self.id.strip().lower())
+        return None if best is None else Reference(best, "Procgen's maximum")
 
     @property
     def own_time_limit(self) -> int | None:
@@ -138,7 +153,7 @@ class EnvpoolOptions(HostedOptions):
         """Return the game, and the number of its setup for training or for evaluation."""
         game, arguments, spec = self._find()
         with using_envpool() as envpool:
-            names = action_names(spec.action_space)
+            names, bounds = action_names(spec.action_space), action_bounds(spec.action_space)
             reader = FrameReader(spec.observation_space, self.merge_stacks)
             frames = self.frames or getattr(envpool.make_spec(game).config, "stack_num", 1)
         limit = time_limit_within(self.time_limit, spec.config.max_episode_steps)
@@ -160,6 +175,7 @@ class EnvpoolOptions(HostedOptions):
             has_lives="info:lives" in spec.state_array_spec,
             has_masks=has_masks,
             byte_spans=reader.byte_spans,
+            action_bounds=bounds,
         ), register(setup)
 
     def _find(self) -> tuple[str, dict[str, Any], Any]:

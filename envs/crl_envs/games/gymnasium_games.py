@@ -1,4 +1,4 @@
-"""Any Gymnasium environment with discrete actions."""
+"""Any Gymnasium environment."""
 
 import sys
 from collections.abc import Iterator
@@ -15,10 +15,11 @@ from crl_envs.games.gymnasium_simulator import GymnasiumSetup
 from crl_envs.games.hosted import HostedGame
 from crl_envs.games.naming import Frames, HostedOptions, time_limit_within
 from crl_envs.games.running_statistics import statistics_sizes
-from crl_envs.games.spaces import FrameReader, action_names
+from crl_envs.games.spaces import FrameReader, action_bounds, action_names
 from crl_envs.games.wrapper_stacks import time_limit_of
 from crl_envs.host.bridge import register
 from crl_envs.split import Split
+from crl_jax.bounds import Bounds
 from crl_jax.names import canonical
 
 # Importing these registers their environments. Each one's ids start in these ways.
@@ -31,12 +32,13 @@ class Description(NamedTuple):
     spec: bytes
     observation_space: Any
     action_names: tuple[str, ...]
+    action_bounds: Bounds
     time_limit: int | None
     statistics: tuple[int, ...]
 
 
 class GymnasiumOptions(HostedOptions):
-    """Any Gymnasium environment with discrete actions, by its id"""
+    """Any Gymnasium environment, by its id"""
 
     frames: Frames = 1
     """The number of recent frames that are stacked in an observation."""
@@ -56,6 +58,8 @@ class GymnasiumOptions(HostedOptions):
     def idle_options(self) -> dict[str, str]:
         """Return the options that can have no effect on this environment, each with the reason."""
         found, idle = _describe(*self._find()), {}
+        if found.action_bounds:
+            idle["action_masks"] = "continuous actions have no masks"
         if not found.statistics:
             idle["keep_statistics"] = "this environment's wrappers keep no running statistics"
         if not FrameReader(found.observation_space).is_stack:
@@ -68,7 +72,8 @@ class GymnasiumOptions(HostedOptions):
         found = _describe(game, arguments)
         reader = FrameReader(found.observation_space, self.merge_stacks)
         limit = time_limit_within(self.time_limit, found.time_limit)
-        switches = self.action_masks, self.merge_stacks, self.episodic_life
+        has_masks = self.action_masks and not found.action_bounds
+        switches = has_masks, self.merge_stacks, self.episodic_life
         setup = GymnasiumSetup(game, arguments, limit, split == "evaluation", found.spec, *switches)
         return HostedGame(
             reader.shape,
@@ -76,9 +81,10 @@ class GymnasiumOptions(HostedOptions):
             found.action_names,
             self.frames,
             has_lives=self.episodic_life,
-            has_masks=self.action_masks,
+            has_masks=has_masks,
             statistics=found.statistics if self.keep_statistics else (),
             byte_spans=reader.byte_spans,
+            action_bounds=found.action_bounds,
         ), register(setup)
 
     def _find(self) -> tuple[str, str]:
@@ -129,7 +135,14 @@ def _describe(game: str, arguments: str) -> Description:
         env = gymnasium.make(game, disable_env_checker=True, **thawed(arguments))
     with redirect_stdout(sys.stderr), closing(env):
         names = action_names(env.action_space, [canonical(name) for name in _own_names(env.unwrapped)])
-        return Description(spec, env.observation_space, names, time_limit_of(env), statistics_sizes(env))
+        return Description(
+            spec,
+            env.observation_space,
+            names,
+            action_bounds(env.action_space),
+            time_limit_of(env),
+            statistics_sizes(env),
+        )
 
 
 def _own_names(env: Any) -> list[str]:

@@ -14,7 +14,7 @@ from crl_envs.games.arguments import thawed
 from crl_envs.games.checks import BadOutputError, one_number
 from crl_envs.games.global_generators import GlobalGenerators
 from crl_envs.games.running_statistics import load_statistics, read_statistics
-from crl_envs.games.spaces import FrameReader, Status
+from crl_envs.games.spaces import FrameReader, Status, action_bounds, as_action
 from crl_envs.games.wrapper_stacks import remapping_wrapper, tap_raw_rewards
 from crl_envs.host.simulator import HostError, Outputs
 
@@ -88,7 +88,7 @@ class GymnasiumSimulator:
         self._raw_reward, self._remapping = raw_reward, remapping_wrapper(env)
         self._setup, self._env, self._generators = setup, env, generators
         self._reader = FrameReader(env.observation_space, setup.merge_stacks)
-        self._time, self._lives = 0, 0
+        self._time, self._lives, self._continuous = 0, 0, bool(action_bounds(env.action_space))
         self._has_own_mask = env.has_wrapper_attr("action_masks")
 
     def begin(self, seed: int) -> Outputs:
@@ -102,7 +102,7 @@ class GymnasiumSimulator:
     def step(self, action: list[int], restart: bool) -> Outputs:
         """Take an action, and begin a new episode if this one ends and `restart` is true."""
         with self._generators, self._naming_faults():
-            returned = self._env.step(int(self._env.action_space.start) + action[0])
+            returned = self._env.step(self._own(action))
             if len(returned) != 5:
                 raise BadOutputError("step should return observation, reward, terminated, truncated and info")
             observation, *numbers, info = returned
@@ -128,6 +128,10 @@ class GymnasiumSimulator:
     def close(self) -> None:
         """Close the environment."""
         self._env.close()
+
+    def _own(self, action: list[int]) -> Any:
+        space = self._env.action_space
+        return as_action(space, action) if self._continuous else int(space.start) + action[0]
 
     def _reset(self, seed: int | None = None) -> tuple[np.ndarray, np.ndarray | None]:
         returned = self._env.reset(seed=seed)

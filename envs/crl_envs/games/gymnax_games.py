@@ -1,4 +1,4 @@
-"""Any gymnax environment with discrete actions, compiled with the learner."""
+"""Any gymnax environment, compiled with the learner."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -13,19 +13,33 @@ from jax import Array
 from crl_envs.extras import install_hint, is_installed
 from crl_envs.games.arguments import frozen, thawed
 from crl_envs.games.naming import NamedOptions
-from crl_envs.games.spaces import action_names, channels_last
-from crl_envs.options import TimedOptions
+from crl_envs.games.spaces import action_bounds, action_names, channels_last
+from crl_envs.options import Reference, TimedOptions
+from crl_jax.bounds import Bounds
 from crl_jax.environment import EnvSpec, TimeStep
 
 _MINATAR_ACTIONS = ("noop", "left", "up", "right", "down", "fire")
+# What gymnax's own PPO reaches after 10 million steps, as its README gives it.
+MINATAR_PPO = {
+    "Breakout-MinAtar": 28.0,
+    "Asterix-MinAtar": 15.0,
+    "SpaceInvaders-MinAtar": 131.0,
+    "Freeway-MinAtar": 58.0,
+}
 
 
 @dataclass(frozen=True)
 class GymnaxGame:
-    """A gymnax environment with gymnax's own parameters. `arguments` has its constructor's, as JSON."""
+    """A gymnax environment with gymnax's own parameters.
+
+    Attributes:
+        arguments: Its constructor's arguments, as JSON.
+        bounds: The bounds of its continuous actions, if its parameters have changed them.
+    """
 
     game: str
     arguments: str = "{}"
+    bounds: Bounds = ()
 
     @property
     def spec(self) -> EnvSpec:
@@ -36,12 +50,16 @@ class GymnaxGame:
         """Start an episode, and return its state and first time step."""
         observation, state = self.inner.reset(key, params)
         # A loop's state must keep its types, and many environments' first step changes them.
-        later = jax.eval_shape(self.inner.step, key, state, jnp.int32(0), params)[1]
+        later = jax.eval_shape(
+            self.inner.step, key, state, self._own(jnp.zeros(self._space.shape, int)), params
+        )[1]
         return _typed_like(later, state), self._first(observation)
 
     def step(self, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, TimeStep]:
         """Take an action. If the episode ends, the returned state is that of a new episode."""
-        observation, moved, reward, terminated, truncated, info = self.inner.step(key, state, action, params)
+        observation, moved, reward, terminated, truncated, info = self.inner.step(
+            key, state, self._own(action), params
+        )
         return _typed_like(state, moved), self._first(observation).replace(
             reward=jnp.float32(reward).reshape(()),
             terminated=jnp.bool(terminated).reshape(()),
@@ -54,8 +72,15 @@ class GymnaxGame:
         """gymnax's own environment object."""
         return _make(self.game, self.arguments)
 
+    @property
+    def _space(self) -> Any:
+        return _usual_space(self.game, self.arguments)
+
+    def _own(self, action: Array) -> Array:
+        return jnp.float32(action).reshape(self._space.shape) if action_bounds(self._space) else action
+
     def _first(self, observation: Any) -> TimeStep:
-        return TimeStep.first(self._frame(observation), jnp.ones(self.inner.num_actions, bool))
+        return TimeStep.first(self._frame(observation), jnp.ones(len(action_names(self._space)), bool))
 
     def _frame(self, observation: Any) -> Array:
         space = self.inner.observation_space(self.inner.default_params)
@@ -68,12 +93,18 @@ class GymnaxGame:
 
 
 class GymnaxOptions(NamedOptions, TimedOptions):
-    """Any gymnax environment with discrete actions, by its id, compiled"""
+    """Any gymnax environment, by its id, compiled"""
 
     @property
     def simulator_package(self) -> str:
         """The package whose version a run records."""
         return "gymnax"
+
+    @property
+    def known_reference(self) -> Reference | None:
+        """The return of gymnax's own PPO, for MinAtar's games as gymnax has them."""
+        best = {name.lower(): x for name, x in MINATAR_PPO.items()}.get(self.id.strip().lower())
+        return None if best is None or self.arguments else Reference(best, "gymnax's PPO")
 
     def build(self, agents: int = 1) -> tuple[GymnaxGame, Any]:
         """Return the environment and gymnax's parameters, with the `arguments` applied to both."""
@@ -99,9 +130,15 @@ class GymnaxOptions(NamedOptions, TimedOptions):
             _spec(env)  # Also refuses an unsupported space.
         except (TypeError, ArithmeticError, IndexError) as error:
             raise ValueError(f"gymnax cannot run it with the arguments {env.arguments}: {error}") from None
-        return env, params.replace(
-            **{name: _as_type_of(getattr(params, name), x) for name, x in given.items()}
-        )
+        params = params.replace(**{name: _as_type_of(getattr(params, name), x) for name, x in given.items()})
+        if env.spec.continuous and (bounds := _bounds_with(env, params)) != env.spec.action_bounds:
+            env = dataclasses.replace(env, bounds=bounds)
+        return env, params
+
+
+def _bounds_with(env: GymnaxGame, params: Any) -> Bounds:
+    with jax.ensure_compile_time_eval():
+        return action_bounds(env.inner.action_space(params))
 
 
 def _as_type_of(default: Any, value: float) -> float:
@@ -123,8 +160,16 @@ def _make(game: str, arguments: str) -> Any:
 
 
 @cache
+def _usual_space(game: str, arguments: str) -> Any:
+    with jax.ensure_compile_time_eval():  # Its bounds must be numbers, also if a caller is being traced.
+        return (inner := _make(game, arguments)).action_space(inner.default_params)
+
+
+@cache
 def _spec(env: GymnaxGame) -> EnvSpec:
     inner, params = env.inner, env.inner.default_params
     known = [_MINATAR_ACTIONS[i] for i in inner.action_set.tolist()] if env.game.endswith("-MinAtar") else []
-    names = action_names(inner.action_space(params), known)
-    return EnvSpec(jax.eval_shape(env.reset, jax.random.PRNGKey(0), params)[1].observation.shape, names)
+    space = _usual_space(env.game, env.arguments)
+    names, bounds = action_names(space, known), env.bounds or action_bounds(space)
+    shape = jax.eval_shape(env.reset, jax.random.PRNGKey(0), params)[1].observation.shape
+    return EnvSpec(shape, names, action_bounds=bounds)

@@ -10,6 +10,7 @@ from jax import Array
 
 from crl_envs.games.spaces import Status
 from crl_envs.host.bridge import Bridge
+from crl_jax.bounds import Bounds
 from crl_jax.environment import EnvSpec, TimeStep
 
 _STATUS = len(Status._fields)
@@ -33,7 +34,7 @@ class HostedGame:
         has_lives: Its time steps say when a life was lost.
         has_masks: After the status come the illegal actions at each of the two frames.
         statistics: The size of each set of running statistics that its wrappers keep.
-        byte_spans: As in `EnvSpec`.
+        byte_spans, action_bounds: As in `EnvSpec`.
     """
 
     frame_shape: tuple[int, ...]
@@ -44,13 +45,20 @@ class HostedGame:
     has_masks: bool = False
     statistics: tuple[int, ...] = ()
     byte_spans: tuple[tuple[int, int], ...] = ()
+    action_bounds: Bounds = ()
 
     @property
     def spec(self) -> EnvSpec:
         """The shape of the stacked observations and the names of the actions."""
         *area, channels = self.frame_shape
         shape = (*area, channels * self.frames)
-        return EnvSpec(shape, self.action_names, self.frames, byte_spans=self.byte_spans)
+        return EnvSpec(
+            shape,
+            self.action_names,
+            self.frames,
+            byte_spans=self.byte_spans,
+            action_bounds=self.action_bounds,
+        )
 
     def reset(self, key: Array, params: Any) -> tuple[GameState, TimeStep]:
         """Start a simulator on the host, and return its state and first time step."""
@@ -72,6 +80,8 @@ class HostedGame:
         restart: bool = True,
     ) -> tuple[GameState, TimeStep]:
         """Take an action, unless `active` is false. With `restart`, an ending starts a new episode."""
+        if self.action_bounds:
+            action = jax.lax.bitcast_convert_type(jnp.float32(action), jnp.int32)
         ticket, (frame, first, numbers) = self._bridge.step(state.ticket, action, active, restart)
         status, (final_legal, first_legal) = Status(*numbers[:_STATUS]), self._legal(numbers)
         terminated, truncated = status.terminated > 0, status.truncated > 0
@@ -88,8 +98,9 @@ class HostedGame:
         )
 
     def close(self, state: GameState) -> None:
-        """End the simulator on the host."""
-        self._bridge.close(state.ticket)
+        """End the simulator on the host. The state of another kind of environment is ignored."""
+        if isinstance(state, GameState):
+            self._bridge.close(state.ticket)
 
     @property
     def statistics_size(self) -> int:

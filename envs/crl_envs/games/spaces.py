@@ -1,5 +1,6 @@
 """Converting Gymnasium's spaces to frames and actions. Workers import this, so it must not need JAX."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -97,15 +98,43 @@ def channels_last(array: Any) -> Any:
 
 
 def action_names(space: Any, known: Sequence[str] = ()) -> tuple[str, ...]:
-    """Return the `known` names if there is one for each action, or else the actions' numbers."""
-    if not any(kind.__name__ == "Discrete" for kind in type(space).__mro__):  # gymnax has its own class.
+    """Return the `known` names if there is one for each action, or else the actions' numbers.
+
+    The dimensions of a continuous action are numbered too.
+    """
+    if bounds := action_bounds(space):
+        return tuple(map(str, range(len(bounds))))
+    if not _is_a(space, "Discrete"):
         raise ValueError(
-            f"its action space is {type(space).__name__}; choose an environment with a Discrete one"
+            f"its action space is {type(space).__name__}; choose an environment with a Discrete one or a Box"
         )
     if space.n > MOST_ACTIONS:
         raise ValueError(f"it has {space.n:,} actions, and the limit is {MOST_ACTIONS:,}")
     first = int(getattr(space, "start", 0))
     return tuple(known) if len(set(known)) == space.n else tuple(map(str, range(first, first + int(space.n))))
+
+
+def action_bounds(space: Any) -> tuple[tuple[float, float], ...]:
+    """Return the least and the largest value of each number in a `Box` of actions, or else nothing."""
+    if not _is_a(space, "Box"):
+        return ()
+    if np.dtype(space.dtype).kind != "f":
+        raise ValueError("its actions are a Box of whole numbers; wrap it so that they are Discrete or real")
+    if not 0 < (size := math.prod(space.shape)) <= MOST_ACTIONS:
+        raise ValueError(f"its actions have {size:,} dimensions, and should have 1 to {MOST_ACTIONS:,}")
+    low, high = (np.broadcast_to(x, space.shape).ravel().tolist() for x in (space.low, space.high))
+    return tuple(zip(low, high, strict=True))
+
+
+def as_action(space: Any, words: Any) -> np.ndarray:
+    """Return the continuous actions whose float32 bits came over the bridge, in the form that `space` has."""
+    numbers = np.array(words, np.int32).view(np.float32)
+    shaped = numbers.reshape(*numbers.shape[:-1], *space.shape).astype(space.dtype)
+    return np.clip(shaped, space.low, space.high)  # A float64 bound may have been rounded outwards.
+
+
+def _is_a(space: Any, name: str) -> bool:
+    return any(kind.__name__ == name for kind in type(space).__mro__)  # gymnax has its own classes.
 
 
 def _parts(space: Any) -> Iterator[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
-from crl_envs.options import TimedOptions
+from crl_envs.options import Reference, TimedOptions
 from crl_jax.batching import select
 from crl_jax.environment import EnvSpec, TimeStep
 from crl_jax.options import Count
@@ -163,6 +163,11 @@ def _view(pose: Pose, params: RoomParams) -> Array:
 
 class RoomOptions(TimedOptions):
     """What the options of all of MiniGrid's rooms have in common."""
+
+    @property
+    def known_reference(self) -> Reference:
+        """The reward for reaching the goal at once."""
+        return Reference(1.0, "the upper bound")
 
     def idle_options(self) -> dict[str, str]:
         """Return the options that can have no effect, each with the reason."""

@@ -13,8 +13,10 @@ from crl_jax.environment import Environment, TimeStep
 from crl_jax.learner import ExplainsOptions
 from crl_jax.options import Options
 from crl_jax.task import activate
+from crl_jax.wrapper import unwrapped, unwrapped_params
 from crl_lab.config.catalogue import ENVIRONMENTS, methods_in
 from crl_lab.config.config import Config
+from crl_lab.config.scales import environment_settings
 from crl_lab.config.schema import options_of
 from crl_lab.config.sequence import build_sequence, environments_of
 from crl_lab.errors import CrlError
@@ -39,6 +41,7 @@ def idle_changes(config: Config, defaults: dict[str, Any]) -> dict[str, str]:
     idle = dict(_idle_in_environments(config, defaults.get("env", {})))
     if config.evaluation.time_limit is not None and (reason := _why_time_limit_is_idle(config)):
         idle["evaluation.time_limit"] = reason
+    idle |= _idle_wrappers(config)
     of_learner = _changed(options_of(config.learner), defaults.get("learner", {}), recipe.learner_options)
     of_method = _changed_in_methods(config, defaults.get("method", {}))
     if not (of_learner or of_method):
@@ -46,14 +49,16 @@ def idle_changes(config: Config, defaults: dict[str, Any]) -> dict[str, str]:
     sequence = build_sequence(config)
     task, learner = sequence.curriculum[0], config.build_learner()
     if isinstance(learner, ExplainsOptions):
-        params = None if lists_in(task.params) else task.params
-        (active,) = activate([replace(task, params=params)])
+        (active,) = activate(
+            [replace(task, params=None if lists_in(task.params) else task.params, stages=())]
+        )
+        active = active.for_seed(0) if active.params is not None else active
         idle |= {f"learner.{name}": why for name in of_learner if (why := learner.why_idle(name, active))}
     if "scale_rewards" in of_learner and all(task.clip_rewards for task in sequence.curriculum):
         idle["learner.scale_rewards"] = "env.clip_rewards already keeps rewards within ±1"
     if of_method:
         first = _first_timestep(task.env, task.params)
-        measures = [*sequence.options[0].headline_metrics, *(first.info if first else ())]
+        measures = [*sequence.headline_metrics, *(first.info if first else ())]
         reasons = recipe.idle_options(recipe.options(**options_of(config.method)), task.env.spec, measures)
         idle |= {f"method.{name}": reasons[name] for name in of_method if name in reasons}
     return idle
@@ -91,10 +96,13 @@ def _changed_within(options: EnvOptions, name: str) -> Iterator[str]:
 
 def _idle_in_environments(config: Config, defaults: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """An option is idle if it is so in every task and stage that it reaches."""
-    kind, environments = ENVIRONMENTS[config.env["name"]], environments_of(config)
+    environments = environments_of(config)
 
-    def within(place: str, values: dict[str, Any], above: dict[str, Any]) -> Iterator[tuple[str, str]]:
-        below = [options for key, options in environments.items() if f"{key}.".startswith(place)]
+    def within(
+        place: str, env: str, values: dict[str, Any], above: dict[str, Any]
+    ) -> Iterator[tuple[str, str]]:
+        kind = ENVIRONMENTS[env]
+        below = [x for key, x in environments.items() if f"{key}.".startswith(place) and type(x) is kind]
         for name in _changed(values, above, kind):
             # It does not reach a task or a stage that has a value of its own.
             reached = [options for options in below if options.to_dict()[name] == values[name]]
@@ -103,14 +111,26 @@ def _idle_in_environments(config: Config, defaults: dict[str, Any]) -> Iterator[
                     yield f"{place}env.{key}", str(_why_idle(reached[0], key))
 
     run = options_of(config.env)
-    yield from within("", run, defaults)
+    yield from within("", config.env["name"], run, defaults)
     for section, tasks in (("tasks", config.tasks), ("evaluation.tasks", config.evaluation.tasks)):
         for index, task in enumerate(tasks):
-            yield from within(f"{section}.{index}.", task.env or {}, run)
+            env, own = (task.env or {}).get("name", config.env["name"]), options_of(task.env or {})
+            above = run if env == config.env["name"] else environment_settings(env, config.scale)
+            yield from within(f"{section}.{index}.", env, own, above)
             for number, stage in enumerate(getattr(task, "stages", None) or ()):
-                yield from within(
-                    f"{section}.{index}.stages.{number}.", stage.env or {}, run | (task.env or {})
-                )
+                yield from within(f"{section}.{index}.stages.{number}.", env, stage.env or {}, above | own)
+
+
+def _idle_wrappers(config: Config) -> dict[str, str]:
+    holders = {"": config.wrappers} | {f"tasks.{i}.": task.wrappers for i, task in enumerate(config.tasks)}
+    if not any(x and x.draw is not None for x in holders.values()):
+        return {}
+    drawn = ["draw" in origin.wrappers for origin in build_sequence(config).origins]
+    return {
+        f"{place}wrappers.draw": "nothing is shifted or permuted there"
+        for (place, own), has_effect in zip(holders.items(), [any(drawn), *drawn], strict=False)
+        if own and own.draw is not None and not has_effect
+    }
 
 
 def _why_idle(options: EnvOptions, name: str) -> str | None:
@@ -133,4 +153,4 @@ def _first_timestep(env: Environment, params: Any) -> TimeStep | None:
     """Return the shapes of an episode's first time step, unless that would take a pool of scenarios."""
     if lists_in(params):
         return None
-    return jax.eval_shape(env.reset, jax.random.PRNGKey(0), params)[1]
+    return jax.eval_shape(unwrapped(env).reset, jax.random.PRNGKey(0), unwrapped_params(env, params))[1]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from crl_lab.config.catalogue import LEARNERS, METHODS, choose, choose_method, methods_in
+from crl_lab.config.catalogue import LEARNERS, METHODS, choose, choose_method, learners_for, methods_in
 from crl_lab.config.method_options import option_names, place_options
 from crl_lab.config.presets import PRESETS
 from crl_lab.config.spelling import KeyPath, respell
@@ -22,6 +22,15 @@ def expand_names(settings: dict[str, Any]) -> None:
             raise CrlError(
                 f"{section} should hold `key: value` lines; from the command line, {section}.KEY=VALUE"
             )
+    for task in listed_tasks(settings):
+        if isinstance(task.get("env"), str):
+            task["env"] = {"name": task["env"]}
+
+
+def listed_tasks(settings: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the tasks, those that are only evaluated included. Validation reports any that are malformed."""
+    lists = settings.get("tasks"), settings["evaluation"].get("tasks")
+    return [task for x in lists if isinstance(x, list | tuple) for task in x if isinstance(task, dict)]
 
 
 def switch_method(settings: dict[str, Any], name: Any) -> None:
@@ -61,9 +70,17 @@ def apply_preset(settings: dict[str, Any]) -> None:
     settings.setdefault("name", name)
     settings.setdefault("tasks", respell(preset.tasks, ("tasks",), {}))
     settings["env"].setdefault("name", preset.env)
-    if preset.env_id:
-        settings["env"].setdefault("id", preset.env_id)
+    for key, value in respell(preset.settings, (), {}).items():
+        own = settings.setdefault(key, value)
+        settings[key] = value | own if isinstance(value, dict) and isinstance(own, dict) else own
     settings["method"].setdefault("name", preset.method)
+
+
+def apply_presets_learner(settings: dict[str, Any]) -> None:
+    """Name the preset's learner, if it has one, no other is named, and the method can run on it."""
+    learner = PRESETS[settings["preset"]].learner if settings.get("preset") else None
+    if learner and learner in learners_for(settings["method"]["name"]):
+        settings["learner"].setdefault("name", learner)
 
 
 def place_of(settings: dict[str, Any], path: KeyPath) -> tuple[dict[str, Any], str] | None:

@@ -11,14 +11,15 @@ from crl_jax.formats import FormatError, check_version, migrate
 from crl_lab.config import format_1, format_2
 from crl_lab.errors import CrlError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Kind = Literal["record", "config", "checkpoint", "export"]
+# Version 4 only adds to what version 3 could say, so its step changes nothing.
 _CHAINS: dict[Kind, Sequence[Callable[[dict[str, Any]], dict[str, Any]]]] = {
-    "record": [format_1.upgrade_record, format_2.upgrade_record],
-    "config": [format_1.upgrade_config, format_2.upgrade_config],
-    "checkpoint": [format_1.upgrade_checkpoint, format_2.upgrade_checkpoint],
-    "export": [dict, format_2.upgrade_export],
+    "record": [format_1.upgrade_record, format_2.upgrade_record, dict],
+    "config": [format_1.upgrade_config, format_2.upgrade_config, dict],
+    "checkpoint": [format_1.upgrade_checkpoint, format_2.upgrade_checkpoint, dict],
+    "export": [dict, format_2.upgrade_export, dict],
 }
 
 

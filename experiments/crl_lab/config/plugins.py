@@ -43,8 +43,8 @@ _TABLES: dict[str, tuple[dict[str, Any], Callable[[Any], bool], str]] = {
     ),
     "ENVIRONMENTS": (ENVIRONMENTS, lambda x: _is_subclass(x, EnvOptions), "a subclass of EnvOptions"),
 }
-# Users' own methods had these names before the built-in ones did, so they take their place.
-_REPLACEABLE = {name: METHODS[name] for name in ("cbp", "mas")}
+# A plugin's name wins over these, so that a new built-in one never breaks a user's file.
+_BUILT_IN = {title: dict(table) for title, (table, _, _) in _TABLES.items()}
 
 
 class Plugin(NamedTuple):
@@ -185,7 +185,8 @@ def _new_entries(path: Any, names: dict[str, Any], title: str) -> dict[str, Any]
             raise CrlError(
                 f"{path}: {title}[{name!r}] must also define {', '.join(sorted(entry.__abstractmethods__))}"
             )
-        is_free = name not in known or known[name] is _REPLACEABLE.get(name)
-        if not is_free or (title == "NETWORKS" and name in (*BUILT_IN, "dense")):
+        if name in known and known[name] is not _BUILT_IN[title].get(name):
+            raise CrlError(f"{path}: the name {name!r} is taken by another plugin; choose another")
+        if title == "NETWORKS" and name in (*BUILT_IN, "dense"):
             raise CrlError(f"{path}: the name {name!r} is taken; choose another")
     return entries

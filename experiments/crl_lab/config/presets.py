@@ -1,23 +1,31 @@
 """The named task sequences."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import permutations
 from typing import Any, NamedTuple
 
-from crl_envs.games.envpool_games import ATLANTIS_ACTIONS, BIGFISH_ACTIONS
+from crl_envs.games.envpool_games import ATLANTIS_ACTIONS, BIGFISH_ACTIONS, PROCGEN_BEST
+from crl_envs.games.gymnax_games import MINATAR_PPO
 from crl_envs.minigrid.room import ACTIONS
 from crl_lab.config import curricula
 
 
 class Preset(NamedTuple):
-    """With `stages`, the stages share the steps that this many would get at the run's scale."""
+    """A named task sequence.
+
+    Attributes:
+        stages: If it is given, the stages share the steps that this many would get at the run's scale.
+        settings: Further keys of a configuration.
+        learner: The learner of every method that can run on it, unless another is named.
+    """
 
     help: str
     env: str
     method: str
     tasks: list[dict[str, Any]]
     stages: int | None = None
-    env_id: str | None = None
+    settings: Mapping[str, Any] = {}
+    learner: str | None = None
 
 
 def _minigrid(help: str, *sizes: int) -> Preset:
@@ -93,6 +101,43 @@ PRESETS = {
         "gymnax",
         "cde",
         curricula.POLES,
-        env_id="CartPole-v1",
+        settings={"env": {"id": "CartPole-v1"}},
+    ),
+    "cartpole-shift": Preset(
+        "C-CHAIN's test of plasticity: ten CartPoles, whose observations are shifted by other offsets",
+        "gymnax",
+        "ft",
+        [{"name": "No shift", "wrappers": {"shift": 0}}, *({"name": f"Shift {i}"} for i in range(1, 10))],
+        settings={
+            "env": {"id": "CartPole-v1", "arguments": {"max_steps_in_episode": 400}},
+            "wrappers": {"shift": 2.0, "reward_scale": 0.05},
+        },
+        learner="ppo",
+    ),
+    "minatar-cycle": Preset(
+        "MinAtar's Breakout, Asterix, SpaceInvaders and Freeway, twice over",
+        "gymnax",
+        "ft",
+        [{"name": game.removesuffix("-MinAtar"), "env": {"id": game}} for game in MINATAR_PPO],
+        settings={"cycles": 2},
+        learner="ppo",
+    ),
+    "rooms-cycle": Preset(
+        "MiniGrid's empty room, FourRooms and LavaCrossing, twice over",
+        "minigrid",
+        "ft",
+        [
+            {"name": "Empty room"},
+            {"name": "FourRooms", "env": {"name": "four-rooms"}},
+            {"name": "LavaCrossing", "env": {"name": "lava-crossing"}},
+        ],
+        settings={"cycles": 2},
+    ),
+    "procgen-cycle": Preset(
+        "CORA's six Procgen games on 200 levels each, five times over",
+        "envpool",
+        "ft",
+        [{"name": game.removesuffix("Easy-v0"), "env": {"id": game}} for game in PROCGEN_BEST],
+        settings={"env": {"arguments": {"num_levels": 200, "start_level": 0}}, "cycles": 5},
     ),
 }

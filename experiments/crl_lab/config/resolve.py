@@ -5,22 +5,22 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from crl_jax.names import canonical, unknown_name
-from crl_jax.options import canonical_key
+from crl_jax.names import canonical
 from crl_lab.config import format_1
 from crl_lab.config.catalogue import (
     ENVIRONMENTS,
     choose,
     choose_method,
     learner_of,
-    methods_in,
     recipe_for,
     usual_learner,
 )
 from crl_lab.config.config import Config
+from crl_lab.config.defaults import scale_defaults, with_scale
 from crl_lab.config.idle_options import IdleOptionError, idle_changes
 from crl_lab.config.layers import (
     apply_preset,
+    apply_presets_learner,
     expand_names,
     override,
     place_of,
@@ -30,8 +30,7 @@ from crl_lab.config.layers import (
 from crl_lab.config.method_options import place_options
 from crl_lab.config.migrations import FORMAT_VERSION, upgrade
 from crl_lab.config.presets import PRESETS
-from crl_lab.config.scales import SCALES, family_of, scale_settings
-from crl_lab.config.scales.settings import merged
+from crl_lab.config.scales import SCALES
 from crl_lab.config.spelling import KeyPath, respell, split_key
 from crl_lab.config.validation import validate
 from crl_lab.config.yaml_input import read_yaml
@@ -133,6 +132,7 @@ def _layered(
         switch_learner(settings, learner)
     for path, value in overridden.items():
         override(settings, path, value)
+    apply_presets_learner(settings)
     return _Layers(settings, stored, own_scale, own_names)
 
 
@@ -148,13 +148,13 @@ def _resolve(
     overridden = {split_key(key): value for key, value in overrides.items()}
     settings, stored, own_scale, own = _layered(given, method, learner, flags, overridden, stored)
     settings.setdefault("name", file.stem if file else "custom")
-    config = validate(_with_scale(settings))
+    config = validate(with_scale(settings))
     if own_scale is not None and choose("scale", own_scale, SCALES) != config.scale:
-        _refuse_relabelling(config, validate(_with_scale(settings | {"scale": own_scale})))
+        _refuse_relabelling(config, validate(with_scale(settings | {"scale": own_scale})))
 
     switched = own["method"] is not None and choose_method(own["method"]) != config.method["name"]
     switched |= own["learner"] is not None and canonical(str(own["learner"])) != config.learner.get("name")
-    idle = idle_changes(config, _scale_defaults(settings))
+    idle = idle_changes(config, scale_defaults(settings))
     for key, reason in idle.items():
         path = split_key(key)
         # As with the options that another method lacks, one file serves a whole comparison.
@@ -165,7 +165,7 @@ def _resolve(
             raise IdleOptionError(key, reason)
         if place := place_of(settings, path):
             del place[0][place[1]]
-    return validate(_with_scale(settings)) if idle else config
+    return validate(with_scale(settings)) if idle else config
 
 
 def _names_learner(*layers: Mapping[KeyPath, Any]) -> bool:
@@ -201,15 +201,15 @@ def changes_from_preset(config: Config) -> dict[str, Any]:
         reference, replaced = load_stored_config(standard if config.preset else standard | own_tasks), {}
     except CrlError:  # The preset's tasks do not fit this run's environment.
         reference, replaced = load_stored_config(standard | own_tasks), {"tasks": "custom"}
-    own_id = PRESETS[config.preset].env_id if config.preset else None
-    changes = {f"env.{key}": value for key, value in identity.items() if value != own_id} | replaced
+    usual = PRESETS[config.preset].settings.get("env", {}) if config.preset else {}
+    changes = {f"env.{key}": value for key, value in identity.items() if value != usual.get(key)} | replaced
     if learner != usual_learner(config.method["name"]):
         changes["learner.name"] = learner
     for key, (value, _) in config.differences(reference).items():
         section, is_task, _ = key.partition("tasks.")
         if is_task:
             changes[f"{section}tasks"] = "custom"
-        elif value is not None:
+        elif value is not None and key != "branch.last_steps":
             changes[key] = value
     return changes
 
@@ -236,70 +236,3 @@ def is_file(source: str | PathLike[str]) -> bool:
     """Whether `source` is the path of a file, and not a preset's name."""
     path = Path(source)
     return path.suffix.lower() in (".yaml", ".yml") or str(path) != path.name
-
-
-def _with_scale(settings: dict[str, Any]) -> dict[str, Any]:
-    unknown = [key for key in settings if key not in Config.model_fields]
-    if unknown and not ("name" in settings["env"] and "name" in settings["method"]):
-        # A misspelt `preset` must be named as such, not as a missing environment.
-        raise CrlError(unknown_name("key", str(unknown[0]), Config.model_fields))
-    settings["env"]["name"] = choose("environment", settings["env"].get("name"), ENVIRONMENTS)
-    settings["method"]["name"] = choose_method(settings["method"].get("name"))
-    settings["scale"] = choose("scale", settings.get("scale", "cpu"), SCALES)
-    defaults = _scale_defaults(settings)
-    sections = {name: defaults.get(name, {}) | settings[name] for name in ("env", "learner", "evaluation")}
-    sections["method"] = defaults["method"] | settings["method"]
-    for key in map(canonical_key, _chained(settings)):
-        if isinstance(own := settings["method"].get(key), dict):
-            sections["method"][key] = defaults["method"][key] | own
-    return _budgets(settings, defaults["steps"], defaults.get("task_steps")) | settings | sections
-
-
-def _chained(settings: dict[str, Any]) -> list[str]:
-    """Return the names of the methods if there are several, and otherwise none."""
-    names = methods_in(settings["method"]["name"])
-    return names if len(names) > 1 else []
-
-
-def _scale_defaults(settings: dict[str, Any]) -> dict[str, Any]:
-    """Return the scale's settings for this learner, with those for the options that each method has."""
-    whole = recipe_for(settings["method"]["name"], settings["learner"].get("name"))
-    place = settings["env"]["name"], settings["scale"]
-    defaults: dict[str, Any] = {}
-    for name in methods_in(settings["method"]["name"]):
-        recipe = recipe_for(name, learner_of(whole))
-        own = respell(scale_settings(*place, name, family_of(whole), settings.get("preset")), (), {})
-        # The methods named a2c and ppo hold some of their learner's options.
-        learners = recipe.learner.options_type.model_fields if recipe.learner else {}
-        moved = {
-            k: v
-            for k, v in own["learner"].items()
-            if k in learners and k not in whole.learner_options.model_fields
-        }
-        method = {k: v for k, v in (own["method"] | moved).items() if k in recipe.options.model_fields}
-        learner = {k: v for k, v in own["learner"].items() if k in whole.learner_options.model_fields}
-        method = {canonical_key(name): method} if _chained(settings) else method
-        # What the scale says only for a method that builds the learner outranks what it says for all.
-        own |= {"learner": learner, "method": method}
-        defaults = merged(defaults, own) if recipe.method is None else merged(own, defaults)
-    return defaults
-
-
-def _budgets(settings: dict[str, Any], steps: int, task_steps: int | None) -> dict[str, int]:
-    """Return the default steps for tasks and for stages, of which a sequence may have no use for one."""
-    tasks = settings.get("tasks")
-    if not (isinstance(tasks, list) and tasks and all(isinstance(task, dict) for task in tasks)):
-        return {}  # Validation says what is wrong.
-    staged = [task.get("stages") is not None for task in tasks]
-    budgets = {"steps_per_task": task_steps or steps} if not all(staged) else {}
-    if any(staged):
-        preset = PRESETS.get(settings.get("preset") or "")
-        if preset and preset.stages:
-            steps = steps * preset.stages // sum(len(task["stages"]) for task in preset.tasks)
-        budgets["steps_per_stage"] = steps
-    for key in ("steps_per_task", "steps_per_stage"):
-        if key in settings and key not in budgets:
-            raise CrlError(f"{key} would have no effect on these tasks; set {next(iter(budgets))} instead")
-        if key in settings and settings[key] is None:
-            raise CrlError(f"{key} is empty; give it a value")
-    return budgets

@@ -10,6 +10,31 @@ Steps = Annotated[Count, Field(ge=1, le=2_000_000_000)]
 Text = Annotated[str, Field(min_length=1, max_length=200)]
 Seed = Annotated[Count, Field(ge=0, le=2_000_000_000)]
 MAX_EPISODES = 10_000
+MAX_TASKS = 1000
+
+
+class WrapperConfig(Options):
+    """What wrappers do to a task's environment. Each seed has its own offsets and permutations."""
+
+    shift: Annotated[float, Field(ge=0, le=1e6)] | None = None
+    """The standard deviation of a normal offset, which is drawn once and added to every observation."""
+    permute: bool | None = None
+    """Whether a vector's entries, or an image's pixels, are shuffled into an order that is drawn once."""
+    draw: Annotated[Count, Field(ge=0, le=1_000_000)] | None = None
+    """Tasks with the same number share their offset and order. By default it is the task's place, from 0."""
+    reward_scale: Annotated[float, Field(ge=1e-12, le=1e12)] | None = None
+    """What the learner's rewards are multiplied by. Reported returns stay raw."""
+
+
+class BranchConfig(Options):
+    """Where a run goes on from. `--from` and `--after-task` set the first two."""
+
+    source: Annotated[str, Field(min_length=1, max_length=4096)]
+    """A run directory, or a folder of runs that differ only in their seeds."""
+    after_task: Annotated[Count, Field(ge=0, lt=MAX_TASKS)] | None = None
+    """The position of the last task to take from it. By default it is the last that it has finished."""
+    last_steps: Annotated[tuple[Steps, ...], Field(max_length=MAX_TASKS)] | None = None
+    """The step at which the source ended each task that the branch takes over. This is filled in for you."""
 
 
 class StageConfig(Options):
@@ -27,7 +52,11 @@ class EvaluatedTaskConfig(Options):
     name: Text | None = None
     """The task's label. By default it is its number of actions, or on Flatland its kind of map."""
     env: dict[str, Any] | None = None
-    """Options of the environment that are different in this task. The observations must keep one shape."""
+    """Options of the environment that are different in this task, or another environment with its `name`."""
+    wrappers: WrapperConfig | None = None
+    """Wrappers for this task, which are laid over the run's."""
+    reference_return: Annotated[float, Field(ge=-1e15, le=1e15)] | None = None
+    """The return that counts as 1 in the task's normalised score, where random play counts as 0."""
 
     @field_validator("actions", mode="before")
     @classmethod
@@ -79,7 +108,7 @@ class RunSettings(Options):
     method: dict[str, Any]
     """The method or a chain such as `ewc+cbp`: a name, or `name` beside its options."""
     env: dict[str, Any]
-    """The environment: a name, or `name` beside its options."""
+    """The environment: a name, or `name` beside its options. By default it is the first task's."""
     learner: dict[str, Any] = Field(default_factory=dict)
     """The learner: a name, or `name` beside its options. By default it is the method's usual one."""
     evaluation: EvaluationConfig
@@ -88,8 +117,14 @@ class RunSettings(Options):
     """Each task's steps for each seed, rounded up to whole updates. A step is one agent's transition."""
     steps_per_stage: Steps | None = None
     """The same budget for each stage of a task that has stages."""
-    tasks: Annotated[tuple[TaskConfig, ...], Field(max_length=1000)]
+    tasks: Annotated[tuple[TaskConfig, ...], Field(max_length=MAX_TASKS)]
     """The tasks to train on, in order."""
+    cycles: Annotated[Count, Field(ge=1, le=MAX_TASKS)] = 1
+    """How many times training goes through the tasks. A task that returns is the same task."""
+    wrappers: WrapperConfig | None = None
+    """Wrappers for every task."""
+    branch: BranchConfig | None = None
+    """The run whose whole state this one goes on from."""
 
 
 def options_of(section: dict[str, Any]) -> dict[str, Any]:

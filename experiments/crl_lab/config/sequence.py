@@ -3,15 +3,36 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from crl_envs import EnvOptions, HostError
+from crl_envs.options import Reference
 from crl_envs.split import Split
+from crl_envs.wrappers.joining import JoinError, join
+from crl_envs.wrappers.perturbation import Perturbation, perturb
 from crl_jax.environment import Environment
 from crl_jax.task import Stage, Task
 from crl_lab.config.catalogue import ENVIRONMENTS
 from crl_lab.config.schema import EvaluatedTaskConfig, RunSettings, TaskConfig, options_of
 from crl_lab.errors import CrlError
+
+STATED = "stated"
+
+
+class Origin(NamedTuple):
+    """What a configuration says of a task, beyond what the `Task` holds.
+
+    Attributes:
+        env_name: The name of its environment.
+        options: The environment on which it is evaluated, which is its last stage's.
+        wrappers: The settings of those of its wrappers that have an effect.
+        reference: The return that counts as 1 in its normalised score, if one is stated or known.
+    """
+
+    env_name: str
+    options: EnvOptions
+    wrappers: dict[str, Any]
+    reference: Reference | None
 
 
 @dataclass(frozen=True)
@@ -19,23 +40,44 @@ class TaskSequence:
     """Every task that a run evaluates.
 
     Attributes:
-        tasks: The first `trained` are the curriculum. The others repeat no earlier one.
-        options: The environment on which each is evaluated: its last stage's.
+        tasks: The first `listed` are trained on, `cycles` times over. The others repeat no earlier one.
+        origins: Where each of them comes from.
         headline: The position of the task that was listed last.
     """
 
     tasks: list[Task]
-    options: list[EnvOptions]
-    trained: int
+    origins: list[Origin]
+    listed: int
+    cycles: int
     headline: int
 
     @property
+    def options(self) -> list[EnvOptions]:
+        """The environment on which each task is evaluated."""
+        return [origin.options for origin in self.origins]
+
+    @property
     def curriculum(self) -> list[Task]:
-        return self.tasks[: self.trained]
+        """The tasks in the order of training, with every cycle."""
+        return self.tasks[: self.listed] * self.cycles
 
     @property
     def agents(self) -> int:
+        """The number of agents that every environment has room for."""
         return self.tasks[0].env.spec.agents or 1
+
+    @property
+    def normalised(self) -> bool:
+        """Whether scores are normalised, because the tasks are different games or state their references."""
+        trained = self.origins[: self.listed]
+        games = {(x.env_name, getattr(x.options, "id", "").strip().lower()) for x in trained}
+        return len(games) > 1 or any(x.reference and x.reference.source == STATED for x in trained)
+
+    @property
+    def headline_metrics(self) -> tuple[str, ...]:
+        """The metrics besides the return that the tasks are judged by, if all have the same."""
+        each = {options.headline_metrics for options in self.options}
+        return each.pop() if len(each) == 1 else ()
 
 
 def build_sequence(config: RunSettings, backend: str | None = None) -> TaskSequence:
@@ -43,57 +85,30 @@ def build_sequence(config: RunSettings, backend: str | None = None) -> TaskSeque
     entries = _entries(config)
     stages = {key: list(_stages(config, key, entry, backend)) for key, entry in entries.items()}
     agents = max(options.agents for found in stages.values() for _, options, _ in found)
-    first = _plan(*stages["tasks.0"][0][:2], agents, "training")[0]
-    spec = first.spec
+    origins = [
+        _origin(config, place, entry, stages[key][-1][1])
+        for place, (key, entry) in enumerate(entries.items())
+    ]
+    mixed, backends = len(environment_names(config)) > 1, dict[type[EnvOptions], type]()
+    every = [
+        _task(mixed, key, entry, stages[key], origin, agents, backends)
+        for (key, entry), origin in zip(entries.items(), origins, strict=True)
+    ]
+    drawn = [{k: v for k, v in origin.wrappers.items() if k in Perturbation._fields} for origin in origins]
+    try:
+        every = join(perturb(every, [Perturbation(**own) for own in drawn]))
+    except JoinError as error:
+        raise CrlError(f"{list(entries)[error.position]}.env cannot join this sequence: {error}.") from None
 
-    tasks: list[Task] = []
-    evaluated_on: list[EnvOptions] = []
-    for key, entry in entries.items():
-        built, stage_envs = [], set()
-        for stage_key, options, steps in stages[key]:
-            env, params = _plan(stage_key, options, agents, "training")
-            built.append(Stage(params, steps))
-            if type(env) is not type(first):
-                raise CrlError(
-                    f"{stage_key}.env: a run has one backend. Set it once, under the top-level env."
-                )
-            if env.spec.action_names != spec.action_names:
-                raise CrlError(
-                    f"{stage_key}.env has other actions than the first task's environment, and one network "
-                    "must serve both. Choose environments with the same action space."
-                )
-            if env.spec != spec:
-                raise CrlError(
-                    f"{stage_key}.env: one network cannot take observations of both {spec.observation_shape} "
-                    f"and {env.spec.observation_shape}. Set that option once, under the top-level env."
-                )
-            stage_envs.add(env)
-        if len(stage_envs) > 1:
-            raise CrlError(f"the stages of {key} have different environments; make them separate tasks")
-        signals = {name: getattr(options, name) for name in ("clip_rewards", "episodic_life")}
-        for name, value in signals.items():
-            if any(getattr(own, name) != value for _, own, _ in stages[key]):
-                raise CrlError(f"the stages of {key} differ in env.{name}; set it once, for the task")
-        env, params = options.plan(agents, "evaluation")
-        actions = _actions(entry, spec.action_names)
-        counted = f"{len(actions)} action{'s' * (len(actions) != 1)}"
-        own_id = (entry.env or {}).get("id")
-        name = entry.name or options.label or (f"{own_id}, {counted}" if own_id else counted)
-        try:
-            task = Task(
-                name, env, params, actions, sum(stage.steps for stage in built), tuple(built), **signals
-            )
-        except ValueError as error:
-            raise CrlError(f"{key}.actions: {error}") from error
-        if task.steps > 2_000_000_000:
-            raise CrlError(f"{key} has {task.steps:,} steps in all; split it into tasks of at most 2e9")
-        headline = len(tasks)
-        if not isinstance(entry, TaskConfig):
-            headline = next((i for i, other in enumerate(tasks) if task.poses_same_problem(other)), headline)
-        if headline == len(tasks):
-            tasks.append(task)
-            evaluated_on.append(options)
-    return TaskSequence(tasks, evaluated_on, len(config.tasks), headline)
+    kept, headline = list(range(len(config.tasks))), len(config.tasks) - 1
+    for place in range(len(config.tasks), len(every)):
+        headline = next(
+            (i for i, x in enumerate(kept) if every[place].poses_same_problem(every[x])), len(kept)
+        )
+        kept += [place] * (headline == len(kept))
+    return TaskSequence(
+        [every[i] for i in kept], [origins[i] for i in kept], len(config.tasks), config.cycles, headline
+    )
 
 
 def environments_of(config: RunSettings) -> dict[str, EnvOptions]:
@@ -102,9 +117,77 @@ def environments_of(config: RunSettings) -> dict[str, EnvOptions]:
     return {own: options for key, entry in entries for own, options, _ in _stages(config, key, entry, None)}
 
 
+def environment_names(config: RunSettings) -> list[str]:
+    """Return the names of the environments that the tasks have."""
+    return list(dict.fromkeys(_env_name(config, entry) for entry in _entries(config).values()))
+
+
 def _entries(config: RunSettings) -> dict[str, EvaluatedTaskConfig]:
     entries: dict[str, EvaluatedTaskConfig] = {f"tasks.{i}": task for i, task in enumerate(config.tasks)}
     return entries | {f"evaluation.tasks.{i}": task for i, task in enumerate(config.evaluation.tasks)}
+
+
+def _env_name(config: RunSettings, entry: EvaluatedTaskConfig) -> str:
+    return (entry.env or {}).get("name", config.env["name"])
+
+
+def _origin(config: RunSettings, place: int, entry: EvaluatedTaskConfig, options: EnvOptions) -> Origin:
+    run, own = (x.model_dump(exclude_none=True) if x else {} for x in (config.wrappers, entry.wrappers))
+    given = run | own
+    wrappers = {key: given[key] for key in ("shift", "permute") if given.get(key)}
+    wrappers |= {"draw": given.get("draw", place)} if wrappers else {}
+    wrappers |= {"reward_scale": given["reward_scale"]} if given.get("reward_scale", 1) != 1 else {}
+    stated = entry.reference_return
+    reference = options.known_reference if stated is None else Reference(stated, STATED)
+    return Origin(_env_name(config, entry), options, wrappers, reference)
+
+
+def _task(
+    mixed: bool,
+    key: str,
+    entry: EvaluatedTaskConfig,
+    stages: list[tuple[str, EnvOptions, Any]],
+    origin: Origin,
+    agents: int,
+    backends: dict[type[EnvOptions], type],
+) -> Task:
+    """Build a task in its own environment, of a `mixed` sequence or not. `backends` notes each kind's."""
+    built, stage_envs, options = [], set(), origin.options
+    for stage_key, own, steps in stages:
+        env, params = _plan(stage_key, own, agents, "training")
+        if own.backend_choices and backends.setdefault(type(own), type(env)) is not type(env):
+            raise CrlError(f"{stage_key}.env: a run has one backend. Set it once, under the top-level env.")
+        built.append(Stage(params, steps))
+        stage_envs.add(env)
+    if len(stage_envs) > 1:
+        raise CrlError(f"the stages of {key} have different environments; make them separate tasks")
+    signals = {name: getattr(options, name) for name in ("clip_rewards", "episodic_life")}
+    for name, value in signals.items():
+        if any(getattr(own, name) != value for _, own, _ in stages):
+            raise CrlError(f"the stages of {key} differ in env.{name}; set it once, for the task")
+    if (steps := sum(stage.steps for stage in built)) > 2_000_000_000:
+        raise CrlError(f"{key} has {steps:,} steps in all; split it into tasks of at most 2e9")
+    env, params = options.plan(agents, "evaluation")
+    actions = _actions(entry, env.spec.action_names)
+    name, scale = (
+        entry.name or _name(entry, origin, len(actions), mixed),
+        origin.wrappers.get("reward_scale", 1.0),
+    )
+    try:
+        return Task(name, env, params, actions, steps, tuple(built), **signals, reward_scale=scale)
+    except ValueError as error:
+        raise CrlError(f"{key}.actions: {error}") from error
+
+
+def _name(entry: EvaluatedTaskConfig, origin: Origin, actions: int, mixed: bool) -> str:
+    """Return a task's default label, from what tells it apart from the others."""
+    game = (entry.env or {}).get("id") or (mixed and (getattr(origin.options, "id", "") or origin.env_name))
+    parts = (
+        [origin.options.label] if origin.options.label else [game, f"{actions} action{'s' * (actions != 1)}"]
+    )
+    kinds = {"shift": "shift", "permute": "permutation"}
+    parts += [f"{kind} {origin.wrappers['draw']}" for key, kind in kinds.items() if key in origin.wrappers]
+    return ", ".join(filter(None, parts))
 
 
 def _plan(key: str, options: EnvOptions, agents: int, split: Split) -> tuple[Environment, Any]:
@@ -129,9 +212,12 @@ def _stages(
     """Each stage's key, environment and steps."""
 
     def options(stage_env: dict[str, Any] | None = None) -> EnvOptions:
-        kind = ENVIRONMENTS[config.env["name"]]
-        layers = entry.env or {}, stage_env or {}, {"backend": backend} if backend else {}
-        return kind(**reduce(kind.overridden, layers, options_of(config.env)))
+        kind = ENVIRONMENTS[name := _env_name(config, entry)]
+        layers = options_of(entry.env or {}), stage_env or {}, {"backend": backend} if backend else {}
+        # Another environment has other options, so it takes none of the run's.
+        return kind(
+            **reduce(kind.overridden, layers, options_of(config.env) if name == config.env["name"] else {})
+        )
 
     if not isinstance(entry, TaskConfig):
         yield key, options(), 0

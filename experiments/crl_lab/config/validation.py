@@ -10,7 +10,16 @@ from pydantic import ValidationError
 from crl_jax.options import Options
 from crl_lab.config.catalogue import ENVIRONMENTS, LEARNERS, learner_of, recipe_for
 from crl_lab.config.config import Config
-from crl_lab.config.schema import EvaluatedTaskConfig, EvaluationConfig, StageConfig, TaskConfig, options_of
+from crl_lab.config.schema import (
+    MAX_TASKS,
+    BranchConfig,
+    EvaluatedTaskConfig,
+    EvaluationConfig,
+    StageConfig,
+    TaskConfig,
+    WrapperConfig,
+    options_of,
+)
 from crl_lab.config.spelling import spell_options
 from crl_lab.errors import CrlError
 
@@ -24,6 +33,7 @@ _EXPECTED = {
     "float_parsing": "should be a number, such as 0.0004 or 4e-4",
     "bool_parsing": "should be true or false",
 }
+_MOST_LISTED = 20
 _EXAMPLE_PLACES = {"tasks": "tasks.0", "stages": "tasks.0.stages.0", "map": "env.map"}
 
 
@@ -39,6 +49,8 @@ def validate(settings: dict[str, Any]) -> Config:
         "evaluation": EvaluationConfig,
         "tasks": TaskConfig,
         "stages": StageConfig,
+        "wrappers": WrapperConfig,
+        "branch": BranchConfig,
     }
     for name, field in env_options.model_fields.items():
         if isinstance(field.default, Options):
@@ -60,6 +72,10 @@ def validate(settings: dict[str, Any]) -> Config:
     config = check(Config, settings)
     if not config.tasks:
         raise CrlError("tasks is empty; list at least one task, or name a preset")
+    if len(config.tasks) * config.cycles > MAX_TASKS:
+        raise CrlError(
+            f"{config.cycles} cycles of {len(config.tasks)} tasks are more than {MAX_TASKS}; lower cycles"
+        )
     resolved = config.model_dump(exclude_none=True)
     learner = check(recipe.learner_options, options_of(config.learner), "learner").model_dump(mode="json")
     resolved["learner"] = {"name": name, **learner} if (name := learner_of(recipe) or "") else learner
@@ -70,23 +86,38 @@ def validate(settings: dict[str, Any]) -> Config:
         **check(env_options, options_of(config.env), "env").to_dict(),
     }
 
-    def check_env(holder: dict[str, Any], above: dict[str, Any], *path: str | int) -> list[set[str]]:
+    def check_env(
+        holder: dict[str, Any], name: str, above: dict[str, Any], *path: str | int
+    ) -> list[set[str]]:
         """Respell a task's or a stage's overrides. Gives, for each stage, the keys that are overridden."""
-        own = spell_options(holder.get("env", {}), env_options)
-        if own:
-            options = check(env_options, options_of(resolved["env"]) | above | own, *path, "env")
-            holder["env"] = {key: value for key, value in options.to_dict().items() if key in own}
+        kind, inherits = ENVIRONMENTS[name], name == config.env["name"]
+        names_it = "stages" not in path and not inherits
+        own = spell_options(options_of(holder["env"]) if names_it else holder.get("env", {}), kind)
+        if own or names_it:
+            sections["env"] = kind
+            options = check(
+                kind, options_of(resolved["env"] if inherits else {}) | above | own, *path, "env"
+            ).to_dict()
+            holder["env"] = (
+                {"name": name, **options} if names_it else {k: v for k, v in options.items() if k in own}
+            )
         below = enumerate(holder.get("stages", ()))
-        return [keys for i, stage in below for keys in check_env(stage, own, *path, "stages", i)] or [
-            {*above, *own}
-        ]
+        found = [keys for i, stage in below for keys in check_env(stage, name, own, *path, "stages", i)]
+        return (found or [{*above, *own}]) if inherits else []
 
     overridden = []
     for *path, tasks in (
         ("tasks", resolved["tasks"]),
         ("evaluation", "tasks", resolved["evaluation"]["tasks"]),
     ):
-        overridden += [keys for index, task in enumerate(tasks) for keys in check_env(task, {}, *path, index)]
+        for index, task in enumerate(tasks):
+            overridden += check_env(
+                task, task.get("env", {}).get("name", config.env["name"]), {}, *path, index
+            )
+    if not overridden:
+        raise CrlError(
+            f"env is {config.env['name']}, which no task has. Leave it out, or name one of theirs."
+        )
     usual = env_options.model_construct().model_dump(mode="json")
     for key in sorted(set.intersection(*overridden) - {*env_options.identifying}):
         if resolved["env"][key] != usual.get(key) and isinstance(usual.get(key), dict):
@@ -145,4 +176,6 @@ def _unknown_key(path: tuple[str | int, ...], sections: dict[str, type[Options]]
     nearest = own or difflib.get_close_matches(key[:80], places, n=1)
     hint = f" Did you mean {places[nearest[0]]!r}?" if nearest else ""
     choices = f"Keys here: {', '.join(siblings)}" if siblings else f"This {section} has no options."
+    if len(siblings) > _MOST_LISTED:
+        choices = "The manual's page of options lists them all."
     return f"unknown key {'.'.join([*parents, key[:80]])!r}.{hint} {choices}"

@@ -23,14 +23,15 @@ from crl_jax.environment import is_screen
 from crl_jax.evaluation import episode_keys
 from crl_jax.learner import Policy
 from crl_jax.task import ActiveTask
+from crl_jax.wrapper import Wrapper, unwrapped, unwrapped_params
 from crl_lab.config.schema import MAX_EPISODES
 from crl_lab.errors import CrlError
 from crl_lab.flatland.pools import cached_scenarios, lists_in
 from crl_lab.paths import local_path
 from crl_lab.render import railway, room, screen
 from crl_lab.training.evaluation_tasks import EvaluationTask
-from crl_lab.training.experiment import evaluation_key
 from crl_lab.training.hosting import hosting
+from crl_lab.training.programs import evaluation_key
 from crl_lab.training.restore import RestoredRun, load_run, refuse_diverged
 
 MOST_FRAMES = 400
@@ -82,11 +83,12 @@ def render_gif(
     run = load_run(path, after_task=after_task, backend=backend)
     position = run.experiment.sequence.headline if task is None else task
     evaluated = run.evaluation_task(position) if scenario is None else run.scenario(scenario)
-    env = evaluated.task.env
+    env = unwrapped(evaluated.task.env)
     has_screen = isinstance(env, HostedGame) and is_screen(env.frame_shape) and env.dtype == "uint8"
     if not (has_screen or isinstance(env, EmptyRoom | Maze | Flatland | HostedFlatland | MirroredFlatland)):
         raise CrlError(
-            f"{run.config.env['name']} cannot be drawn; only compiled rooms, Flatland and screens can"
+            f"{run.experiment.sequence.origins[position].env_name} cannot be drawn; "
+            "only compiled rooms, Flatland and screens can"
         )
     seed = run.config.first_seed if seed is None else seed
     policy = run.policy(seed, position if scenario is None else None)
@@ -94,7 +96,7 @@ def render_gif(
 
     key = evaluation_key(seed, evaluated.task)
     with hosting():
-        rollout = roll_out(policy, evaluated.task, key, episode)
+        rollout = roll_out(policy, evaluated.task.for_seed(seed), key, episode)
     _write(file, *_frames(run, evaluated, rollout, episode_keys(key, jnp.array([episode]), 0)[0]))
     return file
 
@@ -109,7 +111,8 @@ def roll_out(policy: Policy, task: ActiveTask, key: jax.Array, episode: int) -> 
     ) -> tuple[Any, ...]:
         memory, action = policy.act(memory, timestep)
         keys = episode_keys(key, numbers, time)
-        return action, *task.step_some(keys, state, action, jnp.ones(1, bool), restart=False), memory
+        own = task.env.inner_action(action) if isinstance(task.env, Wrapper) else action
+        return own, *task.step_some(keys, state, action, jnp.ones(1, bool), restart=False), memory
 
     state, timestep = jax.jit(ActiveTask.reset)(task, episode_keys(key, numbers, 0))
     memory, rollout = policy.initial_memory((1,)), Rollout([], [])
@@ -124,7 +127,8 @@ def _frames(
     run: RestoredRun, evaluated: EvaluationTask, rollout: Rollout, reset_key: jax.Array
 ) -> tuple[Iterator[Image.Image], int]:
     """Return an episode's frames, and the milliseconds between them. A long episode skips steps."""
-    task, length = evaluated.task, len(rollout.actions)
+    outer, length = evaluated.task, len(rollout.actions)
+    task = outer.replace(env=unwrapped(outer.env), params=unwrapped_params(outer.env, outer.params))
     shown: Sequence[int] = [*range(0, length, -(-length // MOST_FRAMES)), length]
     if isinstance(task.env, HostedFlatland):
         setup, seed = registered(int(task.params)), seed_of(reset_key).tolist()

@@ -52,7 +52,7 @@ def describe_evaluation(
             chosen, [*positions, *[None] * len(scenarios)], results, strict=True
         )
     ]
-    mean_return = _mean(results[: sequence.trained] if everything else results, "return")
+    mean_return = _mean(results[: sequence.listed] if everything else results, "return")
     judged = [results[sequence.headline]] if everything else results
     return {
         **describe_config(config),
@@ -63,8 +63,8 @@ def describe_evaluation(
         "episodes": episodes,
         "diverged_seeds": np.array(config.seed_list)[np.isnan(mean_return)].tolist(),
         "mean_return": json_numbers(mean_return),
-        "mean_over": "trained tasks" if everything and sequence.trained < len(results) else "tasks",
-        **{name: json_numbers(_mean(judged, name)) for name in sequence.options[0].headline_metrics},
+        "mean_over": "trained tasks" if everything and sequence.listed < len(results) else "tasks",
+        **{name: json_numbers(_mean(judged, name)) for name in sequence.headline_metrics},
         "tasks": entries,
     }
 

@@ -107,7 +107,13 @@ class Results:
         Returns:
             For each metric, an array with a value for each seed. It is NaN for a seed that diverged.
         """
-        returns = self.returns[..., : len(self.record["tasks"])]
+        returns = self.returns[
+            ...,
+            [
+                i % (len(self.record["tasks"]) // self.record.get("cycles", 1))
+                for i in range(len(self.record["tasks"]))
+            ],
+        ]
         tables, peaks = returns[:, np.searchsorted(self.steps, self.boundaries)], np.abs(returns).max(axis=1)
         per_seed = [continual_metrics(*seed, averaging) for seed in zip(tables, peaks, strict=True)]
         metrics = self._headline({name: values[:, -1] for name, values in self.values.items()})
@@ -226,7 +232,9 @@ def write_summary(run: RunDirectory) -> None:
 
 def all_tasks(record: dict[str, Any]) -> list[dict[str, Any]]:
     """Return the tasks in run.json: those that were trained on, then those that were only evaluated."""
-    return record["tasks"] + record.get("evaluated_only", [])
+    return record["tasks"][: len(record["tasks"]) // record.get("cycles", 1)] + record.get(
+        "evaluated_only", []
+    )
 
 
 def _from_evaluations(run: RunDirectory, record: dict[str, Any], rows: Sequence[Row]) -> Results:

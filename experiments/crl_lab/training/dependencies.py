@@ -12,7 +12,7 @@ from crl_lab.config.catalogue import ENVIRONMENTS, METHODS, methods_in
 from crl_lab.config.config import Config
 from crl_lab.config.plugins import Plugin, plugin_details
 from crl_lab.config.registries import entry_modules, find_ids, module_of, registration_digest
-from crl_lab.config.sequence import environments_of
+from crl_lab.config.sequence import environment_names, environments_of
 from crl_lab.config.user_code import SourceFile, UserCode, distributions_of, is_installed
 from crl_lab.errors import CrlError
 from crl_lab.messages import notify
@@ -64,11 +64,11 @@ def warn_of_changes(run: RunDirectory, config: Config) -> None:
 
 
 def _describe_environment(config: Config) -> dict[str, dict[str, str]]:
-    code, options = UserCode(), ENVIRONMENTS[config.env["name"]]
+    code, named = UserCode(), environment_names(config)
     for plugin in plugin_details():
-        if config.env["name"] in plugin.names["ENVIRONMENTS"] or _alters_other_code(plugin):
+        if plugin.names["ENVIRONMENTS"].intersection(named) or _alters_other_code(plugin):
             code.add_file(plugin.source)
-    code.add_modules([module_of(options)])
+    code.add_modules([module_of(ENVIRONMENTS[name]) for name in named])
     registrations = {}
     for library in filter(None, {own.simulator_package for own in environments_of(config).values()}):
         code.add_modules([library])

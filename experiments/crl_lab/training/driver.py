@@ -27,6 +27,7 @@ from crl_lab.training.device_check import check_device, describe_devices
 from crl_lab.training.experiment import Experiment
 from crl_lab.training.hosting import hosting
 from crl_lab.training.memory import check_memory, explaining_exhaustion
+from crl_lab.training.programs import has_diagnostics
 from crl_lab.training.progress import TrainingProgress
 from crl_lab.training.references import evaluate_references
 from crl_lab.training.resuming import OpenRun, open_run
@@ -140,7 +141,7 @@ def train_together(
 def _play_references(experiment: Experiment, runs: Sequence[OpenRun], progress: bool) -> None:
     # Without a summary, nothing vouches for a references.csv that is already there.
     runs = [run for run in runs if not run.directory.summary.exists()]
-    if not (runs and experiment.evaluation_task(0).references):
+    if not (runs and any(experiment.evaluation_task(i).references for i in set(experiment.identities))):
         return
     if progress:
         notify("Playing the reference policies on the same episodes.")
@@ -194,6 +195,8 @@ class _Training:
             )
             if note := self._experiment.sequence.options[0].backend_note:
                 self._display.say(note)
+            # Before the state, since reading them takes as much memory as it does.
+            self._initial = self._initial_parameters() if self._step else None
             self._state = self._load() if self._step else self._initialise()
             for run, _ in self._runs:
                 run.lease.confirm()
@@ -217,14 +220,32 @@ class _Training:
         ]
         self._saver.save(0, state, unsaved)
         self._saver.wait()
+        if has_diagnostics(self._experiment.learner, state):  # A copy, since training reuses the memory.
+            self._initial = self._joined([jax.tree.map(np.array, state.model.params)])
         return state
 
+    def _initial_parameters(self) -> Any:
+        """Read the parameters of step 0, for the diagnostics. They are NaN if that checkpoint is gone."""
+        shapes = self._experiment.state_shapes(rows=self._runs[0][0].config.seeds)
+        if not has_diagnostics(self._experiment.learner, shapes):
+            return None
+
+        def read(checkpoints: Checkpoints) -> Any:
+            try:
+                checkpoints.verify(0)
+                return checkpoints.load(0, {"model": {"params": shapes.model.params}})["model"]["params"]
+            except CrlError:
+                return jax.tree.map(lambda x: np.full(x.shape, np.nan).astype(x.dtype), shapes.model.params)
+
+        return self._joined([read(run.checkpoints) for run, _ in self._runs])
+
     def _load(self) -> Any:
-        experiment = self._experiment
-        shapes = experiment.state_shapes(self._step, self._runs[0][0].config.seeds)
-        parts = [run.checkpoints.load(self._step, shapes) for run, _ in self._runs]
+        shapes = self._experiment.state_shapes(self._step, self._runs[0][0].config.seeds)
+        return self._joined([run.checkpoints.load(self._step, shapes) for run, _ in self._runs])
+
+    def _joined(self, parts: Sequence[Any]) -> Any:
         joined = jax.tree.map(lambda *x: np.concatenate(x) if len(x) > 1 else x[0], *parts)
-        return experiment.devices.put(joined, experiment.rows)
+        return self._experiment.devices.put(joined, self._experiment.rows)
 
     def _train_until(self, stops: Sequence[int]) -> None:
         for chunk in self._experiment.schedule.chunks(self._step):
@@ -251,12 +272,14 @@ class _Training:
             self._state = experiment.begin_stage(self._state, task)
         elif self._fresh_process and task.hosted:  # The episodes in progress ended with their process.
             self._state = experiment.restart_episodes(self._state, task)
-        self._state, metrics = experiment.train_chunk(self._state, task, chunk.updates)
+        self._state, metrics = experiment.train_chunk(
+            self._state, task, chunk.updates, self._initial if chunk.diagnoses else None
+        )
         self._step, self._fresh_process = chunk.step, False
         task_log = {}
         if chunk.ends_task:
             self._state = experiment.end_task(self._state, task)
-            task_log = jax.device_get(experiment.task_log(self._state))
+            task_log = jax.device_get(experiment.programs.task_log(self._state))
         self._log(chunk.task, jax.device_get(metrics), task_log)
         if task_log:
             self._narrate(chunk.task, task_log)

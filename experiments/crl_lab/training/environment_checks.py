@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from crl_jax.task import ActiveTask
+from crl_jax.wrapper import unwrapped, unwrapped_params
 from crl_lab.errors import CrlError
 
 _FAULTS = {"non_finite_observation": "an observation", "non_finite_reward": "a reward"}
@@ -14,14 +15,15 @@ _FAULTS = {"non_finite_observation": "an observation", "non_finite_reward": "a r
 
 def check_shapes(task: ActiveTask, name: str) -> None:
     """Refuse an environment whose time steps do not have the shapes that its `spec` declares."""
-    spec, key = task.env.spec, jax.random.PRNGKey(0)
+    env, params = unwrapped(task.env), unwrapped_params(task.env, task.params)
+    spec, key = env.spec, jax.random.PRNGKey(0)
     agents = () if spec.agents is None else (spec.agents,)
     expected = dict.fromkeys(("observation", "final_observation"), (*agents, *spec.observation_shape))
     expected |= dict.fromkeys(("reward", "terminated", "truncated"), agents)
     expected["action_mask"] = (*agents, spec.action_count)
 
     def check(function: str, *arguments: Any) -> Any:
-        state, timestep = jax.eval_shape(getattr(task.env, function), key, *arguments, task.params)
+        state, timestep = jax.eval_shape(getattr(env, function), key, *arguments, params)
         for field, shape in expected.items():
             if (found := np.shape(getattr(timestep, field))) != shape:
                 raise CrlError(
@@ -30,7 +32,8 @@ def check_shapes(task: ActiveTask, name: str) -> None:
                 )
         return state
 
-    check("step", check("reset"), jnp.zeros(agents, jnp.int32))
+    action = jnp.zeros((*agents, spec.action_count)) if spec.continuous else jnp.zeros(agents, jnp.int32)
+    check("step", check("reset"), action)
 
 
 def without_fault_counts(log: dict[str, Any], name: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from crl_envs import EnvOptions
 from crl_jax.environment import Environment
 from crl_jax.task import ActiveTask
+from crl_jax.wrapper import rewrapped, unwrapped, unwrapped_params
 from crl_lab.config.sequence import TaskSequence
 from crl_lab.flatland.scenario_files import ScenarioFile, open_scenario_file
 
@@ -35,6 +36,8 @@ def own_task(sequence: TaskSequence, task: ActiveTask) -> EvaluationTask:
     """Return one of a run's own tasks, with its name and its reference policies."""
     position = int(task.position)
     references = reference_tasks(sequence.options[position], task)
+    if sequence.normalised:  # Its scores start from random play, even where that is no useful reference.
+        references.setdefault("random", task)
     return EvaluationTask(sequence.tasks[position].name, task, references)
 
 
@@ -48,9 +51,10 @@ def file_task(sequence: TaskSequence, task: ActiveTask, path: str | PathLike[str
 
 def reference_tasks(options: EnvOptions, task: ActiveTask) -> dict[str, ActiveTask]:
     """Return, for each reference policy, a task in which it plays the episodes of `task`."""
-    built = options.references(task.env, task.params)
+    built = options.references(unwrapped(task.env), unwrapped_params(task.env, task.params))
     return {name: _in_environment(task, env, params) for name, (env, params) in built.items()}
 
 
 def _in_environment(task: ActiveTask, env: Environment, params: Any) -> ActiveTask:
+    env, params = rewrapped(task.env, task.params, env, params)
     return task.replace(env=env).with_params(params)

@@ -4,16 +4,20 @@ from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple, cast
+from itertools import chain
+from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from crl_jax.evaluation import RandomPolicy, evaluate
+from crl_jax.diagnostics import PROBE
 from crl_jax.hook_checks import HookError
 from crl_jax.learner import Policy, TwoStageLearner, WarmStartingLearner
+from crl_jax.state import LearnerState
 from crl_jax.task import ActiveTask, activate
+from crl_jax.wrapper import unwrapped
 from crl_jax.wrapper_statistics import KeepingStatistics
 from crl_lab.config.config import Config
 from crl_lab.config.plugins import loaded_plugins
@@ -25,19 +29,12 @@ from crl_lab.training.devices import Devices
 from crl_lab.training.environment_checks import check_episodes, check_shapes, without_fault_counts
 from crl_lab.training.evaluation_tasks import EvaluationTask, own_task
 from crl_lab.training.overlap import Overlapped
+from crl_lab.training.programs import Programs
 from crl_lab.training.schedule import Schedule
 from crl_lab.training.time_limits import TimeLimits
 
-_TRAINING, _EVALUATION = range(2)
-
 # Each metric's mean over episodes, per seed.
 Means = dict[str, np.ndarray]
-
-
-class Policies(NamedTuple):
-    """A state that can only be evaluated: the policies, stacked by task."""
-
-    by_task: Any
 
 
 class Experiment:
@@ -65,42 +62,30 @@ class Experiment:
             [task.params for task in self.tasks], self.sequence.agents, say
         )
         self.active_tasks = activate([replace(t, params=p) for t, p in zip(self.tasks, params, strict=True)])
-        for active in {task.env: task for task in self.active_tasks}.values():
-            if not (active.hosted or active.env.spec.scaled):
+        self._first_on = {task.env: task for task in reversed(self.active_tasks)}
+        for active in self._first_on.values():
+            if not (active.hosted or unwrapped(active.env).spec.scaled):
                 check_shapes(active, self._name(active))
         self.identities = [int(task.identity) for task in self.active_tasks]
         self.learner = learner = KeepingStatistics.where_needed(config.build_learner(), self.tasks)
         budgets = [[stage.steps for stage in task.training_stages] for task in self.sequence.curriculum]
+        inherited = (config.branch and config.branch.last_steps) or ()
         self.schedule = Schedule(
-            budgets, learner.steps_per_update, config.evaluation.interval, learner.steps_per_chunk
+            budgets, learner.steps_per_update, config.evaluation.interval, learner.steps_per_chunk, inherited
         )
-
-        def init(seed: Array, hyper: dict[str, Array], task: ActiveTask) -> Any:
-            return learner.init(_key(seed, _TRAINING), task, hyper)
-
-        def play(
-            state: Any, seed: Array, task: ActiveTask, limit: Any, constant: Any, episodes: int, greedy: bool
-        ) -> dict[str, Array]:
-            policy = RandomPolicy(task.action_mask, constant) if state is None else self.policy(state, task)
-            return evaluate(policy, task, evaluation_key(seed, task), episodes, greedy, limit)
-
+        self.programs = programs = Programs(learner, self.devices)
         # Made on first use, because evaluating a restored run needs no training pool.
         self._training = cache(lambda: self._make_stages(say))
         self._row_shapes = cache(
-            lambda position: jax.eval_shape(init, np.int32(0), {}, self.active_tasks[position])
-        )
-        per_row = self.devices.per_row
-        self._init, self._play = per_row(init, 2), per_row(play, 2, static_argnums=(5, 6))
-        self.begin_task, self.begin_stage, self.restart_episodes, self.train_in_turn, self.end_task = (
-            # Without `keep_unused`, a replay that is only emptied is not donated, and is held twice.
-            per_row(getattr(learner, name), donate_argnums=0, keep_unused=True)
-            for name in ("begin_task", "begin_stage", "restart_episodes", "train_chunk", "end_task")
+            lambda env: jax.eval_shape(programs.init_row, np.int32(0), {}, self._first_on[env])
         )
         self.overlapped: Overlapped | None = None
-        if self.active_tasks[0].hosted and isinstance(learner, TwoStageLearner) and learner.overlaps:
-            self.overlapped = Overlapped(learner, self.devices)
+        overlaps = isinstance(learner, TwoStageLearner) and learner.overlaps
+        # A shift or a permutation needs each row's seed, which the actors' thread does not get.
+        perturbed = any("draw" in origin.wrappers for origin in self.sequence.origins)
+        if overlaps and not perturbed and any(task.hosted for task in self._first_on.values()):
+            self.overlapped = Overlapped(cast(TwoStageLearner, learner), self.devices)
         self._time_limits = TimeLimits(config, self.sequence)
-        self.task_log = per_row(learner.task_log)
         self._set_rows([config], 0)
 
     def with_runs(self, configs: Sequence[Config], least_rows: int = 0) -> "Experiment":
@@ -135,35 +120,44 @@ class Experiment:
         )
 
     def _make_stages(self, say: Say) -> tuple[list[list[ActiveTask]], str]:
-        planned = [[stage.params for stage in task.training_stages] for task in self.sequence.curriculum]
+        listed = self.tasks[: self.sequence.listed]
+        planned = [[stage.params for stage in task.training_stages] for task in listed]
         params, digest = with_pools(planned, self.sequence.agents, say)
+        cycle = [list(map(x.with_params, own)) for x, own in zip(self.active_tasks, params, strict=False)]
         return [
-            list(map(task.with_params, own)) for task, own in zip(self.active_tasks, params, strict=False)
+            [stage.replace(position=jnp.int32(position)) for stage in stages]
+            for position, stages in enumerate(cycle * self.sequence.cycles)
         ], digest
 
     def compile(self, task: ActiveTask) -> list[Any]:
         """Compile the programs that training on `task` needs, ahead of their first calls, and return them."""
-        state, episodes = self.state_shapes(), self.config.evaluation.episodes
+        state, episodes, programs = self.state_shapes(), self.config.evaluation.episodes, self.programs
         calls = [
-            (self.begin_task, (state, task)),
-            (self._init, (self._seeds, self._hyper, task)),
-            (self._play, self._play_arguments(state, self.active_tasks[0], episodes, True)),
-            (self.end_task, (state, task)),
+            (programs.begin_task, (state, self._seeds, task)),
+            (programs.init, (self._seeds, self._hyper, task)),
+            (programs.play, self._play_arguments(state, self.active_tasks[0], episodes, True)),
+            (programs.end_task, (state, self._seeds, task)),
         ]
-        if not self.overlapped:
-            calls.append((self.train_in_turn, (state, task, 1)))
+        if not (self.overlapped and task.hosted):
+            calls.append((programs.train_chunk, (state, self._seeds, task, 1)))
         return [function.lower(*arguments).compile() for function, arguments in calls]
 
     def scratch_bytes(self) -> int:
         """Return the most bytes that the first task's programs hold on one device besides the state."""
         task = self.stages[0][0]
-        programs = [*self.compile(task), self.train_in_turn.lower(self.state_shapes(), task, 1).compile()]
+        training = self.programs.train_chunk.lower(self.state_shapes(), self._seeds, task, 1)
+        programs = [*self.compile(task), training.compile()]
         return max(getattr(program.memory_analysis(), "temp_size_in_bytes", 0) for program in programs)
 
     def check_environments(self) -> None:
         """Make every pool and start every hosted environment, so that a fault shows now and not hours in."""
-        start = jax.jit(lambda task: task.close(task.reset(jax.random.PRNGKey(0)[None])[0]) or task.position)
-        for task in [*(stage for stages in self.stages for stage in stages), *self.active_tasks]:
+
+        @jax.jit
+        def start(task: ActiveTask) -> Array:
+            task.close(task.for_seed(0).reset(jax.random.PRNGKey(0)[None])[0])
+            return task.position
+
+        for task in [*chain(*self.stages[: self.sequence.listed]), *self.active_tasks]:
             if task.hosted:
                 start(task).block_until_ready()
 
@@ -173,57 +167,87 @@ class Experiment:
             return
         state, task = self.state_shapes(), self.stages[0][0]
         try:
-            self.begin_task.trace(state, task)
-            self.train_in_turn.trace(state, task, 1)
-            self.end_task.trace(state, task)
+            self.programs.begin_task.trace(state, self._seeds, task)
+            self.programs.train_chunk.trace(state, self._seeds, task, 1)
+            self.programs.end_task.trace(state, self._seeds, task)
         except HookError as error:
             raise CrlError(str(error)) from error
 
     def init(self, task: ActiveTask | None = None, policy: Policy | None = None) -> Any:
         """Return an untrained state for all seeds. With a `policy`, each seed begins with its weights."""
-        state = self._init(self._seeds, self._hyper, task or self.stages[0][0])
+        state = self.programs.init(self._seeds, self._hyper, task or self.stages[0][0])
         if policy is None:
             return state
         with_policy = cast(WarmStartingLearner, self.learner).with_policy
         return self.devices.per_row(with_policy, donate_argnums=0)(state, jax.device_get(policy))
 
-    def train_chunk(self, state: Any, task: ActiveTask, updates: int) -> tuple[Any, dict[str, Array]]:
-        """Run the learner's `train_chunk` for all seeds, and refuse to go on from NaN or infinity."""
-        state, log = (self.overlapped or self.train_in_turn)(state, task, updates)
+    def begin_task(self, state: Any, task: ActiveTask) -> Any:
+        """Run the learner's `begin_task`. One program serves a task whichever environment came before it."""
+        if self._switches(state):
+            if task.position == 0:  # A learner's `init` may have started environments.
+                self._close(state, task)
+            shapes = self._with_rows(self._row_shapes(task.env).actors.env_state)
+            blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+            state = _with_env_state(state, self.devices.put(blank, self.rows))
+        return self.programs.begin_task(state, self._seeds, task)
+
+    def begin_stage(self, state: Any, task: ActiveTask) -> Any:
+        """Run the learner's `begin_stage` for all seeds."""
+        return self.programs.begin_stage(state, self._seeds, task)
+
+    def restart_episodes(self, state: Any, task: ActiveTask) -> Any:
+        """Run the learner's `restart_episodes` for all seeds."""
+        return self.programs.restart_episodes(state, self._seeds, task)
+
+    def train_in_turn(self, state: Any, task: ActiveTask, updates: int) -> tuple[Any, dict[str, Any]]:
+        """Run the learner's `train_chunk` for all seeds as one program, and give its log unchecked."""
+        return self.programs.train_chunk(state, self._seeds, task, updates)
+
+    def train_chunk(
+        self, state: Any, task: ActiveTask, updates: int, initial: Any = None
+    ) -> tuple[Any, dict[str, Array]]:
+        """Run the learner's `train_chunk` for all seeds, and refuse to go on from NaN or infinity.
+
+        Given the `initial` parameters, the log also has the diagnostics.
+        """
+        train = self.overlapped if self.overlapped and task.hosted else self.train_in_turn
+        state, log = train(state, task, updates)
+        if (probe := log.pop(PROBE, None)) is not None and initial is not None:
+            log |= self.programs.diagnose(state, probe, initial, task)
         return state, log if task.env.spec.scaled else without_fault_counts(log, self._name(task))
+
+    def end_task(self, state: Any, task: ActiveTask) -> Any:
+        """Run the learner's `end_task`, and free hosted environments if the next task may have none."""
+        state = self.programs.end_task(state, self._seeds, task)
+        if self._switches(state):
+            self._close(state, task)
+        return state
 
     def state_shapes(self, step: int = 0, rows: int | None = None) -> Any:
         """Return the shapes of the state at `step`, or of that many `rows` of it.
 
         They depend on the step because the state holds the environments of the task that it was last in.
         """
-        chunk = next(self.schedule.chunks(min(step, self.schedule.boundaries[-1]) - 1))
-        sharding = None if rows else self.devices.sharding
-        return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(
-                (rows or self.rows, *x.shape), x.dtype, sharding=sharding, weak_type=x.weak_type
-            ),
-            self._row_shapes(chunk.task),
-        )
+        task = self.active_tasks[self.schedule.task_at(step) % self.sequence.listed]
+        return self._with_rows(self._row_shapes(task.env), rows)
 
     def policy_shapes(self) -> Policy:
         """Return the shapes of one seed's policy."""
-        return cast(Policy, jax.eval_shape(self.learner.policy, self._row_shapes(0), self.active_tasks[0]))
+        first = self.active_tasks[0]
+        return cast(Policy, jax.eval_shape(self.learner.policy, self._row_shapes(first.env), first))
 
     def policy(self, state: Any, task: ActiveTask) -> Policy:
         """Return the policy for `task` from one seed's state."""
-        if isinstance(state, Policies):
-            return cast(Policy, jax.tree.map(lambda x: x[task.position], state.by_task))
-        return self.learner.policy(state, task)
+        return self.programs.policy(state, task)
 
     def evaluate(self, state: Any, episodes: int, positions: Iterable[int] | None = None) -> list[Means]:
         """Return each metric's mean per seed on the tasks at `positions`, which default to all.
 
-        A seed meets the same episodes at every evaluation.
+        A seed meets the same episodes at every evaluation. A metric that only other tasks have is NaN.
         """
         identities = self.identities if positions is None else [self.identities[i] for i in positions]
         played = {i: self.play(state, self.active_tasks[i], episodes) for i in dict.fromkeys(identities)}
-        return [played[identity] for identity in identities]
+        return with_all_metrics([played[identity] for identity in identities])
 
     def evaluation_task(self, position: int) -> EvaluationTask:
         """Return the task at `position`, with its name and its reference policies."""
@@ -243,7 +267,9 @@ class Experiment:
         """
 
         def play(greedy: bool) -> dict[str, np.ndarray]:
-            found = jax.device_get(self._play(*self._play_arguments(state, task, episodes, greedy, constant)))
+            found = jax.device_get(
+                self.programs.play(*self._play_arguments(state, task, episodes, greedy, constant))
+            )
             check_episodes(found, self._name(task))
             return {name: values.astype(np.float64) for name, values in found.items()}
 
@@ -255,21 +281,44 @@ class Experiment:
 
     def metric_names(self, task: ActiveTask) -> list[str]:
         """Return the metrics that playing `task` without a state gives."""
-        return list(self._play.eval_shape(*self._play_arguments(None, task, 1, False)))
+        return list(self.programs.play.eval_shape(*self._play_arguments(None, task, 1, False)))
 
     def _play_arguments(
         self, state: Any, task: ActiveTask, episodes: int, greedy: bool, constant: int = -1
     ) -> tuple[Any, ...]:
+        # Otherwise each pair of a trained and an evaluated environment would need a program of its own.
+        state = _with_env_state(state, None) if self._switches(state) else state
         return state, self._seeds, task, self._time_limits.of(task), constant, episodes, greedy
 
+    def _switches(self, state: Any) -> bool:
+        """Whether the state holds environments whose kind changes between tasks."""
+        return len(self._first_on) > 1 and isinstance(state, LearnerState)
+
+    def _close(self, state: Any, task: ActiveTask) -> None:
+        if task.hosted:
+            self.programs.close(state, task)
+            jax.effects_barrier()
+
+    def _with_rows(self, shapes: Any, rows: int | None = None) -> Any:
+        sharding = None if rows else self.devices.sharding
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(
+                (rows or self.rows, *x.shape), x.dtype, sharding=sharding, weak_type=x.weak_type
+            ),
+            shapes,
+        )
+
     def _name(self, task: ActiveTask) -> str:
-        return f"task {int(task.position)} ({self.tasks[int(task.position)].name})"
+        # A later cycle's position is beyond the list, and so is a scenario file's identity.
+        place = int(min(task.position, task.identity))
+        return f"task {place} ({self.tasks[place].name})"
 
 
-def evaluation_key(seed: Array | int, task: ActiveTask) -> Array:
-    """Return the random key from which a seed's evaluation episodes of `task` are drawn."""
-    return jax.random.fold_in(_key(seed, _EVALUATION), task.identity)
+def with_all_metrics(results: Sequence[Means]) -> list[Means]:
+    """Give each of the results the metrics of all, with NaN for those that it lacks."""
+    every = {name: np.full(np.shape(x), np.nan) for metrics in results for name, x in metrics.items()}
+    return [every | metrics for metrics in results]
 
 
-def _key(seed: Array | int, purpose: int) -> Array:
-    return jax.random.fold_in(jax.random.PRNGKey(seed), purpose)
+def _with_env_state(state: LearnerState, env_state: Any) -> LearnerState:
+    return state.replace(actors=state.actors._replace(env_state=env_state))

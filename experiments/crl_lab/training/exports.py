@@ -14,7 +14,8 @@ from crl_lab.paths import local_path, names_in
 from crl_lab.storage.arrays import DAMAGE, as_tree, load_arrays, named_leaves, save_arrays, verified_manifest
 from crl_lab.storage.run_directory import RunDirectory, write_json
 from crl_lab.storage.stored_config import stored_config
-from crl_lab.training.experiment import Experiment, Policies
+from crl_lab.training.experiment import Experiment
+from crl_lab.training.programs import Policies
 
 _SHARED = "policy"
 

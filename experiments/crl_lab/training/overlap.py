@@ -4,12 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
+from crl_jax.batching import add_measures
 from crl_jax.learner import TwoStageLearner
 from crl_jax.task import ActiveTask
 from crl_lab.training.devices import Devices
+from crl_lab.training.programs import probing
 
 
 class Overlapped:
@@ -21,9 +22,9 @@ class Overlapped:
     def __init__(self, learner: TwoStageLearner, devices: Devices) -> None:
         self._actor_inputs = devices.per_row(learner.actor_inputs, static_argnums=2)
         self._act = devices.per_row(learner.act, 2)
-        self._learn = devices.per_row(learner.learn, 2, donate_argnums=0)
+        self._learn = devices.per_row(probing(learner, learner.learn), 2, donate_argnums=0)
         self._summarise = devices.per_row(learner.summarise, 2)
-        self._add = jax.jit(lambda total, measures: jax.tree.map(jnp.add, total, measures))
+        self._add = jax.jit(add_measures)
 
     def __call__(self, state: Any, task: ActiveTask, updates: int) -> tuple[Any, dict[str, Array]]:
         def act(inputs: Any, actors: Any) -> tuple[Any, Any]:

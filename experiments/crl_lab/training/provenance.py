@@ -53,23 +53,29 @@ def describe_run(experiment: Experiment, config: Config) -> dict[str, Any]:
         {
             "name": task.name,
             "actions": list(task.actions),
-            "env": {"name": config.env["name"], **options.model_dump(mode="json")},
+            "env": {"name": origin.env_name, **origin.options.model_dump(mode="json")},
             "identity": identity,
         }
-        for task, options, identity in zip(
-            sequence.tasks, sequence.options, experiment.identities, strict=True
+        | ({"wrappers": origin.wrappers} if origin.wrappers else {})
+        | ({"reference": origin.reference._asdict()} if origin.reference else {})
+        for task, origin, identity in zip(
+            sequence.tasks, sequence.origins, experiment.identities, strict=True
         )
     ]
     return {
         **describe_config(config),
         "tasks": [
-            tasks[index]
+            tasks[index % sequence.listed]
             | {"budget": task.steps, "last_step": experiment.schedule.boundaries[index + 1]}
-            | config.tasks[index].model_dump(mode="json", include={"stages"}, exclude_none=True)
+            | config.tasks[index % sequence.listed].model_dump(
+                mode="json", include={"stages"}, exclude_none=True
+            )
             for index, task in enumerate(sequence.curriculum)
         ],
-        "evaluated_only": tasks[sequence.trained :],
-        "headline": {"task": sequence.headline, "metrics": list(sequence.options[0].headline_metrics)},
+        "cycles": sequence.cycles,
+        "evaluated_only": tasks[sequence.listed :],
+        "normalised": sequence.normalised,
+        "headline": {"task": sequence.headline, "metrics": list(sequence.headline_metrics)},
         "backend_note": sequence.options[0].backend_note,
         "config": config.to_dict(),
         **describe_machine(),

@@ -10,7 +10,7 @@ from crl_envs.host.simulator import DrivingError
 from crl_jax.task import ActiveTask
 from crl_lab.messages import Say
 from crl_lab.training.evaluation_tasks import EvaluationTask
-from crl_lab.training.experiment import Experiment, Means
+from crl_lab.training.experiment import Experiment, Means, with_all_metrics
 
 # Each action takes an evaluation of its own.
 MOST_CONSTANT_ACTIONS = 64
@@ -21,14 +21,15 @@ def reference_players(experiment: Experiment, evaluated: EvaluationTask) -> dict
     players: dict[str, Callable[[int], Means]] = {}
     for name, task in evaluated.references.items():
         players[name] = partial(experiment.play, None, task)
-        if name == "random" and task.env.spec.action_count <= MOST_CONSTANT_ACTIONS:
+        spec = task.env.spec
+        if name == "random" and spec.action_count <= MOST_CONSTANT_ACTIONS and not spec.continuous:
             # A reference's own task may ignore the actions that it is given.
             players["best-constant"] = partial(_play_best_constant, experiment, evaluated.task)
     return players
 
 
 def evaluate_references(experiment: Experiment, episodes: int, say: Say) -> list[dict[str, Means]]:
-    """Return each reference policy's metrics on each task. They are NaN where one cannot drive."""
+    """Return each reference policy's metrics on each task. They are NaN where it cannot play."""
     played: dict[int, dict[str, Means]] = {i: {} for i in experiment.identities}
     for i, results in played.items():
         evaluated = experiment.evaluation_task(i)
@@ -40,12 +41,14 @@ def evaluate_references(experiment: Experiment, episodes: int, say: Say) -> list
                 say(f"warning: {name} has no figures on {evaluated.name}: {error}.")
                 metrics = experiment.metric_names(evaluated.references[name])
                 results[name] = dict.fromkeys(metrics, np.full(experiment.rows, np.nan))
-    return [played[identity] for identity in experiment.identities]
+    policies = dict.fromkeys(name for results in played.values() for name in results)
+    each = {x: with_all_metrics([played[i].get(x, {}) for i in experiment.identities]) for x in policies}
+    return [{name: each[name][place] for name in policies} for place in range(len(experiment.identities))]
 
 
 def _play_best_constant(experiment: Experiment, task: ActiveTask, episodes: int) -> Means:
     """Play each of the task's actions all the time, and keep each seed's best, with that `action`."""
-    rows, measure = experiment.rows, [*experiment.sequence.options[0].headline_metrics, "return"][0]
+    rows, measure = experiment.rows, [*experiment.sequence.headline_metrics, "return"][0]
     played = [
         experiment.play(None, task, episodes, action) | {"action": np.full(rows, action)}
         for action in np.flatnonzero(task.action_mask).tolist()

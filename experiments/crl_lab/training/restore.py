@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from crl_jax.evaluation import all_finite
 from crl_jax.learner import Policy
@@ -112,8 +111,8 @@ class RestoredRun:
 
     @property
     def last_trained(self) -> int:
-        """The position of the task that was being trained at the checkpoint."""
-        return int(np.searchsorted(self.experiment.schedule.boundaries[1:], self.step))
+        """The place among `tasks` of the one that was being trained at the checkpoint."""
+        return self.experiment.schedule.task_at(self.step) % self.experiment.sequence.listed
 
     def _episodes(self, episodes: int | None) -> int:
         episodes = self.config.evaluation.episodes if episodes is None else episodes
@@ -215,7 +214,7 @@ def _read_checkpoint(run: RunDirectory, experiment: Experiment, after_task: int 
     checkpoints = Checkpoints(run.checkpoints)
     steps = checkpoints.steps()
     if after_task is not None:
-        _check_task(after_task, len(experiment.config.tasks))
+        _check_task(after_task, len(experiment.sequence.curriculum))
         steps = [step for step in steps if step == experiment.schedule.boundaries[after_task + 1]]
     elif run.summary.exists() and experiment.schedule.boundaries[-1] not in steps:
         raise CrlError(

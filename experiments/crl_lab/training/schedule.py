@@ -1,10 +1,14 @@
 """Where training stops to log, evaluate or change task. Steps count per seed, from the start of the run."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
+
+# The diagnostics come at each evaluation, and between them at about this many steps, which keeps them cheap.
+DIAGNOSTICS_INTERVAL = 50_000
 
 
 class Chunk(NamedTuple):
@@ -17,6 +21,7 @@ class Chunk(NamedTuple):
     begins_stage: bool
     ends_task: bool
     evaluates: bool
+    diagnoses: bool
 
     @property
     def begins_task(self) -> bool:
@@ -35,25 +40,34 @@ class Schedule:
         steps_per_update: How many steps one update uses.
         interval: The steps between evaluations.
         steps_per_chunk: The most steps in a chunk, unless one update has more.
+        inherited: In a branch, the last step of each task that another run trained, with its own updates.
     """
 
     budgets: Sequence[Sequence[int]]
     steps_per_update: int
     interval: int
     steps_per_chunk: int
+    inherited: Sequence[int] = ()
 
-    @property
+    @cached_property
     def boundaries(self) -> list[int]:
         """Step 0, followed by the last step of each task."""
-        return [
-            0,
-            *accumulate(sum(map(self._updates, stages)) * self.steps_per_update for stages in self.budgets),
+        *earlier, start = 0, *self.inherited
+        own = [
+            sum(map(self._updates, x)) * self.steps_per_update for x in self.budgets[len(self.inherited) :]
         ]
+        return [*earlier, *accumulate(own, initial=start)]
+
+    def task_at(self, step: int) -> int:
+        """Return the position of the task that was being trained when `step` was reached."""
+        return min(bisect_left(self.boundaries, step, lo=1), len(self.budgets)) - 1
 
     def chunks(self, after_step: int = 0) -> Iterator[Chunk]:
         """Yield the chunks that remain. Starting from a chunk's `step` gives exactly those after it."""
         longest = max(1, self.steps_per_chunk // self.steps_per_update)
         for task, (start, stages) in enumerate(zip(self.boundaries, self.budgets, strict=False)):
+            if task < len(self.inherited):
+                continue
             edges = [0, *accumulate(map(self._updates, stages))]
             done, total = max(0, after_step - start) // self.steps_per_update, edges[-1]
             while done < total:
@@ -62,9 +76,9 @@ class Schedule:
                 evaluation = min(total, self._updates((intervals_done + 1) * self.interval))
                 stop = min(evaluation, done + longest, edges[stage + 1])
                 step = start + stop * self.steps_per_update
-                yield Chunk(
-                    task, stage, stop - done, step, done == edges[stage], stop == total, stop == evaluation
-                )
+                before, after = (x * self.steps_per_update // DIAGNOSTICS_INTERVAL for x in (done, stop))
+                events = done == edges[stage], stop == total, stop == evaluation
+                yield Chunk(task, stage, stop - done, step, *events, stop == evaluation or after > before)
                 done = stop
 
     def _updates(self, steps: int) -> int:

@@ -11,8 +11,8 @@ from agents import KEY, TASKS
 from cde_jax import Dqn, DqnOptions
 from crl_jax import EnvSpec, Ppo, PpoOptions, tuning
 from crl_jax.methods import CBP
-from crl_jax.methods.cbp import replace_units
 from crl_jax.networks.units import hidden_activations
+from crl_jax.recycling import replace_units
 from helpers import distance
 
 SPEC = EnvSpec((9, 9, 2), ("a", "b", "c"))

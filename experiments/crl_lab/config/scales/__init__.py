@@ -1,5 +1,6 @@
 """What each scale means: a problem that all methods share, and settings for each learner and method."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from aacl_jax import ImpalaOptions
@@ -9,7 +10,7 @@ from crl_jax.recipe import Recipe
 from crl_lab.config.scales import dqn, impala, methods, on_policy, problems
 from crl_lab.config.scales.settings import SCALES, Settings, merged
 
-__all__ = ["SCALES", "Family", "family_of", "scale_settings"]
+__all__ = ["SCALES", "Family", "environment_settings", "family_of", "scale_settings", "stand_in_for"]
 
 # A plugin's learner with options of its own is of no family, and keeps its own defaults at every scale.
 Family = Literal["impala", "dqn", "on-policy", None]
@@ -23,6 +24,20 @@ def family_of(recipe: Recipe) -> Family:
     if issubclass(recipe.learner_options, OnPolicyOptions):
         return "on-policy"
     return "impala" if recipe.learner is None or issubclass(recipe.learner_options, ImpalaOptions) else None
+
+
+def stand_in_for(environments: Collection[str]) -> str:
+    """Return the environment whose settings a sequence of these gets. Several get the most general ones."""
+    if len(environments) == 1:
+        return next(iter(environments))
+    if {*environments} <= {"minigrid", "four-rooms", "lava-crossing"}:
+        return "four-rooms"
+    return "envpool" if {*environments} & {"bigfish", "atlantis", "envpool"} else "gymnax"
+
+
+def environment_settings(env: str, scale: str) -> Settings:
+    """Return the options that a scale gives to an environment."""
+    return problems.BY_ENVIRONMENT.get(env, problems.ANY_OTHER)[scale].get("env", {})
 
 
 def scale_settings(env: str, scale: str, method: str, family: Family, preset: str | None = None) -> Settings:

@@ -77,4 +77,4 @@ BY_ENVIRONMENT: dict[str, dict[str, Settings]] = {
     "atlantis": _SCREENS,
     "flatland": _FLATLAND,
 }
-BY_PRESET = {("flatland-plus", "flatland"): _PLUS}
+BY_PRESET = {("flatland-plus", "flatland"): _PLUS, ("procgen-cycle", "envpool"): _SCREENS}

@@ -60,6 +60,13 @@ _POLES = {
     "cpu": _budget(200_000, 20_000, 32),
     "paper": _budget(320_000, 80_000, 96),
 }
+_SHIFTS = {"smoke": _POLES["smoke"]} | dict.fromkeys(("cpu", "paper"), _budget(160_000, 160_000, 10))
+_MINATAR = {
+    "smoke": _POLES["smoke"],
+    "cpu": _budget(1_000_000, 250_000, 32),
+    "paper": _budget(10_000_000, 1_000_000, 128),
+}
+_PROCGEN = {"smoke": _BIGFISH["smoke"], "cpu": _budget(200_000, 200_000, 8), "paper": _BIGFISH["paper"]}
 
 ANY_OTHER = _ROOMS | {"paper": _BIGFISH["paper"]}
 BY_ENVIRONMENT = {
@@ -73,4 +80,10 @@ BY_ENVIRONMENT = {
     **dict.fromkeys(("envpool", "gymnasium", "gymnax"), _in_all(ANY_OTHER, _SAMPLED)),
 }
 # These hold while the preset keeps its environment.
-BY_PRESET = {("flatland-plus", "flatland"): _PLUS, ("cartpole-physics", "gymnax"): _in_all(_POLES, _SAMPLED)}
+BY_PRESET = {
+    ("flatland-plus", "flatland"): _PLUS,
+    ("cartpole-physics", "gymnax"): _in_all(_POLES, _SAMPLED),
+    ("cartpole-shift", "gymnax"): _SHIFTS,
+    ("minatar-cycle", "gymnax"): _in_all(_MINATAR, _SAMPLED),
+    ("procgen-cycle", "envpool"): _in_all(_PROCGEN, _SAMPLED),
+}

@@ -138,7 +138,7 @@ def test_the_presets_are_the_papers_curricula(preset, tasks, steps):
         "Sparse",
         "Corridor",
     }
-    assert sequence.headline >= sequence.trained
+    assert sequence.headline >= sequence.listed
     assert sequence.tasks[sequence.headline].name == "Corridor"
     assert (sequence.tasks[0].env.spec.observation_shape, config.env["action_mask"]) == ((935,), False)
 
