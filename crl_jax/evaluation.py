@@ -1,5 +1,6 @@
 """Playing whole episodes with a policy, and the fixed policies that serve as references."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -48,7 +49,7 @@ def evaluate(
     task: ActiveTask,
     key: Array,
     episodes: int,
-    greedy: bool = True,
+    greedy: bool | Array = True,
     time_limit: Array | int | None = None,
 ) -> dict[str, Array]:
     """Play whole episodes, and return each one's raw `return`, `length` and final `info`.
@@ -64,7 +65,7 @@ def evaluate(
         task: The task to play it on.
         key: The source of the episodes' random numbers.
         episodes: How many to play.
-        greedy: Whether to take the best actions, rather than sampled ones.
+        greedy: Whether to take the best actions, rather than sampled ones. It may be traced.
         time_limit: The most steps that an episode may take.
 
     Returns:
@@ -97,7 +98,7 @@ def _play(
     key: Array,
     numbers: Array,
     wanted: Array,
-    greedy: bool,
+    greedy: bool | Array,
     time_limit: Array | int | None,
 ) -> dict[str, Array]:
     count = len(numbers)
@@ -110,9 +111,10 @@ def _play(
     def play_one_step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         running, time, env_state, timestep, memory, results = carry
         keys = episode_keys(key, numbers, time)
-        memory, action = policy.act(
-            memory, timestep, None if greedy else jax.random.fold_in(keys[0], -2 % 2**32)
-        )
+        ways = [
+            partial(policy.act, memory, timestep, x) for x in (jax.random.fold_in(keys[0], -2 % 2**32), None)
+        ]
+        memory, action = ways[greedy]() if isinstance(greedy, bool) else jax.lax.cond(greedy, *ways[::-1])
         sound = is_sound(timestep)
         env_state, timestep = task.step_some(keys, env_state, action, running, restart=False)
         latest = {

@@ -168,8 +168,10 @@ def _usual_space(game: str, arguments: str) -> Any:
 @cache
 def _spec(env: GymnaxGame) -> EnvSpec:
     inner, params = env.inner, env.inner.default_params
+    is_minatar = type(inner).__module__.startswith("gymnax.environments.minatar")
     known = [_MINATAR_ACTIONS[i] for i in inner.action_set.tolist()] if env.game.endswith("-MinAtar") else []
     space = _usual_space(env.game, env.arguments)
     names, bounds = action_names(space, known), env.bounds or action_bounds(space)
     shape = jax.eval_shape(env.reset, jax.random.PRNGKey(0), params)[1].observation.shape
-    return EnvSpec(shape, names, action_bounds=bounds)
+    # MinAtar shows only zeros and ones, and measuring that would compile each game once more.
+    return EnvSpec(shape, names, scaled=is_minatar, action_bounds=bounds)

@@ -288,7 +288,8 @@ class Experiment:
     ) -> tuple[Any, ...]:
         # Otherwise each pair of a trained and an evaluated environment would need a program of its own.
         state = _with_env_state(state, None) if self._switches(state) else state
-        return state, self._seeds, task, self._time_limits.of(task), constant, episodes, greedy
+        either = greedy if state is not None and self.config.evaluation.sampled else None
+        return state, self._seeds, task, self._time_limits.of(task), constant, episodes, either
 
     def _switches(self, state: Any) -> bool:
         """Whether the state holds environments whose kind changes between tasks."""

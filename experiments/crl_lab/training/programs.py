@@ -30,7 +30,7 @@ class Programs:
     def __init__(self, learner: Learner, devices: Devices) -> None:
         self._learner = learner
         self.init = devices.per_row(self.init_row, 2)
-        self.play = devices.per_row(self._play, 2, static_argnums=(5, 6))
+        self.play = devices.per_row(self._play, 2, static_argnums=5)
         self.begin_task, self.begin_stage, self.restart_episodes, self.train_chunk, self.end_task = (
             # Without `keep_unused`, a replay that is only emptied is not donated, and is held twice.
             devices.per_row(_for_seed(function), 2, donate_argnums=0, keep_unused=True)
@@ -64,8 +64,10 @@ class Programs:
         limit: Any,
         constant: Any,
         episodes: int,
-        greedy: bool,
+        greedy: Any,
     ) -> dict[str, Array]:
+        """Play episodes. Without a state the actions are random, and unless `greedy` is given, greedy."""
+        greedy = state is not None if greedy is None else greedy
         random = RandomPolicy(task.action_mask, constant, task.env.spec.action_bounds)
         policy = random if state is None else self.policy(state, task)
         return evaluate(policy, task.for_seed(seed), evaluation_key(seed, task), episodes, greedy, limit)
