@@ -28,7 +28,7 @@ from crl_lab import (
 )
 from crl_lab.config import format_1
 from crl_lab.config.migrations import _CHAINS, FORMAT_VERSION
-from crl_lab.report.comparison import compare
+from crl_lab.report.grouping import compare
 from helpers import files_of
 
 STORED = Path(__file__).parent / "stored"

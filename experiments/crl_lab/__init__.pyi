@@ -8,7 +8,8 @@ from .errors import CrlError as CrlError
 from .flatland.pools import cached_scenarios as cached_scenarios
 from .render.gif import render_gif as render_gif
 from .report.files import write_report as write_report
-from .storage.results import load_results as load_results
+from .report.frames import load_frames as load_frames
+from .storage.loading import load_results as load_results
 from .studies.study import Study as Study
 from .sweeps.execution import sweep as sweep
 from .sweeps.plan import load_sweep as load_sweep

@@ -17,7 +17,7 @@ from crl_lab.config.plugins import loaded_plugins
 from crl_lab.config.resolve import load_config
 from crl_lab.errors import CrlError
 from crl_lab.messages import Say
-from crl_lab.storage.results import load_results
+from crl_lab.storage.loading import load_results
 from crl_lab.sweeps.plan import load_sweep
 
 METHOD, SCALE = "aacl", "cpu"

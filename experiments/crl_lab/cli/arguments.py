@@ -47,6 +47,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("--scale", metavar="smoke|cpu|paper", help="network sizes and budgets (default: cpu)")
     add("--seeds", metavar="N", help="how many seeds to train side by side (default: 1)")
     add("--first-seed", metavar="S", help="the first of those consecutive seeds (default: 0)")
+    add("--from", dest="from_run", metavar="RUN_DIR", help="go on from this run, with its whole state")
+    add(
+        "--after-task",
+        metavar="K",
+        help="with --from: its last task to keep, counting from 0 (default: its last)",
+    )
     add("--out", metavar="DIR", help="the run directory (default: runs/NAME-METHOD-SCALE)")
     add(
         "--set",
@@ -147,6 +153,28 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add(
         "--allow-changes", action="store_true", help="pool seeds that ran on different code, data or software"
+    )
+    add(
+        "--rename",
+        metavar=("OLD", "NEW"),
+        nargs=2,
+        action="append",
+        default=[],
+        help="a new name for a label or a method; repeatable",
+    )
+    add("--order", metavar="LABEL", **several, help="labels or methods to put first, in this order")
+    add(
+        "--width",
+        metavar="column|page|screen|INCHES",
+        default="screen",
+        help="the figures' width (default: screen)",
+    )
+    add(
+        "--single-task",
+        metavar="RUN_DIR",
+        type=Path,
+        **several,
+        help="runs of one task each, to measure the area transfer against",
     )
 
     add = command(

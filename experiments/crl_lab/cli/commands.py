@@ -63,7 +63,8 @@ def train_run(
 
     set_up_process()
     results = crl_lab.train(config, out, checkpoint_seconds=checkpoint_seconds, allow_changes=allow_changes)
-    report.formats.print_table(report.tables.metrics_table(report.comparison.Comparison([results])))
+    for table in report.tables.summary_tables(report.comparison.Comparison([results])):
+        report.formats.print_table(table)
 
 
 def run_sweep(
@@ -121,14 +122,21 @@ def export_run(out: Path, **choices: Any) -> None:
     print(f"Export: {out}")
 
 
-def report_runs(paths: Sequence[Path], out: Path, averaging: Averaging, allow_changes: bool) -> None:
+def report_runs(
+    paths: Sequence[Path], out: Path, averaging: Averaging, rename: Sequence[Sequence[str]], **choices: Any
+) -> None:
     """Write a report and print its main tables, for `crl report`."""
-    for comparison in crl_lab.write_report(paths, out, averaging=averaging, allow_changes=allow_changes):
-        for table in [
-            *report.tables.matrix_tables(comparison),
-            *report.rankings.main_tables(comparison),
-            report.tables.metrics_table(comparison, averaging),
-        ]:
+    labels = {old: new for old, new in rename}
+    for comparison in crl_lab.write_report(
+        paths, out, averaging=averaging, labels=labels, progress=True, **choices
+    ):
+        few = len(comparison.runs) <= report.layout.MOST_SHOWN  # The files have the rest in any case.
+        details = (
+            [*report.tables.matrix_tables(comparison), *report.rankings.main_tables(comparison)]
+            if few
+            else []
+        )
+        for table in [*details, *report.tables.summary_tables(comparison, averaging)]:
             report.formats.print_table(table)
     print(f"Report: {out / report.files.PAGE}")
 

@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from crl_jax.formats import FormatError, check_version, migrate
-from crl_lab.config import format_1, format_2
+from crl_lab.config import format_1, format_2, format_3
 from crl_lab.errors import CrlError
 
 FORMAT_VERSION = 4
 
 Kind = Literal["record", "config", "checkpoint", "export"]
-# Version 4 only adds to what version 3 could say, so its step changes nothing.
 _CHAINS: dict[Kind, Sequence[Callable[[dict[str, Any]], dict[str, Any]]]] = {
-    "record": [format_1.upgrade_record, format_2.upgrade_record, dict],
+    "record": [format_1.upgrade_record, format_2.upgrade_record, format_3.upgrade_record],
     "config": [format_1.upgrade_config, format_2.upgrade_config, dict],
     "checkpoint": [format_1.upgrade_checkpoint, format_2.upgrade_checkpoint, dict],
     "export": [dict, format_2.upgrade_export, dict],

@@ -121,6 +121,8 @@ class RunSettings(Options):
     """The tasks to train on, in order."""
     cycles: Annotated[Count, Field(ge=1, le=MAX_TASKS)] = 1
     """How many times training goes through the tasks. A task that returns is the same task."""
+    only_task: Annotated[Count, Field(ge=0, lt=MAX_TASKS)] | None = None
+    """Train just the task at this place, once, with the whole sequence's network, as a single-task baseline."""
     wrappers: WrapperConfig | None = None
     """Wrappers for every task."""
     branch: BranchConfig | None = None

@@ -23,12 +23,14 @@ class Origin(NamedTuple):
     """What a configuration says of a task, beyond what the `Task` holds.
 
     Attributes:
+        entry: The configuration's own entry for it.
         env_name: The name of its environment.
         options: The environment on which it is evaluated, which is its last stage's.
         wrappers: The settings of those of its wrappers that have an effect.
         reference: The return that counts as 1 in its normalised score, if one is stated or known.
     """
 
+    entry: EvaluatedTaskConfig
     env_name: str
     options: EnvOptions
     wrappers: dict[str, Any]
@@ -91,8 +93,8 @@ def build_sequence(config: RunSettings, backend: str | None = None) -> TaskSeque
     ]
     mixed, backends = len(environment_names(config)) > 1, dict[type[EnvOptions], type]()
     every = [
-        _task(mixed, key, entry, stages[key], origin, agents, backends)
-        for (key, entry), origin in zip(entries.items(), origins, strict=True)
+        _task(mixed, key, stages[key], origin, agents, backends)
+        for key, origin in zip(entries, origins, strict=True)
     ]
     drawn = [{k: v for k, v in origin.wrappers.items() if k in Perturbation._fields} for origin in origins]
     try:
@@ -100,6 +102,10 @@ def build_sequence(config: RunSettings, backend: str | None = None) -> TaskSeque
     except JoinError as error:
         raise CrlError(f"{list(entries)[error.position]}.env cannot join this sequence: {error}.") from None
 
+    if (only := config.only_task) is not None:
+        if only >= len(config.tasks):
+            raise CrlError(f"only_task is {only}: should be from 0 to {len(config.tasks) - 1}")
+        return TaskSequence([every[only]], [origins[only]], 1, 1, 0)
     kept, headline = list(range(len(config.tasks))), len(config.tasks) - 1
     for place in range(len(config.tasks), len(every)):
         headline = next(
@@ -139,20 +145,19 @@ def _origin(config: RunSettings, place: int, entry: EvaluatedTaskConfig, options
     wrappers |= {"reward_scale": given["reward_scale"]} if given.get("reward_scale", 1) != 1 else {}
     stated = entry.reference_return
     reference = options.known_reference if stated is None else Reference(stated, STATED)
-    return Origin(_env_name(config, entry), options, wrappers, reference)
+    return Origin(entry, _env_name(config, entry), options, wrappers, reference)
 
 
 def _task(
     mixed: bool,
     key: str,
-    entry: EvaluatedTaskConfig,
     stages: list[tuple[str, EnvOptions, Any]],
     origin: Origin,
     agents: int,
     backends: dict[type[EnvOptions], type],
 ) -> Task:
     """Build a task in its own environment, of a `mixed` sequence or not. `backends` notes each kind's."""
-    built, stage_envs, options = [], set(), origin.options
+    built, stage_envs, options, entry = [], set(), origin.options, origin.entry
     for stage_key, own, steps in stages:
         env, params = _plan(stage_key, own, agents, "training")
         if own.backend_choices and backends.setdefault(type(own), type(env)) is not type(env):

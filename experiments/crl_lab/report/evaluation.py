@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from crl_jax.metrics import normalised_scores
 from crl_lab.errors import CrlError
 from crl_lab.messages import Say, silent
-from crl_lab.report.comparison import method_label
+from crl_lab.report.labels import method_label
 from crl_lab.report.statistics import INTERVAL, format_estimate
 from crl_lab.report.tables import Table, reference_label
 from crl_lab.storage.results import json_numbers
@@ -36,7 +37,7 @@ def describe_evaluation(
     everything = not (tasks or scenarios)
     positions = range(len(sequence.tasks)) if everything else tasks
     chosen = [*map(run.evaluation_task, positions), *map(run.scenario, scenarios)]
-    if references and not chosen[0].references:
+    if references and not any(evaluated.references for evaluated in chosen):
         raise CrlError(f"{config.env['name']} has no reference policies. Leave out --references.")
     if episodes is None:
         episodes = config.evaluation.episodes
@@ -64,6 +65,7 @@ def describe_evaluation(
         "diverged_seeds": np.array(config.seed_list)[np.isnan(mean_return)].tolist(),
         "mean_return": json_numbers(mean_return),
         "mean_over": "trained tasks" if everything and sequence.listed < len(results) else "tasks",
+        **(_normalised(run, results, episodes, everything) if sequence.normalised else {}),
         **{name: json_numbers(_mean(judged, name)) for name in sequence.headline_metrics},
         "tasks": entries,
     }
@@ -94,8 +96,21 @@ def evaluation_table(evaluation: dict[str, Any]) -> Table:
             notes += [f"{label}: {found['error']}"] if "error" in found else []
         if stranded := task.get("trains_without_route"):
             notes.append(f"{label}: {stranded} of {task['trains']} trains have no route to their target.")
-    mean = [f"Mean over {evaluation['mean_over']}", cell(evaluation["mean_return"])]
-    rows.append(mean + [""] * (len(metrics) - 1))
+    if "normalised_return" not in evaluation:
+        rows.append(
+            [
+                f"Mean over {evaluation['mean_over']}",
+                cell(evaluation["mean_return"]),
+                *[""] * (len(metrics) - 1),
+            ]
+        )
+    elif evaluation["normalised_return"]:
+        rows.append(
+            ["Mean normalised score", cell(evaluation["normalised_return"]), *[""] * (len(metrics) - 1)]
+        )
+        notes.append(
+            f"A score is 0 for random play, and 1 for the returns {evaluation['reference_returns']}."
+        )
     notes += [f"Values are {INTERVAL}; there are {len(seeds)} seeds."] * (len(seeds) > 1)
     if diverged := evaluation["diverged_seeds"]:
         notes.append(f"Seed {', '.join(map(str, diverged))} diverged; the values cover only the other seeds.")
@@ -105,6 +120,21 @@ def evaluation_table(evaluation: dict[str, Any]) -> Table:
     return Table(
         title + stage, ["Task", *(name.replace("_", " ").capitalize() for name in metrics)], rows, notes
     )
+
+
+def _normalised(
+    run: RestoredRun, results: Sequence[Means], episodes: int, everything: bool
+) -> dict[str, Any]:
+    """Return the mean score over the trained tasks, which is None unless all were played and have references."""
+    sequence = run.experiment.sequence
+    references = [x.reference.value for x in sequence.origins[: sequence.listed] if x.reference]
+    if not everything or len(references) < sequence.listed:
+        return {"normalised_return": None}
+    tasks = [run.evaluation_task(place).references["random"] for place in range(sequence.listed)]
+    random = np.array([run.play(task, episodes, driven=True)["return"] for task in tasks]).T
+    returns = np.array([metrics["return"] for metrics in results[: sequence.listed]]).T
+    scores = normalised_scores(returns, random, references).mean(1)
+    return {"normalised_return": json_numbers(scores), "reference_returns": references}
 
 
 def _play_references(

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -14,23 +14,33 @@ from crl_jax.metrics import Averaging
 from crl_lab.errors import CrlError, writing_to
 from crl_lab.paths import local_path
 from crl_lab.report import figures, formats, rankings, records, tables
-from crl_lab.report.comparison import Comparison, compare, warn_left_out
+from crl_lab.report.arranging import arranged, with_single_task_runs
+from crl_lab.report.comparison import Comparison
+from crl_lab.report.grouping import Paths, compare, warn_left_out
+from crl_lab.report.layout import Layout
+from crl_lab.report.progress import Track, untracked, with_bar
 
 PAGE = "report.html"
 # The digests of the last report's files: the only ones that the next may replace.
 _MANIFEST = ".crl-report"
 _FIGURES = {
     "curves": (figures.curves, "Performance on each task against training steps"),
+    "diagnostics": (figures.diagnostics, "The return in training, and signs of lost plasticity"),
     "matrix": (figures.matrices, "Mean performance on each task after training on each task"),
 }
 
 
 def write_report(
-    runs: str | PathLike[str] | Iterable[str | PathLike[str]],
+    runs: Paths,
     out: str | PathLike[str] = "report",
     *,
     averaging: Averaging = "pairs",
     allow_changes: bool = False,
+    labels: Mapping[str, str] | None = None,
+    order: Sequence[str] = (),
+    width: str | float = "screen",
+    single_task: Paths = (),
+    progress: bool = False,
 ) -> list[Comparison]:
     """Write the tables, the figures and report.html for a set of runs.
 
@@ -41,20 +51,29 @@ def write_report(
         out: The report's folder. An earlier report there is replaced.
         averaging: "pairs" or "tasks", as in `Results.metrics`.
         allow_changes: Whether to pool seeds that ran on different code, data, software or devices.
+        labels: New names for runs, by their label or their method's name, as in `{"ewc": "EWC"}`.
+        order: Labels or methods, whose runs then come first and in this order.
+        width: The figures' width: "column" (3.25 inches), "page" (6.75), "screen", or a number of inches.
+        single_task: Runs of one task each, against which the area transfer is measured.
+        progress: Whether to show a progress bar on standard error.
 
     Returns:
         The runs, grouped into those that share a table.
     """
     folder, left_out = local_path(out), list[str]()
+    layout, track = Layout.of(width), with_bar if progress else untracked
 
     def leave_out(reason: str) -> None:
         warn_left_out(reason)
         left_out.append(reason)
 
-    comparisons = compare([runs] if isinstance(runs, str | PathLike) else runs, allow_changes, leave_out)
+    comparisons = compare(runs, allow_changes, leave_out, track)
+    if single_task:
+        comparisons = with_single_task_runs(comparisons, single_task, allow_changes)
+    comparisons = arranged(comparisons, labels or {}, order)
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        _replace_report(folder, _contents(comparisons, averaging, left_out))
+        _replace_report(folder, _contents(comparisons, averaging, left_out, layout, track))
     return comparisons
 
 
@@ -78,29 +97,29 @@ def _replace_report(folder: Path, files: dict[str, bytes]) -> None:
 
 
 def _contents(
-    comparisons: Sequence[Comparison], averaging: Averaging, left_out: Sequence[str]
+    comparisons: Sequence[Comparison],
+    averaging: Averaging,
+    left_out: Sequence[str],
+    layout: Layout,
+    track: Track,
 ) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
-    sections: list[dict[str, Any]] = []
-    for number, comparison in enumerate(comparisons, start=1):
-        section: dict[str, Any] = {
-            "metrics": tables.metrics_table(comparison, averaging),
-            "details": [*rankings.bootstrap_tables(comparison, averaging), *tables.matrix_tables(comparison)],
-            "runs": comparison.runs,
-            "figures": [],
-        }
-        for name, (draw, description) in _FIGURES.items() if comparison.runs else ():
-            figure = draw(comparison)
-            files |= {
-                f"{name}-{number}.{kind}": figures.render(figure, kind) for kind in ("png", "pdf", "svg")
-            }
-            svg = base64.b64encode(files[f"{name}-{number}.svg"]).decode()
-            section["figures"].append(
-                {"svg": svg, "description": description, "width": round(100 * figure.get_figwidth())}
-            )
-        sections.append(section)
+    sections: list[dict[str, Any]] = [
+        {"summaries": tables.summary_tables(one, averaging)[::-1], "runs": one.runs, "figures": []}
+        | {"details": [*rankings.bootstrap_tables(one, averaging), *tables.matrix_tables(one)]}
+        for one in track(comparisons, "Making tables")
+    ]
+    wanted = [(place, name) for place, one in enumerate(comparisons) if one.runs for name in _FIGURES]
+    for place, name in track(wanted, "Drawing figures"):
+        (draw, description), stem = _FIGURES[name], f"{name}-{place + 1}"
+        figure = draw(comparisons[place], layout)
+        files |= {f"{stem}.{kind}": figures.render(figure, kind) for kind in ("png", "pdf", "svg")}
+        svg, pixels = base64.b64encode(files[f"{stem}.svg"]).decode(), 160 if layout.for_print else 100
+        sections[place]["figures"].append(
+            {"svg": svg, "description": description, "width": round(pixels * figure.get_figwidth())}
+        )
 
-    all_tables = [table for section in sections for table in [section["metrics"], *section["details"]]]
+    all_tables = [table for section in sections for table in [*section["summaries"], *section["details"]]]
     templates = jinja2.Environment(loader=jinja2.PackageLoader("crl_lab", "report"), autoescape=True)
     texts = {
         PAGE: templates.get_template("page.html").render(sections=sections, left_out=left_out),
@@ -117,7 +136,7 @@ def _contents(
         "matrix.csv": records.matrix_records,
         "pairs.csv": rankings.pair_records,
     }
-    for name, rows in rows_of.items():
+    for name, rows in track(list(rows_of.items()), "Writing CSV files"):
         if found := [row for one in comparisons if one.runs for row in rows(one)]:
             texts[name] = formats.to_csv(found)
     return files | {name: text.encode() for name, text in texts.items()}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crl_lab.report.comparison import method_label
+from crl_lab.report.labels import method_label
 from crl_lab.report.pooling import all_changes, by_setting, code_and_data_changes
 from crl_lab.storage.changes import FLAG, find_changes, history_notes, in_words, software_changes
 from crl_lab.storage.results import Results
@@ -14,6 +14,10 @@ from crl_lab.storage.results import Results
 def run_notes(label: str, run: Results) -> list[str]:
     """Return the notes that belong under every table with this run's figures."""
     notes = _cut_note(label, run)
+    if branch := run.record.get("branch"):
+        anew = f", with {' and '.join(branch['anew'])} started anew" if branch["anew"] else ""
+        source = run.record["config"]["branch"]["source"]
+        notes.append(f"Up to step {branch['step']:,}, {label} is {branch['label']} of {source}{anew}.")
     for part in run.parts:
         subject = label if len(run.parts) == 1 else f"{label} in {part.path}"
         notes += history_notes(part.record, subject)

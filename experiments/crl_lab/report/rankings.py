@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from crl_jax.metrics import Averaging
 from crl_lab.report import bootstrap
 from crl_lab.report.comparison import Comparison
@@ -26,14 +24,14 @@ def main_tables(comparison: Comparison) -> list[Table]:
     if not any(run.healthy.sum() > 1 for run in comparison.runs):
         return []
     pairs = [_pairs_table(comparison)] if len(comparison.runs) > 1 else []
-    return [_means_table(comparison, _main_metric(comparison)), *pairs]
+    return [_means_table(comparison, comparison.main_metric), *pairs]
 
 
 def bootstrap_tables(comparison: Comparison, averaging: Averaging) -> list[Table]:
     """Return the `main_tables`, followed by a table of means for each other metric."""
     if not (main := main_tables(comparison)):
         return []
-    others = [metric for metric in comparison.metric_names() if metric != _main_metric(comparison)]
+    others = [metric for metric in comparison.metric_names() if metric != comparison.main_metric]
     return main + [_means_table(comparison, metric, averaging) for metric in others]
 
 
@@ -58,7 +56,7 @@ def _pairs_table(comparison: Comparison) -> Table:
     pairs = {(row, rival): interval for row, rival, interval in _pairs(comparison)}
     rivals = sorted({rival for _, rival in pairs})
     notes = [
-        f"It is the chance that the row's seed has the higher {heading(_main_metric(comparison)).lower()}."
+        f"It is the chance that the row's seed has the higher {heading(comparison.main_metric).lower()}."
     ]
     notes += ["A tie counts half.", _METHOD, *_run_notes(comparison)]
     if len(rivals) < len(comparison.runs):
@@ -76,14 +74,14 @@ def _pairs_table(comparison: Comparison) -> Table:
 
 def _run_notes(comparison: Comparison) -> list[str]:
     notes = map(run_notes, comparison.labels, comparison.runs)
-    return [note for own in notes for note in own] + list(comparison.notes)
+    return [note for own in notes for note in own] + [*comparison.naming.shared_note, *comparison.notes]
 
 
 def pair_records(comparison: Comparison) -> list[dict[str, Any]]:
     """Return the rows of pairs.csv, which give the chance that one method beats another."""
     labels, record = comparison.labels, comparison.record
     return [
-        {"name": record["name"], "scale": record["scale"], "metric": _main_metric(comparison)}
+        {"name": record["name"], "scale": record["scale"], "metric": comparison.main_metric}
         | {"method": labels[row], "rival": labels[rival]}
         | dict(zip(("probability", "ci95_low", "ci95_high"), interval, strict=True))
         for row, rival, interval in _pairs(comparison)
@@ -91,12 +89,8 @@ def pair_records(comparison: Comparison) -> list[dict[str, Any]]:
 
 
 def _pairs(comparison: Comparison) -> Iterator[tuple[int, int, bootstrap.Interval]]:
-    scores = [run.metrics()[_main_metric(comparison)][run.healthy] for run in comparison.runs]
-    best_first = np.argsort([-score.mean() if len(score) else np.inf for score in scores], kind="stable")
+    scores = [run.metrics()[comparison.main_metric][run.healthy] for run in comparison.runs]
+    rivals = comparison.best(_MOST_RIVALS)
     for row, score in enumerate(scores):
-        for rival in sorted(set(best_first[:_MOST_RIVALS].tolist()) - {row}):
+        for rival in (rival for rival in rivals if rival != row):
             yield row, rival, bootstrap.probability_of_beating(score, scores[rival])
-
-
-def _main_metric(comparison: Comparison) -> str:
-    return [*comparison.runs[0].headline_metrics, "continual_return"][0]

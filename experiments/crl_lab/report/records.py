@@ -72,7 +72,8 @@ def _runs_and_references(
 
 def _identity(comparison: Comparison, run: Results, policy: str) -> Record:
     method = policy or comparison.label_of(run.record)
-    return {"name": run.record["name"], "scale": run.record["scale"], "method": method}
+    label = policy or comparison.naming.of(run.record)
+    return {"name": run.record["name"], "scale": run.record["scale"], "method": method, "label": label}
 
 
 def _record(
@@ -88,7 +89,7 @@ def _record(
         "ci95_high": mean + half_width,
         "seeds": int(healthy.sum()),
         "diverged_seeds": int((~healthy).sum()),
-        "unfinished_seeds": comparison.unfinished_seeds[identity["method"]],
+        "unfinished_seeds": comparison.unfinished_seeds[identity["label"]],
         "device": run.record["device"],
         "run": run.location,
     }

@@ -27,6 +27,12 @@ _RELATIVES = {
     "all": ("ind", "o"),
     "mas": ("online-ewc", "o"),
     "cbp": ("upgd", "o"),
+    "l2-init": ("aacl", "P"),
+    "l2": ("mask", "P"),
+    "trac": ("ewc", "P"),
+    "redo": ("online-ewc", "P"),
+    "weight-clipping": ("pc", "P"),
+    "shrink-perturb": ("clear", "P"),
     "cde-bn": ("cde", "o"),
     "cde-mv": ("cde", "s"),
     "dqn-pau-ewc": ("dqn-ewc", "o"),
@@ -45,10 +51,11 @@ def line_of(method: str) -> dict[str, Any]:
     return {"color": colour, "marker": marker, "markersize": 3.5, "markevery": 0.12, "linewidth": 1.3}
 
 
-def lines_of(methods: Iterable[str]) -> list[dict[str, Any]]:
+def lines_of(methods: Iterable[str], thin: bool = False) -> list[dict[str, Any]]:
     """Return the `line_of` each run's method, with other dashes for each further one that looks alike."""
     seen, lines = Counter[tuple[str, str]](), []
     for line in map(line_of, methods):
+        line |= {"linewidth": 0.9, "markersize": 2.5, "markevery": 0.25} if thin else {}
         look = line["color"], line["marker"]
         lines.append(line | {"linestyle": _DASHES[seen[look] % len(_DASHES)]})
         seen[look] += 1

@@ -9,9 +9,10 @@ import hashlib
 import io
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -42,8 +43,11 @@ class CsvTable:
         """Sort rows as a log has them."""
         return sorted(rows, key=itemgetter(*map(self.columns.index, self.sorted_by), -1))
 
-    def read(self, path: Path) -> list[Row]:
-        """Return the file's readable rows in its own order. Callers must check that none is lacking."""
+    def read(self, path: Path, metrics: Collection[str] = ()) -> list[Row]:
+        """Return the file's readable rows in its own order, or only those of some `metrics`.
+
+        Callers must check that none is lacking.
+        """
         try:
             lines = path.read_text("utf-8-sig", "replace").splitlines()
             start = next(i for i, line in enumerate(lines) if all(x in line.lower() for x in self.columns))
@@ -55,7 +59,9 @@ class CsvTable:
         rows = []
         for line in cells:
             with suppress(IndexError, ValueError):
-                rows.append(self._parse(pick(line)))
+                own = pick(line)
+                if not metrics or own[-2].strip() in metrics:
+                    rows.append(self._parse(own))
         return rows
 
     def digest(self, rows: Iterable[Row]) -> str:
@@ -100,6 +106,7 @@ def mark_of(data: bytes) -> Mark:
     return len(data), zlib.crc32(data)
 
 
+@lru_cache(4096)  # The same few seeds, steps and tasks fill every file.
 def _whole_number(text: str) -> int:
     if not (found := _WHOLE_NUMBER.fullmatch(text)):
         raise ValueError(f"{text!r} is not a whole number")

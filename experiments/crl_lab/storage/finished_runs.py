@@ -61,14 +61,24 @@ def log_digests(evaluations: Sequence[Row], references: Sequence[Row]) -> dict[s
     return {"evaluations": EVALUATIONS.digest(evaluations), "references": REFERENCES.digest(references)}
 
 
-def check_evaluations(
-    run: RunDirectory, rows: Sequence[Row], metrics: Metrics, summary: Mapping[str, Any]
-) -> None:
+def saved_array(run: RunDirectory, values: Any, *shape: int) -> np.ndarray | None:
+    """Return nested lists from summary.json as an array of that shape, or None if it has none."""
+    try:
+        return None if values is None else np.array(values, float).reshape(shape)
+    except (ValueError, TypeError):
+        raise UnfinishedError(f"{run.summary} is damaged. Make it again with: {run.resume_command}") from None
+
+
+def check_evaluations(run: RunDirectory, rows: Sequence[Row], summary: Mapping[str, Any]) -> None:
     """Refuse rows of evaluations.csv that are not those that `summary` was made from."""
     if "log_digests" not in summary:  # Format 1 has none.
         check_against_checkpoint(run, rows)
     elif summary["log_digests"]["evaluations"] != EVALUATIONS.digest(rows):
         raise _changed(run.evaluations)
+
+
+def check_metrics(run: RunDirectory, metrics: Metrics, summary: Mapping[str, Any]) -> None:
+    """Refuse logs whose `metrics` are not those in `summary`."""
     if not _agree(summary["metrics"], metrics):
         raise CrlError(
             f"{run.evaluations} and {run.summary.name} disagree. Restore the changed one from a copy."

@@ -1,18 +1,22 @@
 """A finished run's evaluations, and the metrics that follow from them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from os import PathLike
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from crl_jax.metrics import Averaging, continual_metrics
-from crl_lab.errors import CrlError
-from crl_lab.storage import finished_runs
-from crl_lab.storage.csv_tables import EVALUATIONS, REFERENCES, Row
-from crl_lab.storage.run_directory import RunDirectory, write_json
+from crl_jax.metrics import (
+    Averaging,
+    area_transfer,
+    continual_metrics,
+    mean_height,
+    normalised_scores,
+    peak_forgetting,
+)
+from crl_lab.storage.training_log import Curve
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,9 @@ class Results:
         values: Each metric's mean over greedy episodes, by seed, evaluation and task. NaN after divergence.
         references: Each reference policy's metrics on the same episodes, by seed and task.
         joined: The runs whose seeds these are, if they were trained apart.
+        training_returns: The mean return during training by seed and position, if the run logged it.
+        best_returns: The best return on each task in the runs that this one is compared with, if there are any.
+        single_task: For each task that is trained on, its learning curves when it is learned alone, if known.
     """
 
     paths: tuple[Path, ...]
@@ -34,6 +41,9 @@ class Results:
     values: dict[str, np.ndarray]
     references: dict[str, dict[str, np.ndarray]]
     joined: tuple["Results", ...] = ()
+    training_returns: np.ndarray | None = None
+    best_returns: np.ndarray | None = None
+    single_task: Mapping[int, Curve] = field(default_factory=dict)
 
     @property
     def parts(self) -> tuple["Results", ...]:
@@ -49,6 +59,44 @@ class Results:
     def tasks(self) -> list[dict[str, Any]]:
         """A description of each task: first those trained on, then those that were only evaluated."""
         return all_tasks(self.record)
+
+    @property
+    def listed(self) -> int:
+        """How many of `tasks` are trained on."""
+        return len(self.record["tasks"]) // self.record.get("cycles", 1)
+
+    @property
+    def order(self) -> list[int]:
+        """For each position in training, the place of its task among `tasks`. Each cycle repeats them."""
+        return [position % self.listed for position in range(len(self.record["tasks"]))]
+
+    @property
+    def normalised(self) -> bool:
+        """Whether means over tasks need `scores`, because the tasks' returns are in different units."""
+        return self.record.get("normalised", False) and "random" in self.references
+
+    @cached_property
+    def reference_returns(self) -> np.ndarray:
+        """The return that counts as 1 on each task: a stated or known one, or else the best evaluation."""
+        best = np.fmax.reduce(self.returns, (0, 1)) if self.best_returns is None else self.best_returns
+        return np.array(
+            [task.get("reference", {"value": x})["value"] for task, x in zip(self.tasks, best, strict=True)]
+        )
+
+    def scores(self, returns: np.ndarray, tasks: Any = slice(None)) -> np.ndarray:
+        """Normalise returns, so that each seed's random play is 0 and the task's reference is 1.
+
+        Args:
+            returns: An array whose first axis is the seeds, and whose last is the tasks.
+            tasks: The places of those tasks. By default, all.
+
+        Returns:
+            The scores. They are NaN where the reference is no better than random play.
+        """
+        random = np.expand_dims(
+            self.references["random"]["return"][:, tasks], tuple(range(1, returns.ndim - 1))
+        )
+        return normalised_scores(returns, random, self.reference_returns[tasks])
 
     @property
     def headline_metrics(self) -> list[str]:
@@ -82,17 +130,21 @@ class Results:
         """Step 0, followed by the last step of each task."""
         return [0, *(task["last_step"] for task in self.record["tasks"])]
 
-    @property
+    @cached_property
     def healthy(self) -> np.ndarray:
         """For each seed, whether its weights were finite at every evaluation."""
-        return np.isfinite(self.returns).all(axis=(1, 2))
+        # A branch cannot evaluate its new tasks where the source left no checkpoint.
+        branch = self.record.get("branch", {})
+        unmeasured = np.isin(range(len(self.tasks)), branch.get("new_tasks", []))
+        unmeasured = unmeasured & (self.steps < branch.get("step", 0))[:, None]
+        return (np.isfinite(self.returns) | unmeasured).all(axis=(1, 2))
 
     @property
     def diverged_seeds(self) -> list[int]:
         """The seeds whose weights were not finite at some evaluation."""
         return [seed for seed, healthy in zip(self.seeds, self.healthy, strict=True) if not healthy]
 
-    @property
+    @cached_property
     def matrix(self) -> np.ndarray:
         """The `measure` by seed, boundary and task. Boundary 0 is before training, and i + 1 after task i."""
         return self.values[self.measure][:, np.searchsorted(self.steps, self.boundaries)]
@@ -105,31 +157,77 @@ class Results:
                 tables do. "tasks" averages each task's mean, as its Eq. 8 and 9 do.
 
         Returns:
-            For each metric, an array with a value for each seed. It is NaN for a seed that diverged.
+            For each metric, an array with a value for each seed. It is NaN for a seed that diverged. The
+            manual's page on metrics defines them.
         """
-        returns = self.returns[
-            ...,
-            [
-                i % (len(self.record["tasks"]) // self.record.get("cycles", 1))
-                for i in range(len(self.record["tasks"]))
-            ],
-        ]
-        tables, peaks = returns[:, np.searchsorted(self.steps, self.boundaries)], np.abs(returns).max(axis=1)
-        per_seed = [continual_metrics(*seed, averaging) for seed in zip(tables, peaks, strict=True)]
-        metrics = self._headline({name: values[:, -1] for name, values in self.values.items()})
-        for name in per_seed[0]:
-            metrics[name] = np.array([found[name] for found in per_seed])
-            if name == "continual_return" and (sampled := self.values.get("sampled_return")) is not None:
-                metrics["sampled_return"] = sampled[:, -1, : len(self.record["tasks"])].mean(axis=1)
-        return {name: np.where(self.healthy, values, np.nan) for name, values in metrics.items()}
+        if averaging not in self._metrics:
+            found = self._final_metrics() | self._pairwise_metrics(averaging) | self._curve_metrics()
+            self._metrics[averaging] = {name: np.where(self.healthy, x, np.nan) for name, x in found.items()}
+        return {name: values.copy() for name, values in self._metrics[averaging].items()}
 
     def reference_metrics(self) -> dict[str, dict[str, np.ndarray]]:
         """Return, for each reference policy, those of `metrics` that need no training."""
-        trained = len(self.record["tasks"])
         return {
-            policy: self._headline(values) | {"continual_return": values["return"][:, :trained].mean(axis=1)}
+            policy: self._headline(values) | self._means({"return": values["return"]})
             for policy, values in self.references.items()
         }
+
+    @cached_property
+    def _metrics(self) -> dict[str, dict[str, np.ndarray]]:
+        return {}
+
+    def _final_metrics(self) -> dict[str, np.ndarray]:
+        final = {name: values[:, -1] for name, values in self.values.items()}
+        return self._headline(final) | self._means(final)
+
+    def _means(self, final: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Average returns over the tasks that are trained on, both as scores and raw."""
+        own = {name: final[name] for name in ("return", "sampled_return") if name in final}
+        each = {f"normalised_{name}": self.scores(x) for name, x in own.items() if self.normalised}
+        each |= {"continual_return" if name == "return" else name: x for name, x in own.items()}
+        return {name: values[:, : self.listed].mean(1) for name, values in each.items()}
+
+    def _pairwise_metrics(self, averaging: Averaging) -> dict[str, np.ndarray]:
+        returns = self.returns[..., : self.listed]
+        # Scores already share a unit, while raw returns are divided by each task's peak.
+        peaks = np.ones(returns.shape[::2]) if self.normalised else np.fmax.reduce(np.abs(returns), 1)
+        tables = self._comparable[:, np.searchsorted(self.steps, self.boundaries), : self.listed]
+        each = [continual_metrics(*seed, averaging, self.order) for seed in zip(tables, peaks, strict=True)]
+        return {
+            name: np.array([found[name] for found in each]) for name in ("forgetting", "forward_transfer")
+        }
+
+    def _curve_metrics(self) -> dict[str, np.ndarray]:
+        found, boundaries = {}, np.array(self.boundaries)
+        if (during := self.training_returns) is not None:
+            each = {"normalised_training_return": self.scores(during, self.order)} if self.normalised else {}
+            for name, values in (each | {"training_return": during}).items():
+                found[name] = np.average(values, 1, np.diff(boundaries))
+        firsts = sorted({task["identity"] for task in self.record["tasks"]})
+        earlier = [task for task in firsts if task != self.record["tasks"][-1]["identity"]]
+        found["peak_forgetting"] = np.array(
+            [
+                peak_forgetting(self.steps, curves[:, earlier], boundaries[earlier])
+                for curves in self._comparable
+            ]
+        )
+        if self.single_task:
+            found["area_transfer"] = np.mean([self._area_transfer(task) for task in firsts], 0)
+        return found
+
+    def _area_transfer(self, task: int) -> np.ndarray:
+        (start, end), alone = self.boundaries[task : task + 2], self.single_task[task]
+        during = (self.steps >= start) & (self.steps <= end)
+        areas = [
+            mean_height(self.steps[during] - start, x, end - start) for x in self.returns[:, during, task]
+        ]
+        reference = self.reference_returns[task]
+        reference = reference if "reference" in self.tasks[task] else max(reference, alone.values.max())
+        return area_transfer(areas, mean_height(alone.steps, alone.values.mean(0), end - start), reference)
+
+    @cached_property
+    def _comparable(self) -> np.ndarray:
+        return self.scores(self.returns) if self.normalised else self.returns
 
     def _headline(self, by_seed_and_task: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {
@@ -144,6 +242,9 @@ class Results:
             "averaging": "pairs",
             "diverged_seeds": self.diverged_seeds,
             "metrics": {name: json_numbers(values) for name, values in self.metrics().items()},
+            "training_returns": None
+            if self.training_returns is None
+            else json_numbers(self.training_returns),
             "references": {
                 policy: {name: json_numbers(values) for name, values in metrics.items()}
                 for policy, metrics in self.reference_metrics().items()
@@ -163,6 +264,7 @@ def join_results(runs: Sequence[Results]) -> Results:
 
     devices = " + ".join(dict.fromkeys(run.record["device"] for run in runs))
     policies = shared([run.references for run in runs])
+    during: list[Any] = [run.training_returns for run in runs]
     return Results(
         tuple(run.path for run in runs),
         first.record | {"seeds": [seed for run in runs for seed in run.seeds], "device": devices},
@@ -170,85 +272,17 @@ def join_results(runs: Sequence[Results]) -> Results:
         concatenate([run.values for run in runs]),
         {policy: concatenate([run.references[policy] for run in runs]) for policy in policies},
         tuple(runs),
+        None if any(x is None for x in during) else np.concatenate(during),
+        first.best_returns,
     )
+
+
+def all_tasks(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the tasks in run.json: one cycle of those that were trained on, then those only evaluated."""
+    listed = len(record["tasks"]) // record.get("cycles", 1)
+    return record["tasks"][:listed] + record.get("evaluated_only", [])
 
 
 def json_numbers(values: np.ndarray) -> Any:
     """Convert an array to nested lists, with None for NaN, which JSON does not have."""
     return np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist()
-
-
-def load_results(path: str | PathLike[str]) -> Results:
-    """Read a finished run, and check that its logs are as it wrote them.
-
-    Args:
-        path: The run directory. Its checkpoints are not needed.
-
-    Returns:
-        The run's evaluations, from which `Results.metrics` computes the continual-learning metrics.
-
-    Raises:
-        CrlError: If the run has not finished, or if one of its files is damaged or was edited.
-    """
-    run = RunDirectory(Path(path))
-    record = run.read_record()
-    refuse_export(run)
-    try:
-        summary = finished_runs.read_summary(run)
-        evaluations, references = EVALUATIONS.read(run.evaluations), REFERENCES.read(run.references)
-    except OSError as error:
-        raise CrlError(f"cannot read {error.filename}: {error.strerror}. Check its permissions.") from error
-    results = _from_evaluations(run, record, evaluations)
-    finished_runs.check_evaluations(run, evaluations, results.metrics(), summary)
-    results = _with_references(run, results, references)
-    finished_runs.check_references(run, references, results.reference_metrics(), summary)
-    # The summary has the policies in the order that they were played in, which a sorted file has lost.
-    policies = summary.get("references", {})
-    return replace(results, references={policy: results.references[policy] for policy in policies})
-
-
-def refuse_export(run: RunDirectory) -> None:
-    """Raise a `CrlError` if `run` is an export, and so has no results."""
-    if run.policy.exists():
-        raise CrlError(f"{run.path} is an export, which has no logs to report. Score it with crl eval.")
-
-
-def is_finished(run: RunDirectory) -> bool:
-    """Return whether `crl train` has nothing left to do in `run`. An edited log raises a `CrlError`."""
-    try:
-        return run.summary.exists() and bool(load_results(run.path))
-    except finished_runs.UnfinishedError:
-        return False
-
-
-def write_summary(run: RunDirectory) -> None:
-    """Write summary.json for a run whose last checkpoint is saved, which marks it as finished."""
-    evaluations, references = EVALUATIONS.read(run.evaluations), REFERENCES.read(run.references)
-    finished_runs.check_against_checkpoint(run, evaluations)
-    results = _with_references(run, _from_evaluations(run, run.read_record(), evaluations), references)
-    digests = finished_runs.log_digests(evaluations, references)
-    write_json(run.summary, results.summary() | {"log_digests": digests})
-
-
-def all_tasks(record: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return the tasks in run.json: those that were trained on, then those that were only evaluated."""
-    return record["tasks"][: len(record["tasks"]) // record.get("cycles", 1)] + record.get(
-        "evaluated_only", []
-    )
-
-
-def _from_evaluations(run: RunDirectory, record: dict[str, Any], rows: Sequence[Row]) -> Results:
-    empty = Results((run.path,), record, np.zeros(0), {}, {})
-    steps, values = finished_runs.evaluation_arrays(
-        run, rows, empty.seeds, len(empty.tasks), empty.boundaries
-    )
-    if {"return", *empty.headline_metrics} - values.keys():
-        raise finished_runs.incomplete(run.evaluations)
-    return replace(empty, steps=steps, values=values)
-
-
-def _with_references(run: RunDirectory, results: Results, rows: Sequence[Row]) -> Results:
-    references = finished_runs.reference_arrays(run, rows, results.seeds, len(results.tasks))
-    if any({"return", *results.headline_metrics} - values.keys() for values in references.values()):
-        raise finished_runs.incomplete(run.references)
-    return replace(results, references=references)

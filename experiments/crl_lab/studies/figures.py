@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from crl_lab.report.comparison import method_label
-from crl_lab.report.figures import STYLE
+from crl_lab.report.labels import method_label
+from crl_lab.report.layout import STYLE
 from crl_lab.report.statistics import estimate
 from crl_lab.report.styles import line_of
 from crl_lab.report.tables import heading

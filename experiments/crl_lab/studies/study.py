@@ -25,12 +25,14 @@ from crl_lab.messages import notify
 from crl_lab.paths import local_path
 from crl_lab.report import figures, formats
 from crl_lab.report.comparison import Comparison
+from crl_lab.report.grouping import on_one_scale
 from crl_lab.report.pooling import by_setting, code_and_data_changes
 from crl_lab.report.records import Record, curve_records, seed_records
-from crl_lab.report.tables import Table
+from crl_lab.report.tables import Table, main_metrics
 from crl_lab.resources import limit_threads
 from crl_lab.storage.changes import FLAG, in_words, problem_changes
-from crl_lab.storage.results import Results, join_results, load_results
+from crl_lab.storage.loading import load_results
+from crl_lab.storage.results import Results, join_results
 from crl_lab.studies.tables import caveats, grid_table
 from crl_lab.sweeps.applicability import applicable, own_key
 from crl_lab.sweeps.execution import sweep
@@ -161,10 +163,10 @@ class Study:
 
         Args:
             runs: What `train` returned.
-            metrics: The columns of each preset. By default, the environment's headline metrics, or else all.
+            metrics: The columns of each preset. By default, the environment's headline ones, or the main table's.
         """
         records = [row for one in self._by_preset(runs) for row in seed_records(one, "pairs")]
-        shown = metrics or runs[0].headline_metrics or Comparison(runs).metric_names()
+        shown = metrics or runs[0].headline_metrics or main_metrics(Comparison(runs))
         table = grid_table(f"{self.title}, {self.scale} scale", pd.DataFrame(records), shown)
         self.save_table(table._replace(notes=[*table.notes, *caveats(runs, shown)]), records)
 
@@ -227,7 +229,10 @@ class Study:
     def _by_preset(self, runs: Sequence[Results]) -> list[Comparison]:
         self.require(runs)
         names = dict.fromkeys(run.record["name"] for run in runs)
-        return [Comparison([run for run in runs if run.record["name"] == name]) for name in names]
+        groups = [[run for run in runs if run.record["name"] == name] for name in names]
+        return [
+            Comparison(on_one_scale(own) if all(run.normalised for run in own) else own) for own in groups
+        ]
 
 
 def _text(value: Any) -> str:

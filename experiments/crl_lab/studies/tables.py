@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from crl_lab.report.comparison import method_label
+from crl_lab.report.labels import method_label
 from crl_lab.report.notes import run_notes
 from crl_lab.report.references import reference_label
 from crl_lab.report.statistics import INTERVAL, format_estimate

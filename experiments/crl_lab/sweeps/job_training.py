@@ -7,7 +7,7 @@ from typing import Any
 from crl_lab.config.plugins import load_plugin
 from crl_lab.config.resolve import load_config
 from crl_lab.errors import CrlError
-from crl_lab.storage.results import is_finished
+from crl_lab.storage.loading import is_finished
 from crl_lab.sweeps.plan import Run
 from crl_lab.sweeps.waves import train_in_waves
 from crl_lab.training.device_check import require_gpu

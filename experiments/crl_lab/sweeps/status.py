@@ -7,7 +7,7 @@ from crl_lab.errors import CrlError
 from crl_lab.paths import local_path
 from crl_lab.storage.checkpoints import Checkpoints
 from crl_lab.storage.finished_runs import UnfinishedError
-from crl_lab.storage.results import load_results
+from crl_lab.storage.loading import load_results
 from crl_lab.storage.run_directory import OtherConfigurationError
 from crl_lab.sweeps import slurm
 from crl_lab.sweeps.plan import Run, Sweep

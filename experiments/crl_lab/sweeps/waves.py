@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from crl_lab.errors import CrlError
 from crl_lab.messages import notify, silent
 from crl_lab.storage.checkpoints import Checkpoints
-from crl_lab.storage.results import is_finished
+from crl_lab.storage.loading import is_finished
 from crl_lab.sweeps.plan import Run
 from crl_lab.training.driver import train_together
 from crl_lab.training.experiment import Experiment

@@ -20,8 +20,9 @@ from crl_lab.messages import notify, silent
 from crl_lab.paths import local_path
 from crl_lab.signals import postponing_stops
 from crl_lab.storage.checkpoints import Checkpoints
+from crl_lab.storage.loading import is_finished, load_results, write_summary
 from crl_lab.storage.logs import EMPTY_LOGS, write_references
-from crl_lab.storage.results import Results, is_finished, load_results, write_summary
+from crl_lab.storage.results import Results
 from crl_lab.storage.run_directory import RunDirectory, folder_name
 from crl_lab.training.device_check import check_device, describe_devices
 from crl_lab.training.experiment import Experiment

@@ -67,7 +67,7 @@ def describe_run(experiment: Experiment, config: Config) -> dict[str, Any]:
         "tasks": [
             tasks[index % sequence.listed]
             | {"budget": task.steps, "last_step": experiment.schedule.boundaries[index + 1]}
-            | config.tasks[index % sequence.listed].model_dump(
+            | sequence.origins[index % sequence.listed].entry.model_dump(
                 mode="json", include={"stages"}, exclude_none=True
             )
             for index, task in enumerate(sequence.curriculum)

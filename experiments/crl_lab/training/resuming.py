@@ -9,9 +9,9 @@ from crl_lab.errors import CrlError
 from crl_lab.messages import notify
 from crl_lab.storage.changes import find_changes, in_words, software_changes
 from crl_lab.storage.checkpoints import Checkpoints, Marks
+from crl_lab.storage.loading import is_finished
 from crl_lab.storage.locks import Lease
 from crl_lab.storage.logs import EMPTY_LOGS, Logs
-from crl_lab.storage.results import is_finished
 from crl_lab.storage.run_directory import RunDirectory
 from crl_lab.training.allowed_changes import blocking_changes, record_changes, refuse_changes
 from crl_lab.training.dependencies import describe_dependencies

@@ -10,7 +10,8 @@ import aacl_jax
 import cde_jax
 from crl_lab import CrlError, load_results, write_report
 from crl_lab.report import bootstrap, figures, styles
-from crl_lab.report.comparison import Comparison, compare
+from crl_lab.report.comparison import Comparison
+from crl_lab.report.grouping import compare
 from crl_lab.report.tables import metrics_table
 from helpers import files_of
 

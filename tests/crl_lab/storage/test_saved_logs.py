@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from crl_lab import CrlError, load_results, load_sweep, sweep, sweep_status, train
-from crl_lab.report.comparison import compare
+from crl_lab.report.grouping import compare
 from crl_lab.report.tables import metrics_table
 from helpers import files_of
 from locations import TESTS

@@ -12,7 +12,7 @@ import pytest
 
 from crl_lab import ENVIRONMENTS, METHODS, CrlError, load_config, load_plugin, sweep, train
 from crl_lab.config import plugins
-from crl_lab.report.comparison import compare
+from crl_lab.report.grouping import compare
 from crl_lab.report.tables import metrics_table
 from crl_lab.storage.changes import find_changes
 from crl_lab.storage.run_directory import RunDirectory

@@ -15,7 +15,7 @@ from crl_jax import Method, continual_metrics
 from crl_jax.options import Options
 from crl_jax.recipe import Recipe
 from crl_lab import METHODS, CrlError, load_config, load_policy, load_results, load_run, train
-from crl_lab.report.comparison import compare
+from crl_lab.report.grouping import compare
 from crl_lab.storage.arrays import named_leaves
 from crl_lab.storage.checkpoints import Checkpoints
 from crl_lab.storage.logs import Logs
