@@ -162,7 +162,11 @@ class Agent(ABC):
     def fresh_model(self, key: Array) -> Any:
         """Draw untrained parameters, and give them a new optimiser's state."""
         params = self.method.trainable(jax.random.fold_in(key, -1 % 2**32), self.fresh_weights(key))
-        return Model(params, self._optimiser.init(params))
+        return Model(params, self.fresh_optimiser_state(params))
+
+    def fresh_optimiser_state(self, params: Any) -> Any:
+        """Return the state of an optimiser that has made no step yet."""
+        return self._optimiser.init(params)
 
     def weights(self, state: Any, task: ActiveTask, params: Any = None) -> Any:
         """Return the network's weights for `task`, from the state's parameters or from the given ones."""

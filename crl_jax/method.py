@@ -108,7 +108,7 @@ class Method:
         starts_afresh: Each task is learned from untrained weights, so exploration starts again too.
         name: Names the method in errors. In a chain, it also keeps its hyperparameters apart from others'.
         plan: For each task, whatever the method does differently there because of later tasks. A branch
-            trains a task again if its entry differs from the source run's.
+            trains a task again if its entry differs from the source run's, and cannot add such a method.
         parts: The methods of a chain.
     """
 

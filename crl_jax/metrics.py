@@ -102,7 +102,7 @@ def area_transfer(area: ArrayLike, single_task_area: float, reference: float) ->
     Args:
         area: The `mean_height` of the task's learning curve within the sequence.
         single_task_area: That of its curve when it is learned alone.
-        reference: The return that counts as perfect. Unless it is above `single_task_area`, the result is NaN.
+        reference: The return that counts as perfect. If it is no higher than that, the result is NaN.
     """
     gap = reference - single_task_area
     return (np.asarray(area, np.float64) - single_task_area) / (gap if gap > 0 else np.nan)

@@ -32,11 +32,10 @@ class Scales(struct.PyTreeNode):
         reward = RewardScale.empty() if rewards else None
         if not observations:
             return cls(None, reward)
+        own_key = jax.random.fold_in(key, -3 % 2**32)  # Apart from the keys that the caller splits off.
         if not task.joined:
-            own_key = jax.random.fold_in(key, -3 % 2**32)  # Apart from the keys that the caller splits off.
             return cls(measure_scale(own_key, task, **measuring), reward)
-        # With one key for all runs, a run that starts from another's weights also gets its scales.
-        each = tuple(measure_scale(jax.random.PRNGKey(0), first, **measuring) for first in task.joined)
+        each = tuple(measure_scale(own_key, first, **measuring) for first in task.joined)
         return cls(None, reward, each).on(task)
 
     def on(self, task: ActiveTask) -> "Scales":

@@ -23,7 +23,7 @@ def _as_policy(x: Array, action_count: int, embedding_size: int | None, bounds: 
     if bounds:
         # The spread comes from the features too, so that methods which share out weights give each task one.
         (mean, spread), (centres, reaches) = jnp.split(x, 2, -1), centres_and_reaches(bounds)
-        std = np.where(reaches > 0, reaches, 1) * (nn.softplus(spread) + _LEAST_STD)
+        std = (nn.softplus(spread) + _LEAST_STD) * np.where(reaches > 0, reaches, 1)
         return Outputs(Normal(centres + reaches * mean, std, bounds))
     if embedding_size is None:
         return Outputs(x)

@@ -88,6 +88,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--status", **view, const="status", help="only show how far each run is")
     add("--scale", metavar="smoke|cpu|paper", help="in place of the file's")
     add("--seeds", metavar="N", help="in place of the file's")
+    add("--from", dest="from_run", metavar="RUN_DIR", help="in place of the file's")
+    add("--after-task", metavar="K", help="in place of the file's")
     add("--out", metavar="DIR", type=Path, help="the sweep's folder (default: runs/NAME-SCALE)")
     add("--checkpoint-seconds", **interval)
     add("--allow-changes", action="store_true", help="resume and add seeds although code or data has changed")

@@ -19,11 +19,11 @@ from crl_lab import report, sweeps
 from crl_lab.bench import BENCHMARKS
 from crl_lab.config.catalogue import ENVIRONMENTS, LEARNERS, METHODS, choose, learners_for
 from crl_lab.config.presets import PRESETS
-from crl_lab.config.resolve import load_config
 from crl_lab.config.scales import SCALES
 from crl_lab.config.yaml_input import parse_assignments
 from crl_lab.errors import CrlError
 from crl_lab.messages import notify
+from crl_lab.training.branch_point import load_run_config
 from crl_lab.training.device_check import check_platforms
 from crl_lab.training.process import set_up_process
 
@@ -59,7 +59,7 @@ def train_run(
 ) -> None:
     """Train or resume one run and print its metrics, for `crl train`."""
     check_platforms()
-    config = load_config(source, **choices, overrides=parse_assignments(assignments))
+    config = load_run_config(source, **choices, overrides=parse_assignments(assignments))
 
     set_up_process()
     results = crl_lab.train(config, out, checkpoint_seconds=checkpoint_seconds, allow_changes=allow_changes)
@@ -67,14 +67,13 @@ def train_run(
         report.formats.print_table(table)
 
 
-def run_sweep(
-    file: Path, out: Path | None, scale: str | None, seeds: Any, view: str | None, **choices: Any
-) -> None:
+def run_sweep(file: Path, out: Path | None, view: str | None, **choices: Any) -> None:
     """Train, submit or describe the runs of a sweep file, for `crl sweep`."""
     if view == "status" or (not view and choices["executor"].lower() == "slurm"):
         jax.config.update("jax_platforms", "cpu")  # The accelerator may be in a job's hands.
     check_platforms()
-    plan = crl_lab.load_sweep(file, out, scale=scale, seeds=seeds)
+    given = {name: choices.pop(name) for name in ("scale", "seeds", "from_run", "after_task")}
+    plan = crl_lab.load_sweep(file, out, **given)
 
     set_up_process()
     if view:
@@ -123,10 +122,10 @@ def export_run(out: Path, **choices: Any) -> None:
 
 
 def report_runs(
-    paths: Sequence[Path], out: Path, averaging: Averaging, rename: Sequence[Sequence[str]], **choices: Any
+    paths: Sequence[Path], out: Path, averaging: Averaging, rename: Sequence[tuple[str, str]], **choices: Any
 ) -> None:
     """Write a report and print its main tables, for `crl report`."""
-    labels = {old: new for old, new in rename}
+    labels = dict(rename)
     for comparison in crl_lab.write_report(
         paths, out, averaging=averaging, labels=labels, progress=True, **choices
     ):

@@ -81,6 +81,11 @@ def load_stored_config(settings: Mapping[str, Any]) -> Config:
     return _resolve(settings, None, None, None, {}, {}, stored=True)
 
 
+def given_keys(source: Source) -> set[str]:
+    """Return the top-level keys that `source` itself has."""
+    return {split_key(key)[0] for key in _read(source)[0]}
+
+
 def named_in(source: Source, method: str | None = None, learner: str | None = None) -> tuple[str, str | None]:
     """Return the method and the learner that `load_config` would choose, without checking any option."""
     given, file = _read(source)

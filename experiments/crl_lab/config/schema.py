@@ -122,7 +122,7 @@ class RunSettings(Options):
     cycles: Annotated[Count, Field(ge=1, le=MAX_TASKS)] = 1
     """How many times training goes through the tasks. A task that returns is the same task."""
     only_task: Annotated[Count, Field(ge=0, lt=MAX_TASKS)] | None = None
-    """Train just the task at this place, once, with the whole sequence's network, as a single-task baseline."""
+    """Train only the task at this place, once, with the whole sequence's network, as a baseline."""
     wrappers: WrapperConfig | None = None
     """Wrappers for every task."""
     branch: BranchConfig | None = None

@@ -186,9 +186,13 @@ def _task(
 
 def _name(entry: EvaluatedTaskConfig, origin: Origin, actions: int, mixed: bool) -> str:
     """Return a task's default label, from what tells it apart from the others."""
-    game = (entry.env or {}).get("id") or (mixed and (getattr(origin.options, "id", "") or origin.env_name))
+    game = (entry.env or {}).get("id") or (
+        (getattr(origin.options, "id", "") or origin.env_name) if mixed else ""
+    )
     parts = (
-        [origin.options.label] if origin.options.label else [game, f"{actions} action{'s' * (actions != 1)}"]
+        [origin.options.label]
+        if origin.options.label
+        else [str(game), f"{actions} action{'s' * (actions != 1)}"]
     )
     kinds = {"shift": "shift", "permute": "permutation"}
     parts += [f"{kind} {origin.wrappers['draw']}" for key, kind in kinds.items() if key in origin.wrappers]

@@ -46,7 +46,7 @@ def with_single_task_runs(
 
 
 def against(run: Results, single_task_runs: Sequence[Results]) -> Results:
-    """Return `run` with the curves that its area transfer needs, from runs of its learner on one task each."""
+    """Return `run` with the curves that its area transfer needs, from its learner's single-task runs."""
     curves = {}
     for place in sorted({task["identity"] for task in run.record["tasks"]}):
         task, learner = run.tasks[place], run.record.get("learner")

@@ -125,7 +125,7 @@ def evaluation_table(evaluation: dict[str, Any]) -> Table:
 def _normalised(
     run: RestoredRun, results: Sequence[Means], episodes: int, everything: bool
 ) -> dict[str, Any]:
-    """Return the mean score over the trained tasks, which is None unless all were played and have references."""
+    """Return the mean score over the trained tasks, or None unless all were played and have references."""
     sequence = run.experiment.sequence
     references = [x.reference.value for x in sequence.origins[: sequence.listed] if x.reference]
     if not everything or len(references) < sequence.listed:

@@ -134,7 +134,7 @@ def _share_limits(panels: Sequence[Any], shown: Sequence[np.ndarray]) -> None:
 
 @_styled
 def matrices(comparison: Comparison, layout: Layout) -> Figure:
-    """Draw the runs' train × evaluation matrices of means, on one colour scale. Different games give scores."""
+    """Draw the runs' train × evaluation matrices of means, on one colour scale, for games as scores."""
     (runs, labels, title), tasks, stages = (
         shown_runs(comparison),
         comparison.distinct_tasks,

@@ -20,8 +20,8 @@ class Frames:
     """The results of a set of runs. Each table is made when it is first used.
 
     Every table starts with the columns `name`, `scale`, `label`, `method` and `learner`, and one for each
-    option in which the runs of a sequence differ, under its dotted key. It ends with `seed`, `metric`, `value`
-    and `diverged`, and has its own columns in between.
+    option in which the runs of a sequence differ, under its dotted key. It ends with `seed`, `metric`,
+    `value` and `diverged`, and has its own columns in between.
     """
 
     def __init__(self, comparisons: Sequence[Comparison], averaging: Averaging = "pairs") -> None:
@@ -34,7 +34,7 @@ class Frames:
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """Every evaluation, by `step`, `train_task` (−1 before training), `eval_task` and its name, `task`."""
+        """Every evaluation, by `step`, `train_task` (−1 before training), `eval_task` and its name `task`."""
         return pd.concat([_evaluations(*run, run[1].steps) for run in self._runs], ignore_index=True)
 
     @cached_property

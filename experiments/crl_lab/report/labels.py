@@ -15,7 +15,7 @@ _LEARNER = "learner.name"
 
 
 def method_label(record: Record, with_learner: bool = False) -> str:
-    """Return a run's method and all its changed options. The learner is named if asked, or if it is unusual."""
+    """Return a run's method and all its changed options. The learner is named if asked, or if unusual."""
     changed = dict(record["changes"])
     learner = changed.pop(_LEARNER, record.get("learner") if with_learner else None)
     return _label(record["method"], learner, changed)

@@ -44,7 +44,7 @@ _FOR_PRINT = {
 
 @dataclass(frozen=True)
 class Layout:
-    """How figures that are `width` inches wide are laid out. One for print leaves its title to the caption."""
+    """How figures that are `width` inches wide are laid out. In print, the caption is their title."""
 
     width: float = _WIDTHS["screen"]
 

@@ -15,9 +15,12 @@ def run_notes(label: str, run: Results) -> list[str]:
     """Return the notes that belong under every table with this run's figures."""
     notes = _cut_note(label, run)
     if branch := run.record.get("branch"):
-        anew = f", with {' and '.join(branch['anew'])} started anew" if branch["anew"] else ""
+        anew = f" Then it started {' and '.join(branch['anew'])} anew." if branch["anew"] else ""
         source = run.record["config"]["branch"]["source"]
-        notes.append(f"Up to step {branch['step']:,}, {label} is {branch['label']} of {source}{anew}.")
+        earlier = method_label(branch["source"])
+        notes.append(f"Up to step {branch['step']:,}, {label} is the run of {earlier} in {source}.{anew}")
+        if changed := branch["code_changes"]:
+            notes.append(f"Between that run and {label}, there was a change in {in_words(changed)}.")
     for part in run.parts:
         subject = label if len(run.parts) == 1 else f"{label} in {part.path}"
         notes += history_notes(part.record, subject)

@@ -89,6 +89,11 @@ class Checkpoints:
         """Return the state at `step` as NumPy arrays. This does not check the files, so `verify` first."""
         return as_tree(load_arrays(self._folder(step)), state_shapes, self._folder(step))
 
+    def verified_arrays(self, step: int) -> dict[str, Any]:
+        """Check the files of the checkpoint at `step`, and return its arrays by their paths in the state."""
+        self.verify(step)
+        return load_arrays(self._folder(step))
+
     def set_aside(self, step: int, *files: Path) -> None:
         """Keep a damaged checkpoint under another name, with copies of those of `files` that exist."""
         aside = self.path / f"{step}.damaged-{len(list(self.path.glob('*.damaged-*'))) + 1}"

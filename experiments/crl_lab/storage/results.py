@@ -31,7 +31,7 @@ class Results:
         references: Each reference policy's metrics on the same episodes, by seed and task.
         joined: The runs whose seeds these are, if they were trained apart.
         training_returns: The mean return during training by seed and position, if the run logged it.
-        best_returns: The best return on each task in the runs that this one is compared with, if there are any.
+        best_returns: The best return on each task in the runs that this one is compared with, if any.
         single_task: For each task that is trained on, its learning curves when it is learned alone, if known.
     """
 

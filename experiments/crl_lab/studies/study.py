@@ -163,7 +163,7 @@ class Study:
 
         Args:
             runs: What `train` returned.
-            metrics: The columns of each preset. By default, the environment's headline ones, or the main table's.
+            metrics: The columns of each preset. By default, the headline metrics, or else the main table's.
         """
         records = [row for one in self._by_preset(runs) for row in seed_records(one, "pairs")]
         shown = metrics or runs[0].headline_metrics or main_metrics(Comparison(runs))

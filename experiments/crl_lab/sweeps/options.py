@@ -121,6 +121,10 @@ class SweepOptions(Options):
     """Options to change in every run, by dotted key. A method's or a learner's applies where it exists."""
     grid: dict[str, Annotated[tuple[Any, ...], Listed]] = Field(default_factory=dict)
     """Options to vary, each with a list of values. Every combination is a point."""
+    from_run: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
+    """Written `from`: a run, or a folder of its seeds, that every run goes on from with its own seed."""
+    after_task: Annotated[Count, Field(ge=0)] | None = None
+    """The position of the last task to take from it. By default it is the last that it has finished."""
     runs_per_job: Annotated[Count, Field(ge=1, le=256)] = 128
     """The most runs that train side by side, in one Slurm job or in one local wave."""
     slurm: Annotated[SlurmOptions, BeforeValidator(_without_blanks)] = SlurmOptions()
@@ -144,6 +148,8 @@ class SweepOptions(Options):
                 )
             if key in self.set and key in self.grid:
                 raise ValueError(f"{key} is under both set and grid; keep one")
+        if self.after_task is not None and self.from_run is None:
+            raise ValueError("after_task says where to leave another run; name that run with `from`")
         return self
 
 

@@ -25,6 +25,7 @@ from crl_lab.errors import CrlError
 from crl_lab.storage.run_directory import RunDirectory, folder_name
 from crl_lab.sweeps.applicability import applicable, option_keys, own_key
 from crl_lab.sweeps.options import SweepOptions, read_options
+from crl_lab.training.branch_point import as_branched, refuse_writing_into_source, with_branch_point
 
 SweepSource = str | PathLike[str] | Mapping[str, Any]
 _MOST_RUNS = 100_000
@@ -66,6 +67,8 @@ def load_sweep(
     *,
     scale: str | None = None,
     seeds: int | None = None,
+    from_run: str | PathLike[str] | None = None,
+    after_task: int | None = None,
 ) -> Sweep:
     """Expand a sweep into its runs, and check every run's configuration. Nothing is trained or written.
 
@@ -74,6 +77,8 @@ def load_sweep(
         out: The sweep's folder. By default, runs/NAME-SCALE.
         scale: "smoke", "cpu" or "paper", in place of the file's.
         seeds: The number of seeds, in place of the file's.
+        from_run: The run that every run goes on from, in place of the file's `from`.
+        after_task: The position of the last task to take from it, in place of the file's.
 
     Returns:
         The plan, which `sweep` trains and `sweep_status` describes.
@@ -83,7 +88,8 @@ def load_sweep(
     """
     file = None if isinstance(source, Mapping) else Path(source)
     settings = dict(source) if isinstance(source, Mapping) else read_yaml(Path(source), "presets")
-    given = {key: value for key, value in {"scale": scale, "seeds": seeds}.items() if value is not None}
+    flags = {"scale": scale, "seeds": seeds, "from_run": from_run and str(from_run), "after_task": after_task}
+    given = {key: value for key, value in flags.items() if value is not None}
     try:
         options = read_options({"name": file.stem if file else "sweep"} | _respelled(settings) | given)
         points = list(_points(options, file.parent if file else Path()))
@@ -92,12 +98,25 @@ def load_sweep(
         raise CrlError(f"{file}: {error}" if file else str(error)) from None
     folder = Path(out or Path("runs", folder_name(f"{options.name[:60]}-{points[0][1].scale}"))).expanduser()
     runs, programs = list[Run](), dict[str, int]()
+    seed_list = list(range(options.first_seed, options.first_seed + options.seeds))
     for path, given_config in points:
-        config = _as_begun(folder / path, given_config)
+        config = _as_begun(folder / path, _branched(folder / path, given_config, seed_list))
         program = programs.setdefault(_static_part(config), len(programs))
-        seed_list = range(options.first_seed, options.first_seed + options.seeds)
         runs += [Run(folder / path / f"seed-{seed}", config, seed, program) for seed in seed_list]
     return Sweep(options, folder, runs)
+
+
+def _branched(folder: Path, config: Config, seeds: list[int]) -> Config:
+    """Return a point's configuration with its branch point, which its seeds that have begun already have."""
+    if not config.branch:
+        return config
+    refuse_writing_into_source(config, folder)
+    each = [as_branched(config, RunDirectory(folder / f"seed-{seed}")) for seed in seeds]
+    begun, waiting = (
+        next(filter(None, each), config),
+        [x for x, own in zip(seeds, each, strict=True) if not own],
+    )
+    return with_branch_point(begun, waiting) if waiting else begun
 
 
 def _as_begun(folder: Path, config: Config) -> Config:
@@ -116,7 +135,7 @@ def _respelled(settings: Mapping[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in settings.items():
         first, _, rest = str(key).partition(".")
-        section = canonical_key(first)
+        section = {"from": "from_run"}.get(canonical_key(first), canonical_key(first))
         if rest and section not in _SECTIONS:
             section, rest = "set", str(key)
         if not (rest or (section in _SECTIONS and isinstance(value, Mapping | None))):
@@ -190,10 +209,17 @@ def _grid_points(
     fixed: dict[str, Any],
     grid: dict[str, Any],
 ) -> Iterator[tuple[Path, Config]]:
+    branch = (
+        {"branch.source": options.from_run, "branch.after_task": options.after_task}
+        if options.from_run
+        else {}
+    )
     for values in product(*grid.values()):
         varied = dict(zip(grid, values, strict=True))
         choices: dict[str, Any] = {"scale": options.scale, "seeds": 1, "first_seed": options.first_seed}
-        config = load_config(source, method=method, learner=learner, **choices, overrides=fixed | varied)
+        config = load_config(
+            source, method=method, learner=learner, **choices, overrides=branch | fixed | varied
+        )
         keys = {own_key(key, method, learner) or key: value for key, value in varied.items()}
         label = ",".join(f"{short_key(key)}={_spelling(config, key, value)}" for key, value in keys.items())
         origin = source.stem if isinstance(source, Path) else config.preset or source

@@ -10,12 +10,11 @@ from crl_lab.messages import notify, silent
 from crl_lab.storage.checkpoints import Checkpoints
 from crl_lab.storage.loading import is_finished
 from crl_lab.sweeps.plan import Run
-from crl_lab.training.driver import train_together
+from crl_lab.training.driver import check_start, train_together
 from crl_lab.training.experiment import Experiment
 from crl_lab.training.hosting import hosting
 from crl_lab.training.memory import check_memory, wave_rows
 from crl_lab.training.resuming import open_run
-from crl_lab.training.warm_start import starting_policy
 
 
 def train_in_waves(runs: Sequence[Run], most_rows: int, checkpoint_seconds: float, progress: bool) -> None:
@@ -34,8 +33,7 @@ def train_in_waves(runs: Sequence[Run], most_rows: int, checkpoint_seconds: floa
         largest = min(most_rows, max(map(len, by_step.values())))
         experiment = Experiment(runs[0].config, notify if progress else silent, most_devices=largest)
         check_memory(experiment)
-        if 0 in by_step:
-            starting_policy(experiment)  # A misfit must be refused before the folders are made.
+        branch = check_start(experiment, min(by_step))
         with hosting():
             experiment.check_environments()
             # With the rows of the first wave, which then reuses the traces.
@@ -48,8 +46,12 @@ def train_in_waves(runs: Sequence[Run], most_rows: int, checkpoint_seconds: floa
                     opened = []
                     for run in same_step[first : first + rows]:
                         with _passing_over_failure():
-                            opened.append(held.enter_context(open_run(run.directory, run.config, experiment)))
-                    train_together(experiment, opened, checkpoint_seconds, progress, rows)
+                            opened.append(
+                                held.enter_context(
+                                    open_run(run.directory, run.config, experiment, branch=branch)
+                                )
+                            )
+                    train_together(experiment, opened, checkpoint_seconds, progress, rows, branch)
 
 
 @contextmanager

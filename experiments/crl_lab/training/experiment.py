@@ -1,6 +1,6 @@
 """A configuration as compiled functions of all its seeds at once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache
@@ -76,7 +76,7 @@ class Experiment:
         self.programs = programs = Programs(learner, self.devices)
         # Made on first use, because evaluating a restored run needs no training pool.
         self._training = cache(lambda: self._make_stages(say))
-        self._row_shapes = cache(
+        self._row_shapes: Callable[[Any], Any] = cache(
             lambda env: jax.eval_shape(programs.init_row, np.int32(0), {}, self._first_on[env])
         )
         self.overlapped: Overlapped | None = None
@@ -101,7 +101,7 @@ class Experiment:
             for name, key in self.config.traced_options(self.learner).items()
         }
         self.rows = self.devices.round_up(max(len(rows), least_rows))
-        self._seeds, self._hyper = self.devices.put(
+        self.seeds, self._hyper = self.devices.put(
             (np.array([seed for seed, _ in rows], np.int32), hyper), self.rows
         )
 
@@ -133,19 +133,19 @@ class Experiment:
         """Compile the programs that training on `task` needs, ahead of their first calls, and return them."""
         state, episodes, programs = self.state_shapes(), self.config.evaluation.episodes, self.programs
         calls = [
-            (programs.begin_task, (state, self._seeds, task)),
-            (programs.init, (self._seeds, self._hyper, task)),
+            (programs.begin_task, (state, self.seeds, task)),
+            (programs.init, (self.seeds, self._hyper, task)),
             (programs.play, self._play_arguments(state, self.active_tasks[0], episodes, True)),
-            (programs.end_task, (state, self._seeds, task)),
+            (programs.end_task, (state, self.seeds, task)),
         ]
         if not (self.overlapped and task.hosted):
-            calls.append((programs.train_chunk, (state, self._seeds, task, 1)))
+            calls.append((programs.train_chunk, (state, self.seeds, task, 1)))
         return [function.lower(*arguments).compile() for function, arguments in calls]
 
     def scratch_bytes(self) -> int:
         """Return the most bytes that the first task's programs hold on one device besides the state."""
         task = self.stages[0][0]
-        training = self.programs.train_chunk.lower(self.state_shapes(), self._seeds, task, 1)
+        training = self.programs.train_chunk.lower(self.state_shapes(), self.seeds, task, 1)
         programs = [*self.compile(task), training.compile()]
         return max(getattr(program.memory_analysis(), "temp_size_in_bytes", 0) for program in programs)
 
@@ -167,15 +167,15 @@ class Experiment:
             return
         state, task = self.state_shapes(), self.stages[0][0]
         try:
-            self.programs.begin_task.trace(state, self._seeds, task)
-            self.programs.train_chunk.trace(state, self._seeds, task, 1)
-            self.programs.end_task.trace(state, self._seeds, task)
+            self.programs.begin_task.trace(state, self.seeds, task)
+            self.programs.train_chunk.trace(state, self.seeds, task, 1)
+            self.programs.end_task.trace(state, self.seeds, task)
         except HookError as error:
             raise CrlError(str(error)) from error
 
     def init(self, task: ActiveTask | None = None, policy: Policy | None = None) -> Any:
         """Return an untrained state for all seeds. With a `policy`, each seed begins with its weights."""
-        state = self.programs.init(self._seeds, self._hyper, task or self.stages[0][0])
+        state = self.programs.init(self.seeds, self._hyper, task or self.stages[0][0])
         if policy is None:
             return state
         with_policy = cast(WarmStartingLearner, self.learner).with_policy
@@ -189,19 +189,19 @@ class Experiment:
             shapes = self._with_rows(self._row_shapes(task.env).actors.env_state)
             blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
             state = _with_env_state(state, self.devices.put(blank, self.rows))
-        return self.programs.begin_task(state, self._seeds, task)
+        return self.programs.begin_task(state, self.seeds, task)
 
     def begin_stage(self, state: Any, task: ActiveTask) -> Any:
         """Run the learner's `begin_stage` for all seeds."""
-        return self.programs.begin_stage(state, self._seeds, task)
+        return self.programs.begin_stage(state, self.seeds, task)
 
     def restart_episodes(self, state: Any, task: ActiveTask) -> Any:
         """Run the learner's `restart_episodes` for all seeds."""
-        return self.programs.restart_episodes(state, self._seeds, task)
+        return self.programs.restart_episodes(state, self.seeds, task)
 
     def train_in_turn(self, state: Any, task: ActiveTask, updates: int) -> tuple[Any, dict[str, Any]]:
         """Run the learner's `train_chunk` for all seeds as one program, and give its log unchecked."""
-        return self.programs.train_chunk(state, self._seeds, task, updates)
+        return self.programs.train_chunk(state, self.seeds, task, updates)
 
     def train_chunk(
         self, state: Any, task: ActiveTask, updates: int, initial: Any = None
@@ -218,7 +218,7 @@ class Experiment:
 
     def end_task(self, state: Any, task: ActiveTask) -> Any:
         """Run the learner's `end_task`, and free hosted environments if the next task may have none."""
-        state = self.programs.end_task(state, self._seeds, task)
+        state = self.programs.end_task(state, self.seeds, task)
         if self._switches(state):
             self._close(state, task)
         return state
@@ -283,13 +283,18 @@ class Experiment:
         """Return the metrics that playing `task` without a state gives."""
         return list(self.programs.play.eval_shape(*self._play_arguments(None, task, 1, False)))
 
+    def evaluated_metrics(self) -> list[str]:
+        """Return the metrics that `evaluate` gives."""
+        names = [name for task in self._first_on.values() for name in self.metric_names(task)]
+        return list(dict.fromkeys(names + ["sampled_return"] * self.config.evaluation.sampled))
+
     def _play_arguments(
         self, state: Any, task: ActiveTask, episodes: int, greedy: bool, constant: int = -1
     ) -> tuple[Any, ...]:
         # Otherwise each pair of a trained and an evaluated environment would need a program of its own.
         state = _with_env_state(state, None) if self._switches(state) else state
         either = greedy if state is not None and self.config.evaluation.sampled else None
-        return state, self._seeds, task, self._time_limits.of(task), constant, episodes, either
+        return state, self.seeds, task, self._time_limits.of(task), constant, episodes, either
 
     def _switches(self, state: Any) -> bool:
         """Whether the state holds environments whose kind changes between tasks."""

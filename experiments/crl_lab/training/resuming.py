@@ -14,6 +14,8 @@ from crl_lab.storage.locks import Lease
 from crl_lab.storage.logs import EMPTY_LOGS, Logs
 from crl_lab.storage.run_directory import RunDirectory
 from crl_lab.training.allowed_changes import blocking_changes, record_changes, refuse_changes
+from crl_lab.training.branch_point import branch_step
+from crl_lab.training.branching import Branch
 from crl_lab.training.dependencies import describe_dependencies
 from crl_lab.training.experiment import Experiment
 from crl_lab.training.provenance import describe_machine, describe_run
@@ -36,14 +38,20 @@ class OpenRun(NamedTuple):
 
 @contextmanager
 def open_run(
-    directory: RunDirectory, config: Config, experiment: Experiment, allow_changes: bool = False
+    directory: RunDirectory,
+    config: Config,
+    experiment: Experiment,
+    allow_changes: bool = False,
+    branch: Branch | None = None,
 ) -> Iterator[OpenRun]:
     """Hold the folder, and make it ready for training. A run that is refused stays as it was."""
     with directory.claim(config) as lease:
         checkpoints, last_step = Checkpoints(directory.checkpoints), experiment.schedule.boundaries[-1]
         steps, (step, marks) = checkpoints.steps(), _newest_usable(directory, experiment)
         finished = step == last_step and is_finished(directory)
-        logs = Logs(directory, config.seed_list, step, marks)
+        # Until a branch has all of its source's history, it can only begin again.
+        restarts = bool(steps) and step < branch_step(config)
+        logs = Logs(directory, config.seed_list, *((0, EMPTY_LOGS) if restarts else (step, marks)))
         if not finished:
             now = _dependencies_now(config, experiment)
             if steps and not allow_changes:
@@ -51,7 +59,15 @@ def open_run(
             for damaged in (later for later in steps if later > step):
                 checkpoints.set_aside(damaged, directory.evaluations, directory.training, directory.summary)
             directory.summary.unlink(missing_ok=True)
-            _record_start(directory, config, experiment, now, step)
+            if restarts:
+                branch, step = branch or Branch(experiment), _start_anew(directory)
+            _record_start(
+                directory,
+                config,
+                experiment,
+                now | ({"branch": branch.description} if branch and not step else {}),
+                step,
+            )
             checkpoints.prune(keep=experiment.schedule.boundaries)
             if step < last_step and directory.evaluations.exists():
                 _note_resumption(directory, step)
@@ -98,17 +114,24 @@ def _record_start(
         notify(
             f"{directory.path} had saved no training before a change in {in_words(changes)}. It starts anew."
         )
-        # The logs go first, because logs without a checkpoint are refused.
-        directory.evaluations.unlink(missing_ok=True)
-        directory.training.unlink(missing_ok=True)
-        checkpoints.prune(keep=())
-        checkpoints.discard(0)
+        _start_anew(directory)
     if not checkpoints.steps():
         # A run keeps the defaults of the format that it began in.
         origin = {key: earlier[key] for key in earlier.keys() & {"began_in_format", "given_changes"}}
         directory.write_record(describe_run(experiment, config) | now | origin)
     elif step < experiment.schedule.boundaries[-1] or find_changes(earlier, now):
         record_changes(directory, now, step)
+
+
+def _start_anew(directory: RunDirectory) -> int:
+    """Remove a run's logs and checkpoints, and return the step that it is then at."""
+    # The logs go first, because logs without a checkpoint are refused.
+    directory.evaluations.unlink(missing_ok=True)
+    directory.training.unlink(missing_ok=True)
+    for step in (checkpoints := Checkpoints(directory.checkpoints)).steps():
+        checkpoints.discard(step)
+    checkpoints.prune(keep=())
+    return 0
 
 
 def _note_resumption(directory: RunDirectory, step: int) -> None:

@@ -1,13 +1,14 @@
 """Beginning a run with an export's weights."""
 
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import jax
 import numpy as np
 
 from crl_jax.learner import Policy, WarmStartingLearner
 from crl_jax.scales import with_scales_like
+from crl_jax.wrapper import unwrapped
 from crl_jax.wrapper_statistics import PolicyWithStatistics
 from crl_lab.errors import CrlError
 from crl_lab.storage.run_directory import RunDirectory
@@ -30,7 +31,7 @@ def starting_policy(experiment: Experiment) -> Policy | None:
         raise CrlError(f"{method} cannot begin with trained weights. Leave out start_from.")
     export = load_run(path)
     policy = with_scales_like(export.policy(), experiment.policy_shapes())
-    if _outline(policy) != _outline(experiment.policy_shapes()):
+    if network_outline(policy) != network_outline(experiment.policy_shapes()):
         differences = [
             f"{key}={theirs} (here {ours})"
             for key, (theirs, ours) in export.config.differences(config).items()
@@ -46,6 +47,29 @@ def starting_policy(experiment: Experiment) -> Policy | None:
     return _with_each_tasks_statistics(policy, export, experiment)
 
 
+def starting_state(experiment: Experiment) -> Any:
+    """Return the state at step 0, with the weights and the scales of any `start_from` export."""
+    state = experiment.init(policy=starting_policy(experiment))
+    if experiment.config.start_from is None or not getattr(
+        getattr(state, "scales", None), "by_environment", ()
+    ):
+        return state
+    export, scales = (
+        load_run(Path(experiment.config.start_from).expanduser()),
+        list(state.scales.by_environment),
+    )
+    known = [unwrapped(task.env) for task in export.tasks]
+    for task in experiment.active_tasks:
+        if unwrapped(task.env) in known:
+            policy: Any = export.policy(task=known.index(unwrapped(task.env)))
+            policy = with_scales_like(policy, experiment.policy_shapes())
+            rows = jax.tree.map(
+                lambda x: np.asarray(x)[None], getattr(policy, "policy", policy).observation_scale
+            )
+            scales[task.environment] = experiment.devices.put(rows, experiment.rows)
+    return state.replace(scales=state.scales.replace(by_environment=tuple(scales)))
+
+
 def _with_each_tasks_statistics(policy: Policy, export: RestoredRun, experiment: Experiment) -> Policy:
     """Give each task the export's statistics for the same environment, or else those of its last task."""
     if not isinstance(policy, PolicyWithStatistics):
@@ -57,6 +81,6 @@ def _with_each_tasks_statistics(policy: Policy, export: RestoredRun, experiment:
     return policy.replace(statistics=jax.tree.map(lambda *each: np.stack(each), *rows))
 
 
-def _outline(policy: Policy) -> object:
+def network_outline(policy: Policy) -> object:
     """Return a policy's shapes and its pytree structure, which holds the network's own settings."""
     return jax.tree.structure(policy), [leaf.shape for leaf in jax.tree.leaves(policy)]
