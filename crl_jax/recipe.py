@@ -35,6 +35,7 @@ class MethodRecipe:
         memory_option: The option to lower when the method's state does not fit in memory.
         idle_options: `(options, spec, measures) -> {option: reason}` names options that can have no effect.
         adapt: `(options, learner) -> learner` changes the learner's network before any method is built.
+        takes_defaults: Whether a learner's `method_defaults` under its name are meant for it.
     """
 
     name: str
@@ -47,6 +48,7 @@ class MethodRecipe:
     memory_option: str = ""
     idle_options: IdleOptions = lambda *_: {}
     adapt: Callable[[Any, Any], Any] = lambda options, learner: learner
+    takes_defaults: bool = True
 
     def make(self, learner: Algorithm, tasks: Sequence[Task], **options: Any) -> Method:
         """Build the method for `learner`, with its defaults for that learner and the given `options`."""
@@ -62,7 +64,8 @@ class MethodRecipe:
 
     def options_on(self, learner: type[Algorithm]) -> type[Options]:
         """Return the class of the method's options, with the defaults that suit that learner."""
-        return _with_defaults(self.options, tuple(learner.method_defaults.get(self.name, {}).items()))
+        defaults = learner.method_defaults.get(self.name, {}) if self.takes_defaults else {}
+        return _with_defaults(self.options, tuple(defaults.items()))
 
 
 @dataclass(frozen=True)

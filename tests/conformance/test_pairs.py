@@ -12,6 +12,7 @@ from crl_lab.training.experiment import Experiment
 from locations import ROOT
 
 SHARED = ["ft", "ind", "ewc", "online-ewc", "mas", "clear", "packnet", "mask", "cbp", "upgd"]
+PLASTICITY = ["l2", "l2-init", "shrink-perturb", "redo", "weight-clipping", "trac"]
 PAIRS = [(method, learner) for method in METHODS for learner in learners_for(method)]
 RAILWAY = {
     "env": {"name": "flatland", "pool_size": 2, "evaluation_pool_size": 2},
@@ -35,10 +36,13 @@ def check_traces(source, method, learner, **overrides):
     experiment = Experiment(config)
     shapes, task = experiment.state_shapes(), experiment.stages[1][0]
     types = jax.tree.map(lambda x: (x.shape, x.dtype, x.weak_type), shapes)
-    trained, log = experiment.train_in_turn.eval_shape(shapes, task, 1)
+    programs, arguments = experiment.programs, (shapes, experiment.seeds, task)
+    trained, log = programs.train_chunk.eval_shape(*arguments, 1)
+    log |= programs.diagnose.eval_shape(shapes, log.pop("probe"), shapes.model.params, task)
+    assert log.keys() >= {"dormant_units", "effective_rank", "grad_norm", "weight_norm", "distance_from_init"}
     for after in (
         trained,
-        *(x.eval_shape(shapes, task) for x in (experiment.begin_task, experiment.end_task)),
+        *(x.eval_shape(*arguments) for x in (programs.begin_task, programs.end_task)),
     ):
         assert jax.tree.map(lambda x: (x.shape, x.dtype, x.weak_type), after) == types
     assert {x.shape for x in log.values()} == {(2,)}
@@ -47,7 +51,8 @@ def check_traces(source, method, learner, **overrides):
 
 def test_the_shared_methods_are_allowed_on_every_learner_and_aacl_on_those_with_a_policy():
     assert all(
-        set(learners_for(method)) == set(LEARNERS) == {"impala", "ppo", "a2c", "dqn"} for method in SHARED
+        set(learners_for(method)) == set(LEARNERS) == {"impala", "ppo", "a2c", "dqn"}
+        for method in SHARED + PLASTICITY
     )
     assert learners_for("aacl") == ["impala", "ppo", "a2c"]
 
@@ -69,7 +74,7 @@ def test_every_other_pair_is_refused_with_a_reason_and_a_way_out(method, learner
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", SHARED)
+@pytest.mark.parametrize("method", [*SHARED, "+".join(PLASTICITY)])
 def test_the_shared_methods_trace_on_a_plugins_learner(method, no_plugins_left):
     load_plugin(ROOT / "examples/pqn.py")
     check_traces("minigrid-complete", method, "pqn")
@@ -84,6 +89,7 @@ def test_the_shared_methods_trace_on_a_plugins_learner(method, no_plugins_left):
         ("aacl+cbp", "ppo"),
         ("packnet+online-ewc", "a2c"),
         ("cde+cbp", "dqn"),
+        ("+".join([*PLASTICITY, "ewc"]), "ppo"),
     ],
 )
 def test_chains_trace_with_a_users_torso(method, learner, monkeypatch):
@@ -120,6 +126,30 @@ def test_methods_trace_with_several_agents(method, learner, memory):
 def test_methods_trace_on_the_papers_pixel_network(method):
     network = {"learner.network": "residual", "learner.precision": "bfloat16", "learner.channels": [4]}
     check_traces("atlantis-expansion", method, "impala", **network)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "learner"),
+    [
+        *((x, "impala") for x in ("pc", "tdgr", "mask+mas", "all+online-ewc+upgd", "packnet+clear")),
+        ("+".join([*PLASTICITY, "ewc", "cbp", "clear"]), "ppo"),
+        ("ind+mas", "a2c"),
+    ],
+)
+def test_methods_trace_with_continuous_actions(method, learner):
+    check_traces({"env": {"name": "gymnax", "id": "Pendulum-v1"}, "tasks": [{}, {}]}, method, learner)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("preset", "learner", "network"),
+    [("minigrid-complete", name, "grid") for name in LEARNERS]
+    + [("atlantis-expansion", "impala", "residual")],
+)
+def test_redo_traces_with_crelu_and_layer_normalisation(preset, learner, network):
+    options = {"activation": "crelu", "layer_norm": True, "network": network, "channels": [4]}
+    check_traces(preset, "redo", learner, **{f"learner.{name}": x for name, x in options.items()})
 
 
 @pytest.mark.parametrize("learner", LEARNERS)

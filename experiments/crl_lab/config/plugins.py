@@ -44,7 +44,7 @@ _TABLES: dict[str, tuple[dict[str, Any], Callable[[Any], bool], str]] = {
     "ENVIRONMENTS": (ENVIRONMENTS, lambda x: _is_subclass(x, EnvOptions), "a subclass of EnvOptions"),
 }
 # A plugin's name wins over these, so that a new built-in one never breaks a user's file.
-_BUILT_IN = {title: dict(table) for title, (table, _, _) in _TABLES.items()}
+_BUILT_IN = {"METHODS": dict(METHODS), "ENVIRONMENTS": dict(ENVIRONMENTS)}
 
 
 class Plugin(NamedTuple):
@@ -107,7 +107,8 @@ def _recipe(path: Any, name: str, entry: MethodRecipe | Recipe, learners: list[t
         return entry
     if not (fitting := [learner for learner in learners if entry.requires <= USUAL | learner.provides]):
         raise CrlError(f"{path}: no learner has all that METHODS[{name!r}] requires")
-    return on_learner(replace(entry, name=name), fitting[0])
+    # The learners' defaults for a built-in method of this name mean nothing to the one that replaces it.
+    return on_learner(replace(entry, name=name, takes_defaults=name not in _BUILT_IN["METHODS"]), fitting[0])
 
 
 def _run(path: Any, file: Path) -> tuple[SourceFile, dict[str, Any]]:
@@ -185,8 +186,7 @@ def _new_entries(path: Any, names: dict[str, Any], title: str) -> dict[str, Any]
             raise CrlError(
                 f"{path}: {title}[{name!r}] must also define {', '.join(sorted(entry.__abstractmethods__))}"
             )
-        if name in known and known[name] is not _BUILT_IN[title].get(name):
-            raise CrlError(f"{path}: the name {name!r} is taken by another plugin; choose another")
-        if title == "NETWORKS" and name in (*BUILT_IN, "dense"):
+        is_free = name not in known or known[name] is _BUILT_IN.get(title, {}).get(name)
+        if not is_free or (title == "NETWORKS" and name in (*BUILT_IN, "dense")):
             raise CrlError(f"{path}: the name {name!r} is taken; choose another")
     return entries

@@ -37,6 +37,7 @@ class Branch:
         new, config = self._inheritance.new_methods, experiment.config
         self._reviewer = reviewer(cast(Algorithm, config.build_learner()), new) if new else None
         self._saved_boundaries(config.seed_list)
+        self._source.history(config.seed_list, self._steps[-1])
         theirs = [describe_task(earlier.sequence, place) for place in range(len(earlier.tasks))]
         ours = [describe_task(experiment.sequence, place) for place in range(len(experiment.tasks))]
         self._columns = [theirs.index(task) if task in theirs else None for task in ours]

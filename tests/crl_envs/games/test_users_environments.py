@@ -225,7 +225,7 @@ def test_the_example_method_and_environment_run_from_the_command_line(crl, no_pl
     [
         ("1 / 0", "ZeroDivisionError"),
         ("METHODS = {'mine': print}", "should be a MethodRecipe or a Recipe"),
-        ("import crl_lab; METHODS = {'FT': crl_lab.METHODS['ind']}", "'ft' is taken"),
+        ("import crl_lab; LEARNERS = {'PPO': crl_lab.LEARNERS['a2c']}", "'ppo' is taken"),
     ],
 )
 def test_a_bad_plugin_is_refused(tmp_path, code, message):

@@ -40,7 +40,14 @@ TRAIN = "train minigrid-expansion"
         (f"{TRAIN} --set tasks.1.actions=[forwrd]", "Did you mean 'forward'?"),
         (f"{TRAIN} --set tasks.1.actions=[left,left]", "listed twice"),
         (f"{TRAIN} --set tasks.3.steps=5", "entries 0 to 2"),
-        (f"{TRAIN} --set tasks.1.env.frames=1", "one network cannot take"),
+        (f"{TRAIN} --set tasks.1.env=for-rooms", "Did you mean 'four-rooms'?"),
+        (f"{TRAIN} --set cycles=400", "400 cycles of 3 tasks are more than 1000"),
+        (f"{TRAIN} --set wrappers.shfit=1", "Did you mean 'wrappers.shift'?"),
+        (f"{TRAIN} --set wrappers.draw=1", "nothing is shifted or permuted"),
+        (f"{TRAIN} --set only_task=3", "should be from 0 to 2"),
+        (f"{TRAIN} --after-task 0", "Name that run with --from"),
+        (f"{TRAIN} --from nowhere", "nowhere is not a folder"),
+        ("report . --width wide", "should be column, page, screen"),
         (f"{TRAIN} --set tasks=[]", "tasks is empty"),
         (f"{TRAIN} --set learner.batch_size=65536 learner.unroll_length=1024 --seeds 4096", "of memory"),
         ("eval nowhere", "nowhere is not a folder"),
@@ -63,7 +70,7 @@ def test_bad_input_gets_one_short_line_and_writes_nothing(crl, tmp_path, command
     assert (status, output) == (1, "")
     assert message in errors
     assert errors.count("\n") == 1
-    assert len(errors) < 450
+    assert len(errors) < 400
     assert not list(tmp_path.iterdir())
 
 

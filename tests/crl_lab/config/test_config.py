@@ -39,7 +39,7 @@ def load(tmp_path):
 
 
 def test_presets_have_the_papers_sequences():
-    presets = [name for name, preset in PRESETS.items() if preset.env == "minigrid"]
+    presets = [name for name in PRESETS if name.startswith("minigrid")]
     sizes = {name: [len(task.actions) for task in load_config(name).build_tasks()] for name in presets}
     assert sizes == {
         "minigrid-expansion": [3, 5, 7],

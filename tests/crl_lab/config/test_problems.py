@@ -179,7 +179,7 @@ def test_a_boundary_of_a_task_holds_the_replay_only_once(method):
     experiment = Experiment(load_config("minigrid-expansion", method=method, scale="smoke", overrides=uneven))
     state, task = experiment.state_shapes(), experiment.stages[0][0]
     replay = bytes_of(state.replay)
-    function = experiment.begin_task if method == "ppo" else experiment.end_task
-    memory = function.lower(state, task).compile().memory_analysis()
+    function = experiment.programs.begin_task if method == "ppo" else experiment.programs.end_task
+    memory = function.lower(state, experiment.seeds, task).compile().memory_analysis()
     assert memory.alias_size_in_bytes >= replay
     assert memory.output_size_in_bytes - memory.alias_size_in_bytes < replay / 10

@@ -35,7 +35,7 @@ def write_run(
         for index, identity in enumerate(identities)
     ]
     defaults = {
-        "format_version": 3,
+        "format_version": 4,
         "config": {},
         "name": "toy",
         "method": "ft",

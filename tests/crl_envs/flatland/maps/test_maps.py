@@ -156,7 +156,7 @@ def test_the_presets_are_the_papers_curricula(preset, tasks, steps):
         ({"tasks.1.stages.0.env.map.speeds": [1.5]}, "speeds.0 is 1.5"),
         ({"tasks.1.stages.0.env.map.malfunction_duration": [9, 2]}, "in that order"),
         ({"tasks.0.stages.0.env.map": {"size": 256, "trains": 5000}}, "Use fewer trains"),
-        ({"tasks.0.stages.0.env.observation": "paper"}, "one network cannot take"),
+        ({"tasks.0.stages.0.env.observation": "paper"}, "stages of tasks.0 have different environments"),
         ({"tasks.0.steps": 100}, "both steps and stages"),
         ({"steps_per_task": 100}, "set steps_per_stage instead"),
         ({"method": "aacl"}, "aacl needs a single agent"),
