@@ -89,15 +89,15 @@ def test_redo_revives_dead_units_without_changing_what_the_network_gives(learner
 
 
 def test_weight_clipping_keeps_every_weight_within_its_layers_bound(learner):
-    agents = Agents(build("weight-clipping", learner), {"kappa": [1e6, 1.2]})
+    agents = Agents(build("weight-clipping", learner), {"kappa": [1e6, 0.6]})
     trained, start = trained_on(agents, FIRST), flatten_dict(agents.start.model.params)
     shares = []
     for path, x in flatten_dict(trained.model.params).items():
         kernel = start[*path[:-1], "kernel"][0]
         shares.append(np.abs(x.reshape(2, -1)).max(1) / max(np.abs(kernel).max(), len(kernel) ** -0.5))
     off, on = np.max(shares, 0)
-    assert off > 1.25
-    assert on == pytest.approx(1.2)
+    assert off > 0.9
+    assert on == pytest.approx(0.6)
     assert agents.margin(trained, FIRST)[1] > 0.6
 
 
@@ -108,4 +108,4 @@ def test_trac_keeps_the_weights_on_the_scaled_path_of_its_optimiser_and_learns(l
     expected = jax.tree.map(lambda start, path: start + scale * path, agents.start.model.params, offset)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-3), trained.model.params, expected)
     assert scale > 0
-    assert agents.margin(trained, FIRST)[0] > 0.6
+    assert agents.margin(trained, FIRST)[0] > agents.margin(agents.start, FIRST)[0] + 0.3
