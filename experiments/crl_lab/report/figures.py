@@ -32,7 +32,7 @@ _LOGGED = {
     "effective_rank": "Effective rank",
     "weight_norm": "Weight norm",
     "grad_norm": "Gradient norm",
-    "distance_from_init": "Distance from initial weights",
+    "distance_from_init": "Distance from the start",
 }
 # A longer log is drawn as this many means of neighbouring entries.
 _MOST_POINTS = 250

@@ -106,7 +106,12 @@ def _value(record: Record, key: str) -> Any:
 
 
 def _assignments(options: Mapping[str, Any]) -> list[str]:
-    return [f"{short_key(key)}={x if isinstance(x, str) else json.dumps(x)}" for key, x in options.items()]
+    # A grid that a script made can hold values such as 0.30000000000000004.
+    values = (float(f"{x:.12g}") if isinstance(x, float) else x for x in options.values())
+    return [
+        f"{short_key(key)}={x if isinstance(x, str) else json.dumps(x)}"
+        for key, x in zip(options, values, strict=True)
+    ]
 
 
 def _label(method: str, learner: str | None, options: Mapping[str, Any]) -> str:

@@ -138,6 +138,6 @@ def draw_mean(panel: Any, steps: np.ndarray, values: np.ndarray, line: dict[str,
     """
     mean, error, _ = estimate(values)
     known = np.isfinite(mean)
-    panel.plot(steps[known], mean[known], **line)
+    panel.plot(steps[known], mean[known], **line | {"markevery": max(1, int(known.sum()) // 6)})
     band = (mean - error)[known], (mean + error)[known]
     panel.fill_between(steps[known], *band, color=line["color"], alpha=0.18, linewidth=0)

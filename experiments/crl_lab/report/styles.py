@@ -3,6 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Iterable
+from itertools import cycle
 from typing import Any
 
 # Paul Tol's "muted" scheme and black, which stay apart under each kind of colour blindness.
@@ -52,11 +53,17 @@ def line_of(method: str) -> dict[str, Any]:
 
 
 def lines_of(methods: Iterable[str], thin: bool = False) -> list[dict[str, Any]]:
-    """Return the `line_of` each run's method, with other dashes for each further one that looks alike."""
-    seen, lines = Counter[tuple[str, str]](), []
-    for line in map(line_of, methods):
-        line |= {"linewidth": 0.9, "markersize": 2.5, "markevery": 0.25} if thin else {}
+    """Return the `line_of` each run's method, with other dashes for each further one that looks alike.
+
+    If all the runs have one method, its variants get the colours.
+    """
+    seen, lines = Counter[tuple[str, str]](), list(map(line_of, methods))
+    if len(lines) > 1 and all(line == lines[0] for line in lines):
+        lines = [line | {"color": colour, "marker": ""} for line, colour in zip(lines, cycle(_COLOURS))]
+    for line in lines:
         look = line["color"], line["marker"]
-        lines.append(line | {"linestyle": _DASHES[seen[look] % len(_DASHES)]})
+        rounds, dashes = divmod(seen[look], len(_DASHES))
+        line |= {"linestyle": _DASHES[dashes]} | ({"marker": "."} if rounds else {})
+        line |= {"linewidth": 0.8, "markersize": 2.5} if thin else {}
         seen[look] += 1
     return lines

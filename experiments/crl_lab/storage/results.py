@@ -113,7 +113,7 @@ class Results:
         """The run's directory, or the first of them if its seeds were trained apart."""
         return self.paths[0]
 
-    @property
+    @cached_property
     def location(self) -> str:
         """Text that says where the run is. Many runs in one folder get that folder and their count."""
         if len(self.paths) > 2 and len({path.parent for path in self.paths}) == 1:

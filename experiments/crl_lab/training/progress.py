@@ -47,7 +47,9 @@ class TrainingProgress:
         """Show that `chunk` has been trained."""
         now = time.monotonic()
         stage = f"  stage {chunk.stage}" * (chunk.stage > 0)
-        status = f"task {chunk.task} of 0-{self._tasks - 1}{stage}  step {chunk.step:,}"
+        status = (
+            f"task {chunk.task}{f' of 0-{self._tasks - 1}' * (self._tasks > 1)}{stage}  step {chunk.step:,}"
+        )
         if self._first is None:
             self._first = (now, chunk.step)
         else:

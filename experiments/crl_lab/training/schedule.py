@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
-# The diagnostics come at each evaluation, and between them at about this many steps, which keeps them cheap.
+# The diagnostics come at each task's start, at each evaluation, and otherwise after about this many steps.
 DIAGNOSTICS_INTERVAL = 50_000
 
 
@@ -78,7 +78,9 @@ class Schedule:
                 step = start + stop * self.steps_per_update
                 before, after = (x * self.steps_per_update // DIAGNOSTICS_INTERVAL for x in (done, stop))
                 events = done == edges[stage], stop == total, stop == evaluation
-                yield Chunk(task, stage, stop - done, step, *events, stop == evaluation or after > before)
+                yield Chunk(
+                    task, stage, stop - done, step, *events, not done or stop == evaluation or after > before
+                )
                 done = stop
 
     def _updates(self, steps: int) -> int:
