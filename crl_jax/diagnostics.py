@@ -38,7 +38,11 @@ def effective_rank(features: Array) -> Array:
     It is k for k equal singular values, and 0 for a matrix of zeros.
     """
     finite = jnp.isfinite(features).all()
-    values = jnp.linalg.svdvals(jnp.where(finite, features, 0.0))
+    matrix = jnp.where(finite, features if len(features) >= features.shape[1] else features.T, 0.0)
+    # On a CPU, an SVD wakes LAPACK's threads, which then spin and slow the training. The Gram matrix's own
+    # eigenvalues would drown small singular values in rounding, but the norms along its eigenvectors do not.
+    with jax.default_matmul_precision("highest"):
+        values = jnp.linalg.norm(matrix @ jnp.linalg.eigh(matrix.T @ matrix)[1], axis=0)
     shares = values / jnp.maximum(values.sum(), 1e-30)
     rank = jnp.exp(-jnp.where(shares > 0, shares * jnp.log(shares), 0.0).sum()) * (values.sum() > 0)
     return jnp.where(finite, rank, jnp.nan)
