@@ -103,7 +103,8 @@ def test_a_pages_commands_parse_and_their_runs_can_be_configured(path, monkeypat
 
 
 def test_the_guides_configurations_and_sweep_files_are_valid(tmp_path):
-    for name in ("configuration", "learners-and-methods", "environments", "sweeps", "slurm"):
+    guides = "configuration", "learners-and-methods", "environments", "sequences", "branching"
+    for name in (*guides, "sweeps", "slurm"):
         for text in blocks(ROOT / "docs" / "guides" / f"{name}.md", "yaml"):
             if "presets" in (settings := yaml.safe_load(text)):
                 read_options({"name": name} | settings)

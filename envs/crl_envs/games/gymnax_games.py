@@ -173,5 +173,4 @@ def _spec(env: GymnaxGame) -> EnvSpec:
     space = _usual_space(env.game, env.arguments)
     names, bounds = action_names(space, known), env.bounds or action_bounds(space)
     shape = jax.eval_shape(env.reset, jax.random.PRNGKey(0), params)[1].observation.shape
-    # MinAtar shows only zeros and ones, and measuring that would compile each game once more.
-    return EnvSpec(shape, names, scaled=is_minatar, action_bounds=bounds)
+    return EnvSpec(shape, names, action_bounds=bounds)

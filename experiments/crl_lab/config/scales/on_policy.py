@@ -34,6 +34,7 @@ _GYMNAX = {
     "activation": "relu",
     "learning_rate": 5e-4,
     "discount": 0.999,
+    "scale_observations": False,
     "environments": 64,
     "steps_per_update": 8192,
     "epochs": 4,
