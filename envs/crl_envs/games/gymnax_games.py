@@ -168,7 +168,6 @@ def _usual_space(game: str, arguments: str) -> Any:
 @cache
 def _spec(env: GymnaxGame) -> EnvSpec:
     inner, params = env.inner, env.inner.default_params
-    is_minatar = type(inner).__module__.startswith("gymnax.environments.minatar")
     known = [_MINATAR_ACTIONS[i] for i in inner.action_set.tolist()] if env.game.endswith("-MinAtar") else []
     space = _usual_space(env.game, env.arguments)
     names, bounds = action_names(space, known), env.bounds or action_bounds(space)
