@@ -1,4 +1,4 @@
-"""Weight clipping (Elsayed et al., 2024): no weight grows beyond a multiple of its layer's initial range."""
+"""Weight clipping (Elsayed et al., 2024): no weight grows beyond a bound that its layer's size sets."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jax import Array
 from pydantic import Field
 
 from crl_jax.agent import Agent
@@ -22,35 +21,29 @@ class WeightClippingOptions(Options):
     """The options of weight clipping."""
 
     kappa: Annotated[float, Field(gt=0, le=1e6), Traced] = 3.0
-    """The paper's κ. A layer's weights and biases stay within this multiple of its initial range."""
+    """The paper's κ. A layer's weights and biases stay within ±κ/√fan-in."""
 
 
 def _build(options: WeightClippingOptions, learner: Agent, tasks: Sequence[Task]) -> Method:
-    layers = {".".join(x[:-1]): x[:-1] for x in flatten_dict(learner.network.shapes) if x[-1] == "kernel"}
+    layers = [path[:-1] for path in flatten_dict(learner.network.shapes) if path[-1] == "kernel"]
     if not layers:
         raise ValueError("weight-clipping clips kernels, so the network needs a Dense or Conv layer")
 
-    def initial_range(kernel: Array) -> Array:
-        # The paper's layers start within ±1/√fan-in. A head that starts smaller must be able to grow.
-        return jnp.maximum(jnp.abs(kernel).max(), math.prod(kernel.shape[:-1]) ** -0.5)
-
-    def init(key: Array, params: Any, row: Any) -> dict[str, Array]:
-        return {name: initial_range(flatten_dict(params)[*path, "kernel"]) for name, path in layers.items()}
-
-    def after_update(ranges: dict[str, Array], model: Model, batch: Trajectory, context: Context) -> Any:
+    def after_update(state: Any, model: Model, batch: Trajectory, context: Context) -> Any:
         flat = flatten_dict(model.params, keep_empty_nodes=True)
-        for name, layer in layers.items():
-            bound = context.hyper["kappa"] * ranges[name]
+        for layer in layers:
+            # The authors keep this range whatever the initialiser, so their values of κ carry over.
+            bound = context.hyper["kappa"] / math.sqrt(math.prod(flat[*layer, "kernel"].shape[:-1]))
             for path in flat.keys() & {(*layer, "kernel"), (*layer, "bias")}:
                 flat[path] = jnp.clip(flat[path], -bound, bound)
-        return ranges, model._replace(params=unflatten_dict(flat))
+        return state, model._replace(params=unflatten_dict(flat))
 
-    return Method(hyper=options.traced(), init=init, after_update=after_update)
+    return Method(hyper=options.traced(), after_update=after_update)
 
 
 WEIGHT_CLIPPING = MethodRecipe(
     "weight-clipping",
-    "Keep each layer's weights within a multiple of their initial range",
+    "Keep each layer's weights within a fixed bound",
     WeightClippingOptions,
     _build,
     requires=frozenset({Capability.OWN_WEIGHTS}),

@@ -89,15 +89,15 @@ def test_redo_revives_dead_units_without_changing_what_the_network_gives(learner
 
 
 def test_weight_clipping_keeps_every_weight_within_its_layers_bound(learner):
-    agents = Agents(build("weight-clipping", learner), {"kappa": [1e6, 0.6]})
-    trained, start = trained_on(agents, FIRST), flatten_dict(agents.start.model.params)
-    shares = []
-    for path, x in flatten_dict(trained.model.params).items():
-        kernel = start[*path[:-1], "kernel"][0]
-        shares.append(np.abs(x.reshape(2, -1)).max(1) / max(np.abs(kernel).max(), len(kernel) ** -0.5))
-    off, on = np.max(shares, 0)
-    assert off > 0.9
-    assert on == pytest.approx(0.6)
+    agents = Agents(build("weight-clipping", learner), {"kappa": [1e6, 1.5]})
+    weights = flatten_dict((trained := trained_on(agents, FIRST)).model.params)
+    multiples = [
+        np.abs(x.reshape(2, -1)).max(1) * np.sqrt(len(weights[*path[:-1], "kernel"][0]))
+        for path, x in weights.items()
+    ]
+    off, on = np.max(multiples, 0)
+    assert off > 2
+    assert on == pytest.approx(1.5)
     assert agents.margin(trained, FIRST)[1] > 0.6
 
 
