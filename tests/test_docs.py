@@ -17,6 +17,7 @@ from crl_lab.config.presets import PRESETS
 from crl_lab.config.scales import SCALES
 from crl_lab.config.yaml_input import parse_assignments
 from crl_lab.sweeps.options import read_options
+from crl_lab.sweeps.plan import _respelled
 from tools import docs_reference, docs_tables
 
 ROOT = Path(__file__).parents[1]
@@ -107,7 +108,7 @@ def test_the_guides_configurations_and_sweep_files_are_valid(tmp_path):
     for name in (*guides, "sweeps", "slurm"):
         for text in blocks(ROOT / "docs" / "guides" / f"{name}.md", "yaml"):
             if "presets" in (settings := yaml.safe_load(text)):
-                read_options({"name": name} | settings)
+                read_options({"name": name} | _respelled(settings))
             else:
                 (tmp_path / "run.yaml").write_text(text)
                 load_config(tmp_path / "run.yaml")

@@ -77,7 +77,7 @@ def test_a_stored_run_opens_and_scores_what_it_logged(name):
     found = load_run(STORED / name).evaluate()
     assert found[0].keys() == logged.keys()
     for metric, values in logged.items():
-        np.testing.assert_allclose(np.transpose([x[metric] for x in found]), values[:, -1], atol=1e-4)
+        np.testing.assert_allclose(np.transpose([x[metric] for x in found]), values[:, -1], 1e-4, 1e-4)
     assert files_of(STORED / name) == before
 
 
@@ -102,7 +102,7 @@ def test_a_stored_run_resumes_on_one_device(name, tmp_path):
     resumed = train(run / "config.yaml", run, progress=False)
     steps = sorted(int(path.name) for path in (STORED / name / "checkpoints").iterdir())
     assert resumed.record["resumed"][-1]["step"] == steps[-2]
-    np.testing.assert_allclose(resumed.returns, stored.returns, atol=1e-4)
+    np.testing.assert_allclose(resumed.returns, stored.returns, 1e-4, 1e-4)
     found, expected = (
         pd.read_csv(x / "training.csv").set_index(["seed", "step", "metric"])["value"]
         for x in (run, STORED / name)

@@ -119,9 +119,6 @@ gymnasium.register("Chatty-v0", Chatty)
 @pytest.mark.parametrize(
     ("env", "tasks", "message"),
     [
-        ({"name": "gymnasium", "id": "Pendulum-v1"}, [{}], "action space is Box"),
-        ({"name": "gymnax", "id": "Pendulum-v1"}, [{}], "action space is Box"),
-        ({"name": "envpool", "id": "Pendulum-v1"}, [{}], "action space is Box"),
         ({"name": "gymnasium", "id": "Chatty-v0"}, [{}], "have a Text space"),
         ({"name": "gymnasium", "id": "os:CartPole-v1"}, [{}], "would run code"),
         ({"name": "gymnasium"}, [{}], "id is missing"),
@@ -139,7 +136,8 @@ gymnasium.register("Chatty-v0", Chatty)
             "Did you mean frame_skip",
         ),
         ({"name": "gymnax", "id": "CartPole-v1"}, [{"actions": [2]}], "unknown action '2'"),
-        ({"name": "gymnax", "id": "CartPole-v1"}, [{}, {"env": {"id": "Acrobot-v1"}}], "other actions"),
+        ({"name": "gymnasium", "id": "CartPole-v1"}, [{}, {"env": {"id": "Pendulum-v1"}}], "continuous"),
+        ({"name": "envpool", "id": "CartPole-v1"}, [{}, {"env": {"id": "Pendulum-v1"}}], "continuous"),
         ({"name": "gymnasium", "id": "CartPole-v1", "time_limit": 2000}, [{}], "end after 500 steps"),
         ({"name": "gymnax", "id": "Catch-bsuite", "arguments": {"rows": "many"}}, [{}], "cannot run it"),
         ({"name": "lava-crossing", "size": 8}, [{}], "should be odd"),

@@ -168,4 +168,4 @@ def test_resuming_format_1_rewrites_both_its_record_and_its_configuration(old):
     record = resume(old).record
     assert (record["began_in_format"], "dependencies" in record) == (1, True)
     assert json.loads((old / "run.json").read_text())["format_version"] == 4
-    assert yaml.safe_load((old / "config.yaml").read_text()) == {"format_version": 3, **record["config"]}
+    assert yaml.safe_load((old / "config.yaml").read_text()) == {"format_version": 4, **record["config"]}
