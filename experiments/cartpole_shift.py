@@ -1,0 +1,56 @@
+"""Plasticity on shifted CartPole, beside C-CHAIN's table.
+
+A seed of a method takes five to ten minutes of one core.
+"""
+
+from typing import Any, NamedTuple
+
+from crl_lab import Study
+from crl_lab.report import figures
+from crl_lab.report.comparison import Comparison
+from crl_lab.report.statistics import estimate
+from crl_lab.report.tables import Table
+
+
+class Row(NamedTuple):
+    """A method with its `options`, whether it is `told` where tasks end, and C-CHAIN's figure for it."""
+
+    method: str
+    options: dict[str, Any]
+    told: bool
+    published: str = ""
+
+
+# The published figures are those of Tang et al. (2025), with one standard error over six seeds.
+ROWS = {
+    "Plain PPO": Row("ft", {}, False, "61.8 ± 6.9"),
+    "Reset at each task": Row("ind", {}, True, "299.9 ± 6.0"),
+    "L2 Init": Row("l2-init", {}, False, "266.1 ± 5.3"),
+    "Weight clipping": Row("weight-clipping", {}, False, "154.3 ± 16.0"),
+    "TRAC": Row("trac", {}, False, "217.4 ± 26.3"),
+    "ReDo": Row("redo", {}, False),
+    "Shrink and perturb": Row("shrink-perturb", {}, True),
+}
+
+
+def main(study: Study) -> None:
+    rows = {name: row for name, row in ROWS.items() if study.wants("cartpole-shift", row.method)}
+    study.require(runs := study.train(["cartpole-shift"], [row[:2] for row in rows.values()]))
+    cells, records = [], []
+    for (name, row), run in zip(rows.items(), runs, strict=True):
+        mean, error, _ = estimate(returns := run.metrics()["training_return"])
+        cells.append([name, "yes" if row.told else "no", f"{mean:.1f} ± {error:.1f}", row.published])
+        records += [
+            {"method": name, "told": row.told, "published": row.published}
+            | {"seed": seed, "training_return": round(value, 2)}
+            for seed, value in zip(run.seeds, returns, strict=True)
+        ]
+    header = ["Method", "Told where tasks end", "Mean return in training", "C-CHAIN's table"]
+    notes = [f"Values are the mean ± one standard error over {study.seeds} seeds."]
+    study.save_table(Table(f"{study.title}, {study.scale} scale", header, cells, notes), records)
+    renamed = dict(zip(Comparison(runs).labels, rows, strict=True))
+    study.save_figure(figures.diagnostics(Comparison(runs, renamed=renamed, ordered=True)))
+
+
+if __name__ == "__main__":
+    Study.run(main)
