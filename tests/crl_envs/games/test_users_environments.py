@@ -15,6 +15,7 @@ from minigrid.wrappers import ImgObsWrapper
 
 import crl_lab
 from crl_envs import EnvpoolOptions, GymnasiumOptions, GymnaxOptions, host_session
+from crl_envs.games.spaces import action_names
 from crl_envs.host.bridge import seed_of
 from crl_lab import CrlError, load_config
 from locations import ROOT
@@ -146,6 +147,18 @@ gymnasium.register("Chatty-v0", Chatty)
 def test_what_cannot_run_is_refused_by_name(env, tasks, message):
     with pytest.raises(CrlError, match=message):
         config_for(env, tasks)
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        (gymnasium.spaces.MultiDiscrete([2, 3]), "action space is MultiDiscrete"),
+        (gymnasium.spaces.Box(0, 3, (2,), np.int32), "whole numbers"),
+    ],
+)
+def test_other_action_spaces_are_refused_by_name(space, message):
+    with pytest.raises(ValueError, match=message):
+        action_names(space)
 
 
 def test_arguments_are_read_as_typed_and_a_tasks_are_added_to_the_runs(tmp_path):

@@ -1,0 +1,53 @@
+format_version: 4
+name: custom
+scale: smoke
+seeds: 1
+first_seed: 0
+method:
+  name: shrink-perturb+weight-clipping+l2
+  shrink_perturb: {kept: 0.6, perturbation: 0.01, interval: 0}
+  weight_clipping: {kappa: 3.0}
+  l2: {l2_lambda: 0.0001}
+env: {name: lottery, clip_rewards: false, episodic_life: false}
+learner:
+  name: dqn
+  learning_rate: 5.0e-05
+  discount: 0.99
+  bootstrap_timeouts: true
+  scale_observations: true
+  scale_rewards: true
+  blue_screen: false
+  network: auto
+  channels: [8]
+  memory: none
+  memory_size: 128
+  environments: 2
+  hidden_sizes: [16]
+  target_rate: 0.001
+  exploration_decay: 5.0e-06
+  exploration_floor: 0.0
+  restart_exploration: false
+  anneal: false
+  batch_size: 32
+  transitions_per_update: 8
+  updates_per_round: 25
+  replay_capacity: 1000000
+  double: false
+  n_step: 1
+  activation: rational
+  dueling: false
+  layer_norm: false
+evaluation:
+  interval: 800
+  episodes: 16
+  sampled: false
+  tasks: []
+steps_per_task: 800
+tasks:
+- actions: [low, high]
+- {}
+cycles: 2
+branch:
+  source: lottery-dqn
+  after_task: 1
+  last_steps: [800, 1600]
