@@ -39,8 +39,11 @@ SEARCHES = {
             "l2-init": each("l2_lambda", 1e-5, 1e-4, 1e-3),
             "weight-clipping": each("kappa", 1.0, 2.0, 3.0),
             "redo": each("dormant_threshold", 0.025, 0.1, 0.5),
-            "shrink-perturb": each("kept", 0.1, 0.3, 0.6),
-            "trac": [{}],
+            "shrink-perturb": [
+                *each("kept", 0.1, 0.3, 0.6),
+                *(one | {"method.interval": 100} for one in each("kept", 0.97, 0.99, 0.997)),
+            ],
+            "trac": [{}, {"learner.layer_norm": True}],
         },
     ),
     "minatar-cycle": Search(
