@@ -28,8 +28,9 @@ ROWS = {
     "L2 Init": Row("l2-init", {}, False, "266.1 ± 5.3"),
     "Weight clipping": Row("weight-clipping", {}, False, "154.3 ± 16.0"),
     "TRAC": Row("trac", {}, False, "217.4 ± 26.3"),
-    "ReDo": Row("redo", {}, False),
-    "Shrink and perturb": Row("shrink-perturb", {}, True),
+    "ReDo": Row("redo", {"method.dormant_threshold": 0.5}, False),
+    "Shrink and perturb": Row("shrink-perturb", {"method.kept": 0.3}, True),
+    "TRAC with layer norm": Row("trac", {"learner.layer_norm": True}, False),
 }
 
 

@@ -37,7 +37,7 @@ SEARCHES = {
             "ft": [{}, {"learner.layer_norm": True}],
             "ind": [{}],
             "l2-init": each("l2_lambda", 1e-5, 1e-4, 1e-3),
-            "weight-clipping": each("kappa", 1.0, 2.0, 3.0),
+            "weight-clipping": each("kappa", 0.3, 0.5, 1.0, 2.0, 3.0),
             "redo": each("dormant_threshold", 0.025, 0.1, 0.5),
             "shrink-perturb": [
                 *each("kept", 0.1, 0.3, 0.6),
