@@ -26,7 +26,7 @@ ROWS = {
     "Plain PPO": Row("ft", {}, False, "61.8 ± 6.9"),
     "Reset at each task": Row("ind", {}, True, "299.9 ± 6.0"),
     "L2 Init": Row("l2-init", {}, False, "266.1 ± 5.3"),
-    "Weight clipping": Row("weight-clipping", {}, False, "154.3 ± 16.0"),
+    "Weight clipping": Row("weight-clipping", {"method.kappa": 0.5}, False, "154.3 ± 16.0"),
     "TRAC": Row("trac", {}, False, "217.4 ± 26.3"),
     "ReDo": Row("redo", {"method.dormant_threshold": 0.5}, False),
     "Shrink and perturb": Row("shrink-perturb", {"method.kept": 0.3}, True),

@@ -133,6 +133,16 @@ def learner_calibration() -> str:
     return markdown(["Method", "Option", "Smallest value", "× 1", "× 10", "× 100", "× 1,000"], rows)
 
 
+def sequence_calibration(preset: str, heading: str) -> str:
+    """Return a row for each trial of the search on a preset."""
+    trials = pd.read_csv(RESULTS / f"{preset}-calibration.csv").fillna("")
+    rows = [
+        [f"`{method}`", ", ".join(f"`{x}`" for x in options.split()) or "None", f"{value:.3g}"]
+        for method, options, _, value in trials.itertuples(index=False)
+    ]
+    return markdown(["Method", "Changed options", heading], rows)
+
+
 def methods_by_learner() -> str:
     """Return a row for each method, with the learners that accept it and the reason why others refuse."""
     rows = []
@@ -162,6 +172,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "methods-by-learner": methods_by_learner,
     "learners-by-methods": learners_by_methods,
     "learner-calibration": learner_calibration,
+    "cartpole-calibration": partial(sequence_calibration, "cartpole-shift", "Mean return in training"),
     "flatland-plus": flatland_plus,
     "flatland-ablation": flatland_ablation,
 }

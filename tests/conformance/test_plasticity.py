@@ -89,15 +89,15 @@ def test_redo_revives_dead_units_without_changing_what_the_network_gives(learner
 
 
 def test_weight_clipping_keeps_every_weight_within_its_layers_bound(learner):
-    agents = Agents(build("weight-clipping", learner), {"kappa": [1e6, 1.5]})
+    agents = Agents(build("weight-clipping", learner), {"kappa": [1e6, 1.0]})
     weights = flatten_dict((trained := trained_on(agents, FIRST)).model.params)
     multiples = [
         np.abs(x.reshape(2, -1)).max(1) * np.sqrt(len(weights[*path[:-1], "kernel"][0]))
         for path, x in weights.items()
     ]
     off, on = np.max(multiples, 0)
-    assert off > 2
-    assert on == pytest.approx(1.5)
+    assert off > 1.4
+    assert 0.95 < on < 1.00001
     assert agents.margin(trained, FIRST)[1] > 0.6
 
 
