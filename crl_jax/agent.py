@@ -249,7 +249,9 @@ class Agent(ABC):
             loss_scale=self.loss_scale,
         )
 
-    def diagnose(self, state: Any, task: ActiveTask, probe: Trajectory, initial: Any) -> dict[str, Array]:
+    def diagnose(
+        self, state: Any, task: ActiveTask, probe: diagnostics.Probe, initial: Any
+    ) -> dict[str, Array]:
         """Measure the signs of lost plasticity on a `probe` of decisions, given the `initial` parameters."""
         try:
             layers = self.hidden_layers

@@ -1,6 +1,6 @@
 """Signs that a network is losing its plasticity."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +9,20 @@ from jax import Array
 
 from crl_jax.batching import Latest
 from crl_jax.networks.units import HiddenLayer, hidden_activations
-from crl_jax.trajectory import Trajectory
+from crl_jax.trajectory import Carry, Trajectory
 
 DORMANT = 0.025
 """The share of its layer's mean activity at or below which a unit is logged as dormant."""
 PROBE_SIZE = 512
 """The most decisions that the diagnostics look at, which also bounds the effective rank."""
 PROBE = "probe"
+
+
+class Probe(NamedTuple):
+    """The network's inputs at a sample of decisions, on which the diagnostics are measured."""
+
+    observation: Any
+    carry: Carry
 
 
 def dormant(activations: Array, threshold: Array | float = DORMANT) -> Array:
@@ -48,7 +55,7 @@ def effective_rank(features: Array) -> Array:
     return jnp.where(finite, rank, jnp.nan)
 
 
-def of_features(network: Any, layers: list[HiddenLayer], weights: Any, probe: Trajectory) -> dict[str, Array]:
+def of_features(network: Any, layers: list[HiddenLayer], weights: Any, probe: Probe) -> dict[str, Array]:
     """Return the effective rank of the actor's features, and the share of dormant units in `layers`."""
     features = network.actor.torso_features(network.actor_weights(weights), probe.observation)
     found = {"effective_rank": effective_rank(features)}
@@ -68,5 +75,6 @@ def probe_log(state: Any, rollout: Trajectory) -> dict[str, Any]:
     """Return an update's sample of decisions as an entry of its log, if the state asks for one."""
     if not state.probing:
         return {}
-    # Only the observations are large, and the diagnostics need no final ones.
-    return {PROBE: Latest(rollout._replace(final_observation=None).spaced(PROBE_SIZE))}
+    # A rollout is collected with time first, and is quickest to copy in that order.
+    sample = jax.tree.map(lambda x: x.swapaxes(0, 1), rollout).spaced(PROBE_SIZE)
+    return {PROBE: Latest(Probe(sample.observation, sample.carry))}

@@ -20,13 +20,10 @@ RATES, SEEDS = np.geomspace(1e-5, 1e-2, 100).round(8).tolist(), range(10)
 
 
 def copy_logs(source: Path, folder: Path) -> None:
-    """Write the 1,000 runs. Each has other noise on its numbers, so that no two give the same table."""
+    """Write the 1,000 runs. They differ only in their seeds and their learning rates."""
     record, summary = (json.loads((source / f"{name}.json").read_text()) for name in ("run", "summary"))
     del summary["log_digests"]
-    logs, generator = (
-        {path.name: pd.read_csv(path) for path in source.glob("*.csv")},
-        np.random.default_rng(0),
-    )
+    logs = {path.name: pd.read_csv(path) for path in source.glob("*.csv")}
     for rate, seed in product(RATES, SEEDS):
         (run := folder / str(rate) / f"seed-{seed}").mkdir(parents=True)
         record["changes"]["learner.learning_rate"] = record["config"]["learner"]["learning_rate"] = rate
@@ -34,8 +31,7 @@ def copy_logs(source: Path, folder: Path) -> None:
         for name, contents in {"run": record, "summary": summary}.items():
             (run / f"{name}.json").write_text(json.dumps(contents | {"seeds": [seed]}))
         for name, log in logs.items():
-            noisy = log.assign(seed=seed, value=log.value * generator.uniform(0.9, 1, len(log)))
-            noisy.to_csv(run / name, index=False)
+            log.assign(seed=seed).to_csv(run / name, index=False)
 
 
 def main(folder: Path) -> None:
