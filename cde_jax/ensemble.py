@@ -17,7 +17,7 @@ from cde_jax.scoreboard import Scoreboard
 from crl_jax.actors import StepOutcome
 from crl_jax.algorithm import Log, Measures
 from crl_jax.batching import repeat_and_sum, select
-from crl_jax.diagnostics import probe_log
+from crl_jax.diagnostics import Probe, probe_log
 from crl_jax.evaluation import all_finite
 from crl_jax.method import Method, merge_named, resolve_hyper
 from crl_jax.policy import NetworkPolicy
@@ -144,7 +144,7 @@ class Ensemble:
         finite = all_finite(params)
         return policy.replace(params=jax.tree.map(lambda x: jnp.where(finite, x, jnp.nan), policy.params))
 
-    def diagnose(self, state: EnsembleState, task: ActiveTask, probe: Trajectory, initial: Any) -> Log:
+    def diagnose(self, state: EnsembleState, task: ActiveTask, probe: Probe, initial: Any) -> Log:
         """Diagnose the member with the best score. All members descend from the first one's weights."""
         return self.algorithm.diagnose(state.of_leader(), task, probe, jax.tree.map(lambda x: x[0], initial))
 

@@ -38,7 +38,7 @@ def main(folder: Path) -> None:
     crl_lab.train("minigrid-complete", folder / "source", learner="ppo", method="ft")
     copy_logs(folder / "source", folder / "runs")
     began = time.perf_counter()
-    command = [sys.executable, "-m", "crl_lab", "report", folder / "runs", "--out", folder / "report"]
+    command = [sys.executable, "-m", "crl_lab", "report", f"{folder}/runs", "--out", f"{folder}/report"]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     seconds = time.perf_counter() - began
     reported = pd.read_csv(folder / "report/seeds.csv").query("metric == 'continual_return'")

@@ -44,7 +44,7 @@ _TABLES: dict[str, tuple[dict[str, Any], Callable[[Any], bool], str]] = {
     "ENVIRONMENTS": (ENVIRONMENTS, lambda x: _is_subclass(x, EnvOptions), "a subclass of EnvOptions"),
 }
 # A plugin's name wins over these, so that a new built-in one never breaks a user's file.
-_BUILT_IN = {"METHODS": dict(METHODS), "ENVIRONMENTS": dict(ENVIRONMENTS)}
+_BUILT_IN: dict[str, dict[str, Any]] = {"METHODS": dict(METHODS), "ENVIRONMENTS": dict(ENVIRONMENTS)}
 
 
 class Plugin(NamedTuple):
