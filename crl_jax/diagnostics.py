@@ -1,5 +1,7 @@
 """Signs that a network is losing its plasticity."""
 
+from itertools import count
+from math import gcd
 from typing import Any, NamedTuple
 
 import jax
@@ -75,6 +77,10 @@ def probe_log(state: Any, rollout: Trajectory) -> dict[str, Any]:
     """Return an update's sample of decisions as an entry of its log, if the state asks for one."""
     if not state.probing:
         return {}
-    # A rollout is collected with time first, and is quickest to copy in that order.
-    sample = jax.tree.map(lambda x: x.swapaxes(0, 1), rollout).spaced(PROBE_SIZE)
-    return {PROBE: Latest(Probe(sample.observation, sample.carry))}
+    rows, size = len(rollout.reward), rollout.reward.size
+    # A rollout is collected with time first, and is quickest to copy in that order. A spacing that shared a
+    # factor with the number of rows would then pass over whole environments.
+    spacing = next(n for n in count(-(-size // PROBE_SIZE)) if gcd(n, rows) == 1)
+    inputs = Probe(rollout.observation, rollout.carry)
+    sample = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(size, *x.shape[2:])[::spacing], inputs)
+    return {PROBE: Latest(sample)}

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from agents import FIRST, KEY, OPTIONS, build
-from crl_jax.diagnostics import dormant, effective_rank
+from crl_jax.diagnostics import PROBE, PROBE_SIZE, dormant, effective_rank, probe_log
+from crl_jax.trajectory import Carry
 
 
 def test_a_unit_is_dormant_by_its_share_of_the_layers_activity():
@@ -51,3 +54,13 @@ def test_a_learner_counts_its_dead_units_and_crelu_has_none(activation, share):
         np.linalg.norm(np.concatenate([x.ravel() for x in flat.values()]))
     )
     assert found["effective_rank"] == pytest.approx(1, abs=1e-3)  # The task has one state.
+
+
+@pytest.mark.parametrize(("rows", "length"), [(16, 512), (64, 128), (1, 800), (32, 1), (6, 4096)])
+def test_the_probe_draws_on_every_environment(rows, length):
+    own_row = jnp.broadcast_to(jnp.arange(rows)[:, None], (rows, length))
+    rollout = SimpleNamespace(observation=own_row, carry=Carry(), reward=own_row)
+    sample = probe_log(SimpleNamespace(probing=True), rollout)[PROBE].value.observation
+    assert len(sample) <= PROBE_SIZE
+    counts = np.bincount(sample, minlength=rows)
+    assert 0 < counts.min() >= counts.max() - 1
