@@ -16,6 +16,7 @@ from locations import ROOT
 
 EXPERIMENTS = ROOT / "experiments"
 SCRIPTS = runpy.run_path(str(EXPERIMENTS / "reproduce_all.py"))["SCRIPTS"]
+SEQUENCE_SCRIPTS = [EXPERIMENTS / "cartpole_shift.py", *sorted(EXPERIMENTS.glob("minatar_*.py"))]
 
 
 @pytest.fixture
@@ -132,7 +133,7 @@ def test_options_reach_the_methods_that_have_them_and_equal_variants_train_once(
 
 
 @pytest.mark.parametrize(
-    "path", [path for path in SCRIPTS if "runtimes" not in path.name], ids=lambda p: p.stem
+    "path", [path for path in SCRIPTS + SEQUENCE_SCRIPTS if "runtimes" not in path.name], ids=lambda p: p.stem
 )
 def test_each_scripts_first_runs_are_valid_at_the_papers_scale(path, monkeypatch, tmp_path):
     class Planned(Exception):
@@ -167,3 +168,13 @@ def test_each_kind_of_figure_is_drawn(script, tmp_path, name, flags, file):
     script(name, "--seeds=1", *flags)
     lines = re.findall("<!-- (.*?) -->", (tmp_path / "results" / file).read_text())  # A title may wrap.
     assert "smoke scale" in " ".join(lines)
+
+
+@pytest.mark.slow
+def test_the_table_of_shifted_cartpole_has_the_mean_of_the_runs_training_returns(script, tmp_path):
+    printed = script("cartpole_shift", "--seeds=2", "--methods=ft")
+    summaries = sorted(tmp_path.glob("standard/**/summary.json"))
+    first, second = (json.loads(path.read_text())["metrics"]["training_return"][0] for path in summaries)
+    # The standard error of two values is half of their distance.
+    assert f"{(first + second) / 2:.1f} ± {abs(first - second) / 2:.1f}" in printed
+    assert (tmp_path / "results" / "cartpole_shift-ft.png").exists()
