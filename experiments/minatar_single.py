@@ -6,6 +6,7 @@ from crl_lab.report.statistics import INTERVAL, format_estimate
 from crl_lab.report.tables import Table
 from crl_lab.storage.results import Results
 
+GAMES = ["Breakout-MinAtar", "Asterix-MinAtar"]
 # gymnax's figures are for this budget, and for sampled actions.
 GYMNAX = {"steps_per_task": 10_000_000, "evaluation.episodes": 64}
 
@@ -13,9 +14,9 @@ GYMNAX = {"steps_per_task": 10_000_000, "evaluation.episodes": 64}
 def train_games(study: Study) -> dict[str, Results]:
     """Train each game alone, or resume it. About 15 minutes of one core go to each seed of a game."""
     shared = {"cycles": 1} | ({} if study.scale == "smoke" else GYMNAX)
-    variants = [("ft", shared | {"tasks": [{"env": {"id": game}}]}) for game in MINATAR_PPO]
+    variants = [("ft", shared | {"tasks": [{"env": {"id": game}}]}) for game in GAMES]
     study.require(runs := study.train(["minatar-cycle"], variants))
-    return dict(zip(MINATAR_PPO, runs, strict=True))
+    return dict(zip(GAMES, runs, strict=True))
 
 
 def main(study: Study) -> None:

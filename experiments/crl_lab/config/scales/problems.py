@@ -63,7 +63,7 @@ _POLES = {
 _SHIFTS = {"smoke": _POLES["smoke"]} | dict.fromkeys(("cpu", "paper"), _budget(160_000, 160_000, 10))
 _MINATAR = {
     "smoke": _POLES["smoke"],
-    "cpu": _budget(1_000_000, 250_000, 32),
+    "cpu": _budget(500_000, 250_000, 32),
     "paper": _budget(10_000_000, 1_000_000, 128),
 }
 _PROCGEN = {"smoke": _BIGFISH["smoke"], "cpu": _budget(200_000, 200_000, 8), "paper": _BIGFISH["paper"]}
