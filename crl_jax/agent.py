@@ -117,7 +117,9 @@ class Agent(ABC):
         """Raise a `ValueError` that says what the named method needs and cannot have here, if anything."""
         check_needs(method, requires - USUAL - self.provides, f"{type(self).__name__.lower()} does not have")
         layer = assembly.statistics_layer(self.network)
-        continuous = self.spec.continuous and "this environment's continuous actions rule out"
+        continuous = (
+            self.spec.continuous and "this environment's continuous actions rule out; choose another method"
+        )
         obstacles = {
             Capability.DISCRETE_ACTIONS: continuous,
             Capability.SOFTMAX_POLICY: continuous,

@@ -19,6 +19,7 @@ class Capability(Enum):
     OWN_WEIGHTS = "the network's own weights to be what is trained"
     OWN_OPTIMISER = "the learner's own optimiser"
     STILL_WEIGHTS = "weights that stay as they are while they get no gradient"
+    UNBOUNDED_WEIGHTS = "weights that go as far as the optimiser moves them"
     ONE_NETWORK = "one network that lasts through the whole sequence"
 
 

@@ -88,7 +88,8 @@ TRAC = MethodRecipe(
     "Tune online how far the weights move from their initial values",
     Options,
     _build,
-    requires=frozenset({Capability.OWN_OPTIMISER}),
+    # Against a bound, the gradient never turns, so the tuners would raise S without end.
+    requires=frozenset({Capability.OWN_OPTIMISER, Capability.UNBOUNDED_WEIGHTS}),
     removes=frozenset({Capability.OWN_OPTIMISER, Capability.STILL_WEIGHTS}),
 )
 """Wraps the learner's optimiser, and shrinks its whole path back when the gradients turn against it."""

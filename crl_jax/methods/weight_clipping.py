@@ -47,5 +47,6 @@ WEIGHT_CLIPPING = MethodRecipe(
     WeightClippingOptions,
     _build,
     requires=frozenset({Capability.OWN_WEIGHTS}),
+    removes=frozenset({Capability.UNBOUNDED_WEIGHTS}),
 )
 """Clips every layer's kernel and bias after each gradient step."""

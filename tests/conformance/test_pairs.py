@@ -13,6 +13,8 @@ from locations import ROOT
 
 SHARED = ["ft", "ind", "ewc", "online-ewc", "mas", "clear", "packnet", "mask", "cbp", "upgd"]
 PLASTICITY = ["l2", "l2-init", "shrink-perturb", "redo", "weight-clipping", "trac"]
+# TRAC and weight clipping cannot share a chain.
+WITH_TRAC, WITH_CLIPPING = ([x for x in PLASTICITY if x != other] for other in ("weight-clipping", "trac"))
 PAIRS = [(method, learner) for method in METHODS for learner in learners_for(method)]
 RAILWAY = {
     "env": {"name": "flatland", "pool_size": 2, "evaluation_pool_size": 2},
@@ -74,7 +76,7 @@ def test_every_other_pair_is_refused_with_a_reason_and_a_way_out(method, learner
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", [*SHARED, "+".join(PLASTICITY)])
+@pytest.mark.parametrize("method", [*SHARED, "+".join(WITH_TRAC)])
 def test_the_shared_methods_trace_on_a_plugins_learner(method, no_plugins_left):
     load_plugin(ROOT / "examples/pqn.py")
     check_traces("minigrid-complete", method, "pqn")
@@ -89,7 +91,7 @@ def test_the_shared_methods_trace_on_a_plugins_learner(method, no_plugins_left):
         ("aacl+cbp", "ppo"),
         ("packnet+online-ewc", "a2c"),
         ("cde+cbp", "dqn"),
-        ("+".join([*PLASTICITY, "ewc"]), "ppo"),
+        ("+".join([*WITH_CLIPPING, "ewc"]), "ppo"),
     ],
 )
 def test_chains_trace_with_a_users_torso(method, learner, monkeypatch):
@@ -133,7 +135,7 @@ def test_methods_trace_on_the_papers_pixel_network(method):
     ("method", "learner"),
     [
         *((x, "impala") for x in ("pc", "tdgr", "mask+mas", "all+online-ewc+upgd", "packnet+clear")),
-        ("+".join([*PLASTICITY, "ewc", "cbp", "clear"]), "ppo"),
+        ("+".join([*WITH_TRAC, "ewc", "cbp", "clear"]), "ppo"),
         ("ind+mas", "a2c"),
     ],
 )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from crl_jax.names import unknown_name
+from crl_jax.names import canonical, unknown_name
 from crl_jax.options import canonical_key
 from crl_lab.config.catalogue import ENVIRONMENTS, choose, choose_method, learner_of, methods_in, recipe_for
 from crl_lab.config.config import Config
@@ -43,9 +43,15 @@ def _task_envs(tasks: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def _name_environments(settings: dict[str, Any]) -> None:
     """Keep a task's name for its environment only if it is not the run's, and add the scale's options."""
+    has_ids = "id" in ENVIRONMENTS[settings["env"]["name"]].model_fields
     for task in listed_tasks(settings):
         if not (isinstance(env := task.get("env"), dict) and "name" in env):
             continue
+        if has_ids and canonical(str(env["name"])) not in ENVIRONMENTS:
+            raise CrlError(
+                f"{unknown_name('environment', str(env['name']), ENVIRONMENTS)}. If a task means one of "
+                f"{settings['env']['name']}'s games, write its env as {{id: {str(env['name'])[:80]}}}"
+            )
         name, options = choose("environment", env["name"], ENVIRONMENTS), options_of(env)
         if name == settings["env"]["name"]:
             task["env"] = options or None

@@ -25,6 +25,13 @@ class WrapperConfig(Options):
     reward_scale: Annotated[float, Field(ge=1e-12, le=1e12)] | None = None
     """What the learner's rewards are multiplied by. Reported returns stay raw."""
 
+    @field_validator("shift", mode="before")
+    @classmethod
+    def _not_a_switch(cls, shift: Any) -> Any:
+        if shift is True:
+            raise ValueError("should be the offset's standard deviation, such as 2, and not true")
+        return shift
+
 
 class BranchConfig(Options):
     """Where a run goes on from. `--from` and `--after-task` set the first two."""
@@ -50,7 +57,7 @@ class EvaluatedTaskConfig(Options):
     actions: tuple[Annotated[str, AnySpelling], ...] | None = None
     """The task's actions, by name or number, in any order. By default it has all the environment's."""
     name: Text | None = None
-    """The task's label. By default it is its number of actions, or on Flatland its kind of map."""
+    """The task's label. By default it names its game, its number of actions or its map, and its wrappers."""
     env: dict[str, Any] | None = None
     """Options of the environment that are different in this task, or another environment with its `name`."""
     wrappers: WrapperConfig | None = None

@@ -36,6 +36,11 @@ class Origin(NamedTuple):
     wrappers: dict[str, Any]
     reference: Reference | None
 
+    @property
+    def game(self) -> tuple[str, str]:
+        """The environment's name and any id, which together tell one game from another."""
+        return self.env_name, getattr(self.options, "id", "").strip().lower()
+
 
 @dataclass(frozen=True)
 class TaskSequence:
@@ -72,8 +77,8 @@ class TaskSequence:
     def normalised(self) -> bool:
         """Whether scores are normalised, because the tasks are different games or state their references."""
         trained = self.origins[: self.listed]
-        games = {(x.env_name, getattr(x.options, "id", "").strip().lower()) for x in trained}
-        return len(games) > 1 or any(x.reference and x.reference.source == STATED for x in trained)
+        stated = any(x.reference and x.reference.source == STATED for x in trained)
+        return stated or len({x.game for x in trained}) > 1
 
     @property
     def headline_metrics(self) -> tuple[str, ...]:
@@ -91,7 +96,7 @@ def build_sequence(config: RunSettings, backend: str | None = None) -> TaskSeque
         _origin(config, place, entry, stages[key][-1][1])
         for place, (key, entry) in enumerate(entries.items())
     ]
-    mixed, backends = len(environment_names(config)) > 1, dict[type[EnvOptions], type]()
+    mixed, backends = len({x.game for x in origins}) > 1, dict[type[EnvOptions], type]()
     every = [
         _task(mixed, key, stages[key], origin, agents, backends)
         for key, origin in zip(entries, origins, strict=True)
@@ -194,8 +199,11 @@ def _name(entry: EvaluatedTaskConfig, origin: Origin, actions: int, mixed: bool)
         if origin.options.label
         else [str(game), f"{actions} action{'s' * (actions != 1)}"]
     )
-    kinds = {"shift": "shift", "permute": "permutation"}
-    parts += [f"{kind} {origin.wrappers['draw']}" for key, kind in kinds.items() if key in origin.wrappers]
+    kinds = {"shift": "shifted", "permute": "permuted"}
+    if drawn := [kind for key, kind in kinds.items() if key in origin.wrappers]:
+        parts.append(f"{' and '.join(drawn)} by draw {origin.wrappers['draw']}")
+    if entry.wrappers and entry.wrappers.reward_scale:
+        parts.append(f"rewards × {entry.wrappers.reward_scale:g}")
     return ", ".join(filter(None, parts))
 
 

@@ -173,6 +173,8 @@ def _unknown_key(path: tuple[str | int, ...], sections: dict[str, type[Options]]
     # In a chain, `method.lambda` means one of the methods' options, however close a learner's may be.
     within = [name for name, place in places.items() if place.startswith("method.") and key in name]
     own = within if parents[:1] == ["method"] and key not in places else []
+    if (parents, key) == ([], "from"):  # A sweep file has this key.
+        return "unknown key 'from'. To go on from another run, give --from RUN_DIR, or set branch.source."
     nearest = own or difflib.get_close_matches(key[:80], places, n=1)
     hint = f" Did you mean {places[nearest[0]]!r}?" if nearest else ""
     choices = f"Keys here: {', '.join(siblings)}" if siblings else f"This {section} has no options."

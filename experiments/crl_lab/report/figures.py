@@ -22,7 +22,7 @@ from crl_lab.storage.results import Results
 from crl_lab.storage.run_directory import RunDirectory
 from crl_lab.storage.training_log import RETURN, read_curves
 
-_TRAINING_SHADE = "0.9"
+_TRAINING_SHADE, _OTHER_SHADE = "0.9", "0.94"
 _REFERENCE_DASHES = (":", "--", "-.", (0, (8, 3)), (0, (5, 2, 1, 2, 1, 2)), (0, (1, 4)))
 _PRINT = "for print"
 _BAND = "± 1 standard error"
@@ -91,10 +91,11 @@ def diagnostics(comparison: Comparison, layout: Layout) -> Figure:
     logs = [read_curves(list(map(RunDirectory, run.paths)), run.seeds, _LOGGED) for run in runs]
     logged = [name for name in _LOGGED if name == RETURN or any(name in log for log in logs)]
     has_bands = any(run.healthy.sum() > 1 for run in runs)
-    figure, panels = layout.panels(len(logged), title, legend := [*labels, *[_BAND] * has_bands])
+    legend = [*labels, "every other task", *[_BAND] * has_bands]
+    figure, panels = layout.panels(len(logged), title, legend)
     for panel, name in zip(panels, logged, strict=True):
         for position in range(1, len(first.order), 2):
-            panel.axvspan(*first.boundaries[position : position + 2], color="0.94", linewidth=0)
+            panel.axvspan(*first.boundaries[position : position + 2], color=_OTHER_SHADE, linewidth=0)
         for run, log, line in zip(runs, logs, lines, strict=True):
             if name in log:
                 steps, values = log[name]
@@ -103,12 +104,20 @@ def diagnostics(comparison: Comparison, layout: Layout) -> Figure:
         heading = "Score in training" if name == RETURN and first.normalised else _LOGGED[name]
         panel.set(title=heading, xlim=(0, first.boundaries[-1]))
         seen = np.concatenate([[], *(line.get_ydata() for line in panel.lines)])
-        if name != RETURN and len(seen) and seen.min() > 0 and seen.max() > 100 * seen.min():
+        if (
+            name not in (RETURN, "dormant_units")
+            and len(seen)
+            and seen.min() > 0
+            and seen.max() > 100 * seen.min()
+        ):
             # One run that explodes would flatten all the others.
             panel.set(yscale="log", ylim=(seen.min() / 2, seen.max() * 2))
             panel.yaxis.set_major_formatter("{x:g}")
+        elif name == "dormant_units":
+            panel.set_ylim(bottom=0)
     band = Patch(color=lines[0]["color"], alpha=0.18, linewidth=0)
-    layout.add_legend(figure, [*(Line2D([], [], **line) for line in lines), *[band] * has_bands], legend)
+    handles = [*(Line2D([], [], **line) for line in lines), Patch(color=_OTHER_SHADE), *[band] * has_bands]
+    layout.add_legend(figure, handles, legend)
     return figure
 
 
@@ -145,18 +154,18 @@ def matrices(comparison: Comparison, layout: Layout) -> Figure:
     means = np.array([estimate(matrix).mean[:, list(tasks)] for matrix in each])
     seen = np.append(means[np.isfinite(means)], 0.0)
     low, high = seen.min(), seen.max() if np.ptp(seen) else 1.0
-    fitting = int((layout.width - 1) / (0.4 * max(3, len(tasks)))) if layout.for_print else 3
+    fitting = int((layout.width - 1) / (0.4 * max(2, len(tasks)))) if layout.for_print else 3
     columns = min(max(1, fitting), len(means))
     rows = -(-len(means) // columns)
-    titles = [textwrap.fill(label, 32) for label in labels]
+    titles = [textwrap.fill(label, min(32, layout.characters(columns) - 10)) for label in labels]
     height = 1.4 + 0.3 * len(stages) + 0.2 * max(title.count("\n") for title in titles)
     size = (1.4 + columns * (0.6 + 0.75 * max(3, len(tasks))), 0.4 + rows * height)
-    size = (layout.width, 0.6 * size[1]) if layout.for_print else size
+    size = (layout.width, 0.6 * size[1] + 0.3) if layout.for_print else size
     figure = Figure(figsize=(min(size[0], 30), min(size[1], 40)), layout="constrained")
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
     for panel, label, mean in zip(panels, titles, means, strict=False):
         # Unlike imshow's, these cells stay vectors.
-        panel.pcolormesh(
+        cells = panel.pcolormesh(
             *(np.arange(count + 1) - 0.5 for count in mean.shape[::-1]),
             mean,
             cmap="Blues",
@@ -185,10 +194,11 @@ def matrices(comparison: Comparison, layout: Layout) -> Figure:
         panel.remove()
     for panel in panels[::columns]:
         panel.set_ylabel("After training on")
-    if not layout.for_print:
-        figure.suptitle(
-            textwrap.fill(f"{title}: mean {'score' if scored else runs[0].measure}", 45 * columns)
-        )
+    shown = "normalised score" if scored else runs[0].measure
+    if layout.for_print:
+        figure.colorbar(cells, ax=panels[: len(means)], location="bottom", aspect=40, label=f"Mean {shown}")
+    else:
+        figure.suptitle(textwrap.fill(f"{title}: mean {shown}", 45 * columns))
     return figure
 
 

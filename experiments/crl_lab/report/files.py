@@ -68,9 +68,9 @@ def write_report(
         left_out.append(reason)
 
     comparisons = compare(runs, allow_changes, leave_out, track)
+    comparisons = arranged(comparisons, labels or {}, order)
     if single_task:
         comparisons = with_single_task_runs(comparisons, single_task, allow_changes)
-    comparisons = arranged(comparisons, labels or {}, order)
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         _replace_report(folder, _contents(comparisons, averaging, left_out, layout, track))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from crl_jax.metrics import Averaging
+from crl_lab.messages import notify
 from crl_lab.report.arranging import arranged, with_single_task_runs
 from crl_lab.report.comparison import Comparison
 from crl_lab.report.grouping import Paths, compare
@@ -85,10 +86,13 @@ def load_frames(
     Returns:
         An object with the tables `curves`, `matrices`, `metrics` and `training`.
     """
-    comparisons = compare(runs, allow_changes)
+    comparisons = arranged(compare(runs, allow_changes), labels or {}, order)
     if single_task:
+        known = {note for one in comparisons for note in one.notes}
         comparisons = with_single_task_runs(comparisons, single_task, allow_changes)
-    return Frames(arranged(comparisons, labels or {}, order), averaging)
+        for note in (note for one in comparisons for note in one.notes if note not in known):
+            notify(f"warning: {note}")
+    return Frames(comparisons, averaging)
 
 
 def _identity(comparison: Comparison, label: str, run: Results) -> dict[str, Any]:

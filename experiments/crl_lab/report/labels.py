@@ -45,8 +45,6 @@ class Labels:
 
     def unrenamed(self, record: Record) -> str:
         """Return a run's method, with its learner and those of its options in which the runs differ."""
-        if len(self.records) == 1:
-            return method_label(record)
         learner = record.get("learner") if self._learners_differ else None
         return _label(record["method"], learner, self.options_of(record))
 
@@ -58,13 +56,11 @@ class Labels:
     @cached_property
     def shared_note(self) -> list[str]:
         """A note with what the labels leave out because it is the same in all the runs, if there is any."""
-        if len(self.records) == 1:
-            return []
         shared = {
             key: x
             for record in self.records
             for key, x in record["changes"].items()
-            if key not in self._varied
+            if key not in self._varied and not key.startswith("branch.")
         }
         if self._learners_differ:
             shared.pop(_LEARNER, None)
@@ -79,6 +75,8 @@ class Labels:
     @cached_property
     def _varied(self) -> list[str]:
         def differs(key: str) -> bool:
+            if key.startswith("branch."):  # A table's notes say which runs are branches.
+                return len({json.dumps(_value(x, key)) for x in self.records if x.get("branch")}) > 1
             # A method or a learner that lacks an option does not differ in it.
             own = key.startswith(("method.", "learner."))
             each = [((x["method"], x.get("learner")) if own else None, _value(x, key)) for x in self.records]

@@ -17,7 +17,8 @@ def run_notes(label: str, run: Results) -> list[str]:
     if branch := run.record.get("branch"):
         anew = f" Then it started {' and '.join(branch['anew'])} anew." if branch["anew"] else ""
         source = run.record["config"]["branch"]["source"]
-        earlier = method_label(branch["source"])
+        unlike = {k: x for k, x in branch["source"]["changes"].items() if run.record["changes"].get(k) != x}
+        earlier = method_label(branch["source"] | {"changes": unlike})
         notes.append(f"Up to step {branch['step']:,}, {label} is the run of {earlier} in {source}.{anew}")
         if changed := branch["code_changes"]:
             notes.append(f"Between that run and {label}, there was a change in {in_words(changed)}.")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from operator import getitem
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -88,7 +88,12 @@ def load_sweep(
     """
     file = None if isinstance(source, Mapping) else Path(source)
     settings = dict(source) if isinstance(source, Mapping) else read_yaml(Path(source), "presets")
-    flags = {"scale": scale, "seeds": seeds, "from_run": from_run and str(from_run), "after_task": after_task}
+    flags = {
+        "scale": scale,
+        "seeds": seeds,
+        "from_run": from_run and fspath(from_run),
+        "after_task": after_task,
+    }
     given = {key: value for key, value in flags.items() if value is not None}
     try:
         options = read_options({"name": file.stem if file else "sweep"} | _respelled(settings) | given)

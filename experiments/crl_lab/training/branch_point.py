@@ -1,7 +1,7 @@
 """Finding where a branch leaves its source, and refusing a configuration that does not continue it."""
 
 from contextlib import suppress
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ def load_run_config(
     source: Source, from_run: str | PathLike[str] | None = None, after_task: Any = None, **choices: Any
 ) -> Config:
     """Do as `load_config` does, for a run that may be a branch. One that names no seeds gets its source's."""
-    flags = {"branch.source": from_run and str(from_run), "branch.after_task": after_task}
+    flags = {"branch.source": from_run and fspath(from_run), "branch.after_task": after_task}
     overrides = {
         **(choices.pop("overrides", None) or {}),
         **{k: x for k, x in flags.items() if x is not None},

@@ -183,3 +183,31 @@ def test_a_boundary_of_a_task_holds_the_replay_only_once(method):
     memory = function.lower(state, experiment.seeds, task).compile().memory_analysis()
     assert memory.alias_size_in_bytes >= replay
     assert memory.output_size_in_bytes - memory.alias_size_in_bytes < replay / 10
+
+
+def test_tasks_are_named_by_their_games_and_wrappers():
+    tasks = [
+        {},
+        {"env": {"id": "Acrobot-v1"}},
+        {"wrappers": {"shift": 0.5, "permute": True, "reward_scale": 9}},
+    ]
+    config = load_config({"env": {"name": "gymnax", "id": "CartPole-v1"}, "method": "ft", "tasks": tasks})
+    assert [task.name for task in config.build_tasks()] == [
+        "CartPole-v1, 2 actions",
+        "Acrobot-v1, 3 actions",
+        "CartPole-v1, 2 actions, shifted and permuted by draw 2, rewards × 9",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"wrappers": {"shift": True}}, "standard deviation, such as 2, and not true"),
+        ({"tasks": [{"env": "Acrobot-v1"}]}, "write its env as {id: Acrobot-v1}"),
+        ({"from": "runs/first"}, "give --from RUN_DIR"),
+        ({"method": "weight-clipping+trac"}, "trac needs weights that go as far .*weight-clipping rules out"),
+    ],
+)
+def test_slips_in_a_sequence_are_explained(settings, message):
+    with pytest.raises(CrlError, match=message):
+        load_config({"preset": "cartpole-shift"} | settings)

@@ -147,3 +147,35 @@ def test_frames_are_tidy_and_have_a_column_for_each_varied_option(grid):
     assert load_results(grid / "a").metrics()["training_return"] == pytest.approx([(7.5 + 20 + 30) / 3])
     with pytest.raises(CrlError, match="unknown label"):
         load_frames(grid, order=["clear"])
+
+
+def test_area_transfer_takes_the_baseline_with_the_runs_options_or_says_how_it_differs(tmp_path, capsys):
+    def run(folder, end, rate):
+        config = {"learner": {"learning_rate": rate}}
+        changes = {"learner.learning_rate": rate}
+        folder = write_run(tmp_path / folder, [[[0], [end]]], (0, 100), (0,), config=config, changes=changes)
+        return edit_tasks(folder, {"reference": {"value": 50, "source": "known"}})
+
+    def transfer(*baselines):
+        metrics = load_frames(own, single_task=baselines).metrics
+        return metrics.query("metric == 'area_transfer'").value.item()
+
+    own, alike, other = run("own", 40, 0.1), run("alike", 20, 0.1), run("other", 60, 0.5)
+    assert transfer(other, alike) == pytest.approx((20 - 10) / (50 - 10))
+    assert "learning_rate" not in capsys.readouterr().err
+    assert transfer(other) == pytest.approx((20 - 30) / (50 - 30))
+    assert "other, which has learner.learning_rate=0.5" in capsys.readouterr().err
+
+
+def test_branches_of_one_run_are_not_labelled_by_their_source(tmp_path):
+    def branch(method, source):
+        origin = {"step": 100, "anew": [], "code_changes": [], "source": {"method": "ft", "changes": {}}}
+        record = {"changes": {"branch.source": source}, "config": {"branch": {"source": source}}}
+        write_run(tmp_path / f"{method}-{source}", [WORKED], method=method, branch=origin, **record)
+
+    write_run(tmp_path / "first", [WORKED])
+    branch("ewc", "first")
+    branch("l2", "first")
+    assert sorted(compare(tmp_path)[0].labels) == ["ewc", "ft", "l2"]
+    branch("l2", "second")
+    assert "l2 (branch.source=second)" in compare(tmp_path)[0].labels
