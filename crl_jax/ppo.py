@@ -78,11 +78,15 @@ class PpoOptions(PpoUpdate, OnPolicyOptions):
 
 
 class Targets(NamedTuple):
-    """For each decision, its advantage, the critic's target, and the log-probability before the update."""
+    """For each decision, its advantage, the critic's target, and the log-probability before the update.
+
+    If a method replays rows, `weight` is the importance weight that each advantage has been multiplied by.
+    """
 
     advantage: Array
     value: Array
     log_prob: Array
+    weight: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,20 +150,15 @@ class A2c(Algorithm):
         now = self.outputs(state, task, batch.observation, batch.carry)
         next_value = self.outputs(state, task, batch.final_observation, batch.final_carry).value
         errors = batch.reward + batch.discount * next_value - now.value
-        decays, log_prob = (
-            jnp.where(batch.cut, 0.0, batch.discount * state.hyper["gae_lambda"]),
-            batch.log_prob,
-        )
+        decays = jnp.where(batch.cut, 0.0, batch.discount * state.hyper["gae_lambda"])
+        log_prob, weight = batch.log_prob, None
         if self.method.has("extra_batch"):
             present = distributions.log_prob(now.logits, batch.action_mask, batch.action)
-            ratio = jnp.where(batch.replayed, jnp.minimum(1.0, jnp.exp(present - log_prob)), 1.0)
-            errors, decays, log_prob = (
-                ratio * errors,
-                ratio * decays,
-                jnp.where(batch.replayed, present, log_prob),
-            )
+            weight = jnp.where(batch.replayed, jnp.minimum(1.0, jnp.exp(present - log_prob)), 1.0)
+            errors, decays = weight * errors, weight * decays
+            log_prob = jnp.where(batch.replayed, present, log_prob)
         advantage = discounted_sums(errors, decays)
-        batch = batch._replace(targets=Targets(advantage, now.value + advantage, log_prob))
+        batch = batch._replace(targets=Targets(advantage, now.value + advantage, log_prob, weight))
         if not self.network.actor.memory:
             batch = batch.reshape(-1, 1).take(jnp.argsort(batch.number.ravel()))
         return batch, shuffled_minibatches(key, len(batch.action), *self._passes)
@@ -223,13 +222,19 @@ class Ppo(A2c):
     ) -> tuple[Trajectory, Array]:
         """Do as A2C does, and standardise the update's advantages."""
         batch, rows = super().minibatches(state, task, batch, key)
-        advantage = batch.targets.advantage
-        advantage = jax.nn.standardize(advantage.ravel(), epsilon=1e-8).reshape(advantage.shape)
+        advantage, weight = batch.targets.advantage, batch.targets.weight
+        if weight is not None:
+            # The mean must be weighted too, or a replayed action that the policy has abandoned would get an
+            # advantage, and with it an unbounded loss.
+            advantage -= weight * (advantage.sum() / weight.sum())
+        mean = None if weight is None else jnp.zeros(())
+        advantage = jax.nn.standardize(advantage.ravel(), mean=mean, epsilon=1e-8).reshape(advantage.shape)
         return batch._replace(targets=batch.targets._replace(advantage=advantage)), rows
 
     def policy_loss(self, log_prob: Array, targets: Targets, hyper: Hyper) -> Array:
         """Return the negative of the clipped objective, which is the paper's Eq. 7."""
-        ratio, clip = jnp.exp(log_prob - targets.log_prob), hyper["clip"]
+        # The ratio of an action that was all but impossible could otherwise overflow.
+        ratio, clip = jnp.exp(jnp.minimum(log_prob - targets.log_prob, 20.0)), hyper["clip"]
         return -jnp.minimum(
             ratio * targets.advantage, ratio.clip(1 - clip, 1 + clip) * targets.advantage
         ).mean()

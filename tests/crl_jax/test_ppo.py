@@ -65,6 +65,29 @@ def test_replayed_rows_get_rlaxs_v_trace_targets():
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+def test_a_replayed_action_that_the_policy_has_abandoned_gets_no_advantage():
+    replays = Method(extra_batch=lambda state, batch, context: (state, batch))
+    learner, (task,) = Ppo(Probe.spec, OPTIONS["ppo"], replays), activate([TASK])
+
+    @jax.jit
+    def targets():
+        state, (batch, _) = learner.collect(learner.begin_task(learner.init(KEY, task), task), task)
+        # As if the actions had once been e to the 30th times as likely as now.
+        replayed = batch.number % 2 == 0
+        batch = batch._replace(log_prob=batch.log_prob + 30 * replayed, replayed=replayed)
+        batch = learner.minibatches(state, task, batch, KEY)[0]
+        return batch.targets.advantage, batch.replayed
+
+    advantage, replayed = map(np.asarray, targets())
+    assert np.abs(advantage[replayed]).max() < 1e-9
+    assert (advantage.mean(), advantage.std()) == pytest.approx((0, 1), abs=1e-4)
+
+
+def test_ppos_gradient_stays_finite_when_an_impossible_action_becomes_likely():
+    targets = Targets(jnp.array([0.0, 1.0]), None, jnp.full(2, -200.0))
+    assert (jax.grad(Ppo(Probe.spec).policy_loss)(jnp.zeros(2), targets, {"clip": 0.2}) == 0).all()
+
+
 @pytest.mark.parametrize(("name", "updates"), [("a2c", 300), ("ppo", 20)])
 def test_it_gives_up_a_small_reward_for_a_later_one(name, updates):
     changes = {
