@@ -39,7 +39,8 @@ def test_all_three_work_together_and_the_run_records_their_code(crl, tmp_path, n
         "train minigrid-complete --scale smoke --learner pqn --method lwf+cbp --set learner.network=conv-norm"
     )
     status, printed, _ = crl(*command.split(), *plugins)
-    assert (status, "lwf+cbp on pqn (network=conv-norm)" in printed) == (0, True)
+    assert status == 0
+    assert all(words in printed for words in ("lwf+cbp", "learner=pqn", "network=conv-norm"))
     run = load_run("runs/minigrid-complete-lwf-cbp-on-pqn-smoke")
     assert np.shape(run.policy().params["torso"]["Conv_0"]["kernel"])[:2] == (3, 3)
     (record,) = (tmp_path / "runs").glob("*/run.json")
