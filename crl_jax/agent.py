@@ -60,8 +60,6 @@ class Agent(ABC):
     """What it offers to methods, besides what every learner does."""
     method_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """For each method's name, the options whose defaults differ on this learner because its loss does."""
-    optimiser: ClassVar[optax.GradientTransformation] = optax.scale_by_adam()
-    """Gives the direction of a step, unless the method has an optimiser of its own."""
     unrolls_memory: ClassVar[bool] = True
     """Whether its minibatches keep decisions in sequence, which a network with memory needs."""
     continuous_actions: ClassVar[bool] = False
@@ -134,6 +132,11 @@ class Agent(ABC):
     def network(self) -> Any:
         """The whole network that is trained."""
         return assembly.build_network(self.spec, self.options, self.chosen_torso(), self.head())
+
+    @property
+    def optimiser(self) -> optax.GradientTransformation:
+        """What gives the direction of a step, unless the method has an optimiser of its own."""
+        return optax.scale_by_adam()
 
     def chosen_torso(self) -> nn.Module:
         """Return the user's torso, or else the built-in one that the options describe."""

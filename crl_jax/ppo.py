@@ -19,7 +19,7 @@ from crl_jax.networks.activations import ACTIVATIONS
 from crl_jax.networks.assembly import build_network
 from crl_jax.networks.heads import PolicyHead, ValueHead
 from crl_jax.networks.network import ActorAndCritic
-from crl_jax.networks.torsos import Mlp, lecun_dense
+from crl_jax.networks.torsos import Mlp, lecun_dense, pytorch_dense
 from crl_jax.options import AnySpelling, Count, Options, Share, Traced
 from crl_jax.task import ActiveTask
 from crl_jax.trajectory import Outputs, Trajectory, discounted_sums, shuffled_minibatches
@@ -43,6 +43,12 @@ class OnPolicyOptions(LearnerOptions):
     """The hidden layers' activation. With `tanh`, any convolutions have ReLUs."""
     layer_norm: bool = False
     """Each hidden layer is standardised before its activation."""
+    initial_weights: Annotated[Literal["lecun", "pytorch"], AnySpelling] = "lecun"
+    """How the dense layers start: with LeCun's weights and a nearly uniform policy, or as PyTorch's do."""
+    adam_epsilon: Annotated[float, Field(gt=0, le=1e6)] = 1e-5
+    """The ε that Adam adds to the root of the mean squared gradient. `upgd` has an Adam of its own."""
+    monte_carlo_values: bool = False
+    """The critic learns discounted returns, and `gae_lambda` applies to the advantages alone."""
 
 
 class A2cUpdate(Options):
@@ -105,7 +111,6 @@ class A2c(Algorithm):
     options_type: ClassVar[Any] = A2cOptions
     provides = frozenset({Capability.SOFTMAX_POLICY, Capability.OFF_POLICY})
     continuous_actions = True
-    optimiser = optax.scale_by_adam(eps=1e-5)
     method_defaults: ClassVar = {
         "ewc": {"ewc_lambda": 10.0},
         "online-ewc": {"ewc_lambda": 1000.0},
@@ -126,22 +131,26 @@ class A2c(Algorithm):
         size = self.steps_per_update // self._passes[1]
         return max(length for length in range(1, self.options.unroll_length + 1) if size % length == 0)
 
+    @property
+    def optimiser(self) -> optax.GradientTransformation:
+        """Adam, with the options' ε."""
+        return optax.scale_by_adam(eps=self.options.adam_epsilon)
+
     def head(self) -> PolicyHead:
         """Return the actor's head."""
-        return PolicyHead(self.spec.action_count, self.embedding_size, self.spec.action_bounds)
+        spec = self.spec
+        return PolicyHead(spec.action_count, self.embedding_size, spec.action_bounds, self._as_pytorch)
 
     def mlp(self) -> Mlp:
-        """Return the dense layers, with the initial weights that the CDE paper's authors give them."""
-        options = self.options
-        return Mlp(options.hidden_sizes, ACTIVATIONS[options.activation], lecun_dense, options.layer_norm)
+        """Return the dense layers, whose default initial weights are those of the CDE paper's authors."""
+        options, dense = self.options, pytorch_dense if self._as_pytorch else lecun_dense
+        return Mlp(options.hidden_sizes, ACTIVATIONS[options.activation], dense, options.layer_norm)
 
     @cached_property
     def network(self) -> ActorAndCritic:
         """The actor and the critic."""
-        torso = self.chosen_torso()
-        return ActorAndCritic(
-            *(build_network(self.spec, self.options, torso, x) for x in (self.head(), ValueHead()))
-        )
+        torso, heads = self.chosen_torso(), (self.head(), ValueHead(self._as_pytorch))
+        return ActorAndCritic(*(build_network(self.spec, self.options, torso, head) for head in heads))
 
     def minibatches(
         self, state: Any, task: ActiveTask, batch: Trajectory, key: Array
@@ -150,15 +159,16 @@ class A2c(Algorithm):
         now = self.outputs(state, task, batch.observation, batch.carry)
         next_value = self.outputs(state, task, batch.final_observation, batch.final_carry).value
         errors = batch.reward + batch.discount * next_value - now.value
-        decays = jnp.where(batch.cut, 0.0, batch.discount * state.hyper["gae_lambda"])
+        decays = jnp.where(batch.cut, 0.0, batch.discount)
         log_prob, weight = batch.log_prob, None
         if self.method.has("extra_batch"):
             present = distributions.log_prob(now.logits, batch.action_mask, batch.action)
             weight = jnp.where(batch.replayed, jnp.minimum(1.0, jnp.exp(present - log_prob)), 1.0)
             errors, decays = weight * errors, weight * decays
             log_prob = jnp.where(batch.replayed, present, log_prob)
-        advantage = discounted_sums(errors, decays)
-        batch = batch._replace(targets=Targets(advantage, now.value + advantage, log_prob, weight))
+        advantage = discounted_sums(errors, decays * state.hyper["gae_lambda"])
+        shortfall = discounted_sums(errors, decays) if self.options.monte_carlo_values else advantage
+        batch = batch._replace(targets=Targets(advantage, now.value + shortfall, log_prob, weight))
         if not self.network.actor.memory:
             batch = batch.reshape(-1, 1).take(jnp.argsort(batch.number.ravel()))
         return batch, shuffled_minibatches(key, len(batch.action), *self._passes)
@@ -187,6 +197,10 @@ class A2c(Algorithm):
         if name == "unroll_length" and not (self.network.actor.memory or self.method.has("extra_batch")):
             return "the network has no memory, and the method replays nothing"
         return super().why_idle(name, task)
+
+    @property
+    def _as_pytorch(self) -> bool:
+        return self.options.initial_weights == "pytorch"
 
     @property
     def _passes(self) -> tuple[int, int]:

@@ -32,13 +32,15 @@ def _as_policy(x: Array, action_count: int, embedding_size: int | None, bounds: 
     return Outputs(Linear(action_count, frozen=True, name="decoder")(embedding), embedding=embedding)
 
 
-def _scaled_dense(x: Array, size: int, scale: float) -> Array:
+def _output(x: Array, size: int, scale: float, as_pytorch: bool) -> Array:
+    if as_pytorch:
+        return Linear(size, name="output")(x)
     start = nn.initializers.variance_scaling(scale**2, "fan_in", "uniform")
     return nn.Dense(size, kernel_init=start, name="output")(x)
 
 
 class ActorCriticHead(nn.Module):
-    """A policy and a value from the same features. Its attributes are those of `PolicyHead`."""
+    """A policy and a value from the same features. Its attributes are as in `PolicyHead`."""
 
     action_count: int
     embedding_size: int | None = None
@@ -59,24 +61,28 @@ class PolicyHead(nn.Module):
         action_count: The number of actions, or of a continuous action's dimensions.
         embedding_size: Act through an action representation of this size, as AACL does.
         bounds: The bounds of continuous actions, for which it gives a `Normal` in place of logits.
+        as_pytorch: It starts with PyTorch's initial weights instead.
     """
 
     action_count: int
     embedding_size: int | None = None
     bounds: Bounds = ()
+    as_pytorch: bool = False
 
     @nn.compact
     def __call__(self, features: Array) -> Outputs:
         fields = self.action_count, self.embedding_size, self.bounds
-        return _as_policy(_scaled_dense(features, _policy_size(*fields), 0.01), *fields)
+        return _as_policy(_output(features, _policy_size(*fields), 0.01, self.as_pytorch), *fields)
 
 
 class ValueHead(nn.Module):
-    """A state's value alone, for a critic with a torso of its own."""
+    """A state's value alone, for a critic with a torso of its own. `as_pytorch` is as in `PolicyHead`."""
+
+    as_pytorch: bool = False
 
     @nn.compact
     def __call__(self, features: Array) -> Outputs:
-        return Outputs(None, _scaled_dense(features, 1, 1.0)[:, 0])
+        return Outputs(None, _output(features, 1, 1.0, self.as_pytorch)[:, 0])
 
 
 class QHead(nn.Module):

@@ -42,6 +42,11 @@ def lecun_dense(x: Array, size: int, name: str) -> Array:
     return nn.Dense(size, kernel_init=nn.initializers.lecun_uniform(), name=name)(x)
 
 
+def pytorch_dense(x: Array, size: int, name: str) -> Array:
+    """Apply a new dense layer with PyTorch's initial weights and biases."""
+    return Linear(size, name=name)(x)
+
+
 class Mlp(nn.Module):
     """A multilayer perceptron on flattened observations.
 

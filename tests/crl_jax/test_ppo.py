@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import rlax
+from flax.traverse_util import flatten_dict
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,6 +14,7 @@ from probes import ACTIONS, STATES, Probe, tables
 
 CHAIN = tables([(0, 1, ""), (0.2, 0, "terminated")], [(1, 2, "terminated"), (-1, 0, "")])
 TASK = Task("probe", Probe(), CHAIN, ACTIONS, 6000)
+ENDLESS = Task("endless", Probe(), tables([(0, 1, ""), (1, 0, "")], [(2, 0, "")] * 2), ACTIONS, 1)
 
 
 @given(st.integers(0, 2**31))
@@ -42,9 +44,7 @@ def test_ppos_objective_is_rlaxs():
 def test_replayed_rows_get_rlaxs_v_trace_targets():
     replays = Method(extra_batch=lambda state, batch, context: (state, batch))
     options = OPTIONS["a2c"].model_copy(update={"memory": "gru", "memory_size": 4, "gae_lambda": 0.8})
-    (task,) = activate(
-        [Task("endless", Probe(), tables([(0, 1, ""), (1, 0, "")], [(2, 0, "")] * 2), ACTIONS, 1)]
-    )
+    (task,) = activate([ENDLESS])
     learner = A2c(Probe.spec, options, replays)
 
     @jax.jit
@@ -63,6 +63,44 @@ def test_replayed_rows_get_rlaxs_v_trace_targets():
     found, expected, ratio = both()
     assert ratio.min() < 1 < ratio.max()
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_monte_carlo_values_are_rlaxs_returns_and_leave_the_advantages_alone():
+    (task,) = activate([ENDLESS])
+
+    def learner(monte_carlo):
+        changes = {"memory": "gru", "memory_size": 4, "gae_lambda": 0.5, "monte_carlo_values": monte_carlo}
+        return A2c(Probe.spec, OPTIONS["a2c"].model_copy(update=changes))
+
+    @jax.jit
+    def targets():
+        plain = learner(False)
+        state, (batch, _) = plain.collect(plain.begin_task(plain.init(KEY, task), task), task)
+        later = plain.outputs(state, task, batch.final_observation, batch.final_carry).value
+        returns = rlax.lambda_returns(
+            *(x.ravel() for x in (batch.reward, batch.discount, later, 1.0 - batch.cut))
+        )
+        return returns, *(learner(x).minibatches(state, task, batch, KEY)[0].targets for x in (False, True))
+
+    returns, plain, monte_carlo = targets()
+    np.testing.assert_allclose(monte_carlo.value.ravel(), returns, atol=1e-5)
+    assert not np.allclose(plain.value.ravel(), returns, atol=1e-2)
+    np.testing.assert_allclose(monte_carlo.advantage, plain.advantage, atol=1e-6)
+
+
+def test_pytorchs_initial_weights_and_biases_fill_the_range_that_the_fan_in_gives():
+    options = OPTIONS["ppo"].model_copy(update={"initial_weights": "pytorch", "hidden_sizes": (64, 100)})
+    weights = flatten_dict(jax.jit(Ppo(Probe.spec, options).fresh_weights)(KEY))
+    assert len(weights) == 12
+    for path, values in weights.items():
+        reach = np.abs(values).max() * np.sqrt(len(weights[*path[:-1], "kernel"]))
+        assert (0.8 if values.size > 50 else 0) < reach <= 1, path
+
+
+def test_adams_first_step_is_halved_by_a_gradient_as_small_as_its_epsilon():
+    optimiser = Ppo(Probe.spec, OPTIONS["ppo"].model_copy(update={"adam_epsilon": 1e-3})).optimiser
+    gradient = jnp.array(1e-3)
+    assert optimiser.update(gradient, optimiser.init(gradient))[0] == pytest.approx(0.5, rel=1e-4)
 
 
 def test_a_replayed_action_that_the_policy_has_abandoned_gets_no_advantage():
