@@ -39,11 +39,17 @@ def main(study: Study) -> None:
     study.require(runs := study.train(["cartpole-shift"], [row[:2] for row in rows.values()]))
     cells, records = [], []
     for (name, row), run in zip(rows.items(), runs, strict=True):
-        mean, error, _ = estimate(returns := run.metrics()["training_return"])
-        cells.append([name, "yes" if row.told else "no", f"{mean:.1f} ± {error:.1f}", row.published])
+        # A seed that diverges goes on playing one action, as a collapsed one does. Its returns count, because
+        # leaving it out would flatter the method.
+        assert run.training_returns is not None
+        mean, error, _ = estimate(returns := run.training_returns.mean(1))
+        own = f"{mean:.1f} ± {error:.1f}" + (
+            f" ({len(lost)} diverged)" if (lost := run.diverged_seeds) else ""
+        )
+        cells.append([name, "yes" if row.told else "no", own, row.published])
         records += [
             {"method": name, "told": row.told, "published": row.published}
-            | {"seed": seed, "training_return": round(value, 2)}
+            | {"seed": seed, "training_return": round(value, 2), "diverged": seed in lost}
             for seed, value in zip(run.seeds, returns, strict=True)
         ]
     header = ["Method", "Told where tasks end", "Mean return in training", "C-CHAIN's table"]
