@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from crl_envs.games.gymnax_games import MINATAR_PPO
 from crl_lab import LEARNERS, METHODS, CrlError
 from crl_lab.config.catalogue import recipe_for, usual_learner
-from crl_lab.report.statistics import format_estimate
+from crl_lab.report.statistics import estimate, format_estimate
 from crl_lab.report.tables import reference_label
 from crl_lab.studies.tables import SHORT_NAMES, cell
 
@@ -143,6 +144,31 @@ def sequence_calibration(preset: str, heading: str) -> str:
     return markdown(["Method", "Changed options", heading], rows)
 
 
+def with_standard_error(seeds: pd.DataFrame) -> str:
+    (mean, error, _), lost = estimate(seeds.training_return.to_numpy()), seeds.diverged.sum()
+    return f"{mean:.1f} ± {error:.1f}" + (f" ({lost} diverged)" if lost else "")
+
+
+def cartpole_shift() -> str:
+    """Return each method's mean return in training, beside C-CHAIN's figure for it."""
+    seeds = pd.read_csv(RESULTS / "cartpole_shift.csv").fillna("")
+    rows = [
+        [method, "yes" if told else "no", with_standard_error(own), published]
+        for (method, told, published), own in seeds.groupby(["method", "told", "published"], sort=False)
+    ]
+    return markdown(["Method", "Told where tasks end", "Our PPO", "C-CHAIN's table"], rows)
+
+
+def minatar_single() -> str:
+    """Return PPO's final returns on each game, beside gymnax's figure for it."""
+    rows = []
+    for game, own in pd.read_csv(RESULTS / "minatar_single.csv").groupby("game", sort=False):
+        estimates = (estimate(own.value[own.metric == x].to_numpy()) for x in ("sampled_return", "return"))
+        cells = [f"{mean:.1f} ± {half_width:.1f}" for mean, _, half_width in estimates]
+        rows.append([game.removesuffix("-MinAtar"), *cells, f"{MINATAR_PPO[game]:g}"])
+    return markdown(["Game", "Sampled return", "Greedy return", "gymnax's PPO"], rows)
+
+
 def methods_by_learner() -> str:
     """Return a row for each method, with the learners that accept it and the reason why others refuse."""
     rows = []
@@ -173,6 +199,9 @@ TABLES: dict[str, Callable[[], str]] = {
     "learners-by-methods": learners_by_methods,
     "learner-calibration": learner_calibration,
     "cartpole-calibration": partial(sequence_calibration, "cartpole-shift", "Mean return in training"),
+    "minatar-calibration": partial(sequence_calibration, "minatar-cycle", "Normalised sampled return"),
+    "cartpole-shift": cartpole_shift,
+    "minatar-single": minatar_single,
     "flatland-plus": flatland_plus,
     "flatland-ablation": flatland_ablation,
 }
