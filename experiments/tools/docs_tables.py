@@ -169,6 +169,24 @@ def minatar_single() -> str:
     return markdown(["Game", "Sampled return", "Greedy return", "gymnax's PPO"], rows)
 
 
+def minatar_cycle() -> str:
+    """Return each method's normalised scores, without the options in its label."""
+    seeds = pd.read_csv(RESULTS / "minatar_cycle.csv")
+    columns = {
+        "normalised_sampled_return": "Sampled score",
+        "normalised_return": "Greedy score",
+        "normalised_training_return": "Score in training",
+        "peak_forgetting": "Peak forgetting",
+    }
+    rows = [
+        [f"`{str(method).split()[0]}`", *(cell(own[own.metric == metric]) for metric in columns)]
+        for method, own in seeds[~seeds.method.str.endswith(reference_label(""))].groupby(
+            "method", sort=False
+        )
+    ]
+    return markdown(["Method", *columns.values()], rows)
+
+
 def methods_by_learner() -> str:
     """Return a row for each method, with the learners that accept it and the reason why others refuse."""
     rows = []
@@ -201,6 +219,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "cartpole-calibration": partial(sequence_calibration, "cartpole-shift", "Mean return in training"),
     "minatar-calibration": partial(sequence_calibration, "minatar-cycle", "Normalised sampled return"),
     "cartpole-shift": cartpole_shift,
+    "minatar-cycle": minatar_cycle,
     "minatar-single": minatar_single,
     "flatland-plus": flatland_plus,
     "flatland-ablation": flatland_ablation,
