@@ -42,10 +42,9 @@ def main(study: Study) -> None:
         # A seed that diverges goes on playing one action, as a collapsed one does. Its returns count, because
         # leaving it out would flatter the method.
         assert run.training_returns is not None
-        mean, error, _ = estimate(returns := run.training_returns.mean(1))
-        own = f"{mean:.1f} ± {error:.1f}" + (
-            f" ({len(lost)} diverged)" if (lost := run.diverged_seeds) else ""
-        )
+        returns, lost = run.training_returns.mean(1), run.diverged_seeds
+        mean, error, _ = estimate(returns)
+        own = f"{mean:.1f} ± {error:.1f}" + (f" ({len(lost)} diverged)" if lost else "")
         cells.append([name, "yes" if row.told else "no", own, row.published])
         records += [
             {"method": name, "told": row.told, "published": row.published}

@@ -8,7 +8,7 @@ from jax import Array
 from crl_jax.bounds import Bounds, centres_and_reaches
 from crl_jax.distributions import Normal
 from crl_jax.networks.layers import Linear
-from crl_jax.networks.torsos import xavier_dense
+from crl_jax.networks.torsos import pytorch_dense, xavier_dense
 from crl_jax.trajectory import Outputs
 
 # As a share of half the action's range. It keeps the log-probabilities finite.
@@ -34,7 +34,7 @@ def _as_policy(x: Array, action_count: int, embedding_size: int | None, bounds: 
 
 def _output(x: Array, size: int, scale: float, as_pytorch: bool) -> Array:
     if as_pytorch:
-        return Linear(size, name="output")(x)
+        return pytorch_dense(x, size, "output")
     start = nn.initializers.variance_scaling(scale**2, "fan_in", "uniform")
     return nn.Dense(size, kernel_init=start, name="output")(x)
 

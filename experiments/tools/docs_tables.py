@@ -144,21 +144,6 @@ def sequence_calibration(preset: str, heading: str) -> str:
     return markdown(["Method", "Changed options", heading], rows)
 
 
-def with_standard_error(seeds: pd.DataFrame) -> str:
-    (mean, error, _), lost = estimate(seeds.training_return.to_numpy()), seeds.diverged.sum()
-    return f"{mean:.1f} ± {error:.1f}" + (f" ({lost} diverged)" if lost else "")
-
-
-def cartpole_shift() -> str:
-    """Return each method's mean return in training, beside C-CHAIN's figure for it."""
-    seeds = pd.read_csv(RESULTS / "cartpole_shift.csv").fillna("")
-    rows = [
-        [method, "yes" if told else "no", with_standard_error(own), published]
-        for (method, told, published), own in seeds.groupby(["method", "told", "published"], sort=False)
-    ]
-    return markdown(["Method", "Told where tasks end", "Our PPO", "C-CHAIN's table"], rows)
-
-
 def minatar_single() -> str:
     """Return PPO's final returns on each game, beside gymnax's figure for it."""
     rows = []
@@ -218,7 +203,6 @@ TABLES: dict[str, Callable[[], str]] = {
     "learner-calibration": learner_calibration,
     "cartpole-calibration": partial(sequence_calibration, "cartpole-shift", "Mean return in training"),
     "minatar-calibration": partial(sequence_calibration, "minatar-cycle", "Normalised sampled return"),
-    "cartpole-shift": cartpole_shift,
     "minatar-cycle": minatar_cycle,
     "minatar-single": minatar_single,
     "flatland-plus": flatland_plus,
