@@ -1,9 +1,9 @@
 """The DQN learner."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from cde_jax import fisher
 from cde_jax.options import DqnOptions
 from cde_jax.rational import RationalActivation, is_coefficient
 from cde_jax.targets import n_step_transitions
@@ -19,7 +20,7 @@ from crl_jax.agent import Hyper
 from crl_jax.algorithm import Algorithm, Experience, Log, Measures
 from crl_jax.capabilities import Capability
 from crl_jax.distributions import EpsilonGreedy
-from crl_jax.method import ModelWithTarget
+from crl_jax.method import Context, ModelWithTarget
 from crl_jax.networks.activations import RECTIFIERS
 from crl_jax.networks.assembly import is_built_in
 from crl_jax.networks.heads import QHead
@@ -30,6 +31,8 @@ from crl_jax.state import LearnerState, UpdateKeys
 from crl_jax.task import ActiveTask, Task
 from crl_jax.trajectory import Outputs, Trajectory
 
+State = TypeVar("State", bound=LearnerState)
+
 
 class DqnState(LearnerState):
     """DQN's state, whose model has a target network. The activations learn if `train_activations` is set."""
@@ -37,9 +40,18 @@ class DqnState(LearnerState):
     train_activations: Any = False
 
 
+def check_one_environment(tasks: Sequence[Task], keeper: str) -> None:
+    """Raise a `ValueError` if the tasks' raw transitions, which `keeper` stores, cannot be mixed."""
+    if any(getattr(task.env, "joins", False) for task in tasks):
+        raise ValueError(
+            f"{keeper} replays earlier tasks' raw transitions, and these tasks are different environments, "
+            "each with its own scale. Use the method clear instead"
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Dqn(Algorithm):
-    """Deep Q-learning (Mnih et al., 2015), with a replay that is emptied after each task.
+    """Deep Q-learning (Mnih et al., 2015).
 
     Agents share the network and the replay, and a step is one agent's transition. What the driver counts as
     an update is a round: the environments step until a seed has the transitions for `updates_per_round`
@@ -74,10 +86,14 @@ class Dqn(Algorithm):
 
     @classmethod
     def for_tasks(cls, options: DqnOptions, tasks: Sequence[Task]) -> Self:
-        """Build the learner for these tasks, with no more room in its replay than the longest can fill."""
+        """Build the learner for these tasks, with no more room in its replay than they can fill."""
+        if options.keep_replay:
+            check_one_environment(tasks, "learner.keep_replay")
         spec, round_steps = tasks[0].env.spec, options.updates_per_round * options.transitions_per_update
-        longest = max(sum(stage.steps + round_steps for stage in task.training_stages) for task in tasks)
-        capacity = min(options.replay_capacity, longest + options.environments * (spec.agents or 1))
+        lengths = [sum(stage.steps + round_steps for stage in task.training_stages) for task in tasks]
+        surplus = options.environments * (spec.agents or 1)
+        most = sum(lengths) + len(tasks) * surplus if options.keep_replay else max(lengths) + surplus
+        capacity = min(options.replay_capacity, most)
         return cls(spec, options.model_copy(update={"replay_capacity": capacity}))
 
     @property
@@ -127,8 +143,12 @@ class Dqn(Algorithm):
         )
 
     def end_task(self, state: DqnState, task: ActiveTask) -> DqnState:
-        """Run the method's hook, and empty the replay."""
-        return super().end_task(state, task).without_transitions()
+        """Run the method's hook, and empty the replay unless it is to be kept."""
+        return self.between_tasks(super().end_task(state, task))
+
+    def between_tasks(self, state: State) -> State:
+        """Return the state with the transitions that the next task begins with."""
+        return state if self.options.keep_replay else state.without_transitions()
 
     def collect(
         self, state: DqnState, task: ActiveTask, behaviour: Any = None
@@ -140,8 +160,13 @@ class Dqn(Algorithm):
             keys.rollout, task, start, behaviour, count
         )
         state = state.replace(actors=actors, replay=replay, backlog=backlog - count)
-        places = replay.draw(keys.minibatches, (self.gradient_steps * self.options.batch_size, 1))
-        return state, (self.replayed(state, places), statistics)
+        state, samples = self.sample_round(state, keys.minibatches)
+        return state, (samples, statistics)
+
+    def sample_round(self, state: DqnState, key: Array) -> tuple[DqnState, Trajectory]:
+        """Draw the transitions for a round's gradient steps, once its new ones are in the replay."""
+        places = state.replay.draw(key, (self.gradient_steps * self.options.batch_size, 1))
+        return state, self.replayed(state, places)
 
     def replayed(self, state: DqnState, places: Array) -> Trajectory:
         """Return the n-step transitions that begin at these places of the replay."""
@@ -199,13 +224,23 @@ class Dqn(Algorithm):
 
     def draw_samples(self, state: Any, task: ActiveTask, key: Array, count: int) -> Trajectory:
         """Draw `count` transitions from the replay."""
-        return self.unpack(state.scales, state.replay.sample(key, count).as_fresh(cut=True, number=0))
+        samples = state.replay.sample(key, count).as_fresh(cut=True, number=jnp.arange(count))
+        return self.unpack(state.scales, samples)
+
+    def context(self, state: Any, task: ActiveTask, key: Array) -> Context:
+        """Return what the method's hooks are offered, with the likelihood that `options.fisher` names."""
+        context, of_values = super().context(state, task, key), fisher.LIKELIHOODS[self.options.fisher]
+        return replace(
+            context, log_likelihood=lambda params, x: of_values(context.forward(params, x).logits, x)
+        )
 
     def why_idle(self, name: str, task: ActiveTask) -> str | None:
         """Say why the option `name` can have no effect on `task`, if that is so."""
         in_convolutions = name == "activation" and self.options.activation in ("leaky-relu", "crelu")
         if name in ("activation", "layer_norm") and not (self.options.hidden_sizes or in_convolutions):
             return "the network has no hidden dense layer"
+        if name == "fisher" and not self._draws_samples(task):
+            return "this method draws no samples for a Fisher information"
         return super().why_idle(name, task)
 
     def update_keys(self, key: Array) -> UpdateKeys:

@@ -19,7 +19,7 @@ from crl_jax.actors import StepOutcome
 from crl_jax.algorithm import Log, Measures
 from crl_jax.batching import repeat_and_sum, select
 from crl_jax.diagnostics import Probe, probe_log
-from crl_jax.evaluation import all_finite
+from crl_jax.evaluation import all_finite, evaluate
 from crl_jax.method import Method, merge_named, resolve_hyper
 from crl_jax.policy import NetworkPolicy
 from crl_jax.rollout import Collection
@@ -27,6 +27,9 @@ from crl_jax.state import UpdateKeys
 from crl_jax.task import ActiveTask
 from crl_jax.trajectory import Trajectory
 from crl_jax.update import keep_kind
+
+# An environment may have no time limit of its own.
+_LONGEST_RANKING_EPISODE = 10_000
 
 
 class EnsembleState(DqnState):
@@ -118,7 +121,7 @@ class Ensemble:
     def begin_stage(self, state: EnsembleState, task: ActiveTask) -> EnsembleState:
         """Start new episodes and new scores, after deciding and growing if the expansion does so here."""
         return self._new_stage(
-            self._grow(self._prune(state), task) if self.expansion.every_stage else state, task
+            self._grow(self._prune(state, task), task) if self.expansion.every_stage else state, task
         )
 
     def restart_episodes(self, state: EnsembleState, task: ActiveTask) -> EnsembleState:
@@ -129,8 +132,9 @@ class Ensemble:
         )
 
     def end_task(self, state: EnsembleState, task: ActiveTask) -> EnsembleState:
-        """Decide which members stay, run the method's hook on those, and empty the replay."""
-        return self._run_hook(self.algorithm.method.end_task, self._prune(state), task).without_transitions()
+        """Decide which members stay, and end the task for each of those as DQN does."""
+        ended = self._run_hook(self.algorithm.method.end_task, self._prune(state, task), task)
+        return self.algorithm.between_tasks(ended)
 
     def task_log(self, state: EnsembleState) -> Log:
         """Return the last decision, and the scores that it was based on."""
@@ -213,8 +217,25 @@ class Ensemble:
         scoreboard, members = select(state.updates > 0, grown, before)
         return state.with_members(members).replace(key=key, scoreboard=scoreboard)
 
-    def _prune(self, state: EnsembleState) -> EnsembleState:
+    def _ranked(self, state: EnsembleState, task: ActiveTask) -> EnsembleState:
+        """Score every member greedily on the same new training episodes."""
+        (key, episodes_key), count = random.split(state.key), self.expansion.ranking_episodes
+
+        def play(member: Member, _: Any) -> tuple[Member, Array]:
+            policy = self.algorithm.policy(state.with_members(member), task)
+            played = evaluate(policy, task, episodes_key, count, time_limit=_LONGEST_RANKING_EPISODE)
+            return member, self._scores(played).mean()
+
+        scores = each_member(play, state.members, (), state.scoreboard.present)[1]
+        return state.replace(key=key, scoreboard=state.scoreboard.replace(scores=scores))
+
+    def _prune(self, state: EnsembleState, task: ActiveTask) -> EnsembleState:
+        played = self.expansion.ranking_episodes
+        state = self._ranked(state, task) if played else state
         decision = self.expansion.decide(state.scoreboard, state.hyper["threshold"])
+        decision = (
+            decision._replace(episodes=jnp.full_like(decision.episodes, played)) if played else decision
+        )
         scoreboard, members = keep(decision.kept, state.scoreboard, state.members)
         return state.with_members(members).replace(decision=decision, scoreboard=scoreboard)
 
@@ -222,5 +243,7 @@ class Ensemble:
         return self.restart_episodes(state.replace(scoreboard=state.scoreboard.new_stage()), task)
 
     def _track(self, scoreboard: Scoreboard, outcome: StepOutcome) -> Scoreboard:
-        scores = outcome.episodes.get(self.expansion.rank_by, outcome.episodes["return"])
-        return scoreboard.record(scores, outcome.finished).rotate(outcome.finished)
+        return scoreboard.record(self._scores(outcome.episodes), outcome.finished).rotate(outcome.finished)
+
+    def _scores(self, episodes: Mapping[str, Array]) -> Array:
+        return episodes.get(self.expansion.rank_by, episodes["return"])

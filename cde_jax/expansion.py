@@ -59,7 +59,9 @@ class Expansion:
             threshold pass worse anchors.
         omega: The old anchors' weights in a new one, newest first. They are scaled to sum to 1.
         children: "each" is the appendix's variant: every anchor gets a copy, and the best N of all stay.
-        score_episodes: How many of an anchor's latest training episodes make its score.
+        score_episodes: How many of an anchor's latest training episodes make its score while it trains.
+        ranking_episodes: Before a decision, every anchor plays this many episodes, the same for all, and they
+            make its score. With 0, the decision goes by the scores from training.
         rank_by: The episodes' measure that is the score. If the environment has none such, their return.
         every_stage: Also decide and grow where a stage ends within a task. The method sees no boundary there.
         vote: All anchors vote on the evaluated policy's actions. Otherwise the best one acts.
@@ -70,7 +72,8 @@ class Expansion:
     omega: tuple[float, ...] = (1.0,)
     children: Literal["one", "each"] = "one"
     score_episodes: int = 10
-    rank_by: str = "score"
+    ranking_episodes: int = 128
+    rank_by: str = "completion"
     every_stage: bool = False
     vote: bool = False
 

@@ -31,7 +31,11 @@ class DqnOptions(LearnerOptions):
     updates_per_round: Annotated[Count, Field(ge=1, le=1024)] = 25
     """How many gradient steps follow each other, once the transitions for them are collected."""
     replay_capacity: Annotated[Count, Field(ge=1, le=1_000_000_000)] = 1_000_000
-    """The most transitions in the replay. It is emptied after each task, so the longest bounds it too."""
+    """The most transitions in the replay. It gets no more room than training can fill."""
+    keep_replay: bool = False
+    """The replay keeps its transitions from task to task. If false, it is emptied after each task."""
+    fisher: Annotated[Literal["softmax", "legal", "taken"], AnySpelling] = "softmax"
+    """A Fisher information covers the Q-values' `softmax`, all the `legal` ones, or only the one `taken`."""
 
     double: bool = False
     """The trained network picks the next action, and the target network values it."""

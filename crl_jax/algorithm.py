@@ -30,6 +30,10 @@ from crl_jax.update import GradientStep, clip_by_norm, keep_kind
 Log = dict[str, Array]
 Experience = tuple[Trajectory, EpisodeStatistics]
 Measures = tuple[Log, EpisodeStatistics]
+_HOOKS_WITH_CONTEXT = (
+    *("begin_task", "end_task", "after_update"),
+    *("extra_batch", "extra_loss", "output_loss", "transform_gradients"),
+)
 
 
 class Algorithm(Agent):
@@ -317,6 +321,8 @@ class Algorithm(Agent):
 
     def _draws_samples(self, task: ActiveTask) -> bool:
         """Whether any hook of the method calls `Context.draw_samples`, which only tracing them can tell."""
+        if task.params is None and task.env.spec.agents:  # Its scenarios are not made yet, so any hook might.
+            return any(map(self.method.has, _HOOKS_WITH_CONTEXT))
         calls, learner = [], copy(self)
 
         def draw_samples(*arguments: Any) -> Trajectory:

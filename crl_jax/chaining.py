@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import reduce
 from itertools import permutations
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
 import optax
 from jax import Array
 
@@ -13,6 +14,22 @@ from crl_jax import random
 from crl_jax.capabilities import check_needs
 from crl_jax.method import Context, Method, merge_named
 from crl_jax.options import canonical_key
+
+State = TypeVar("State")
+
+
+def own_state(state: Any, kind: type[State]) -> State:
+    """Find a method's state by its type, in that of a learner's whole method, which may be a chain."""
+    return next(x for x in jax.tree.leaves(state, lambda x: isinstance(x, kind)) if isinstance(x, kind))
+
+
+def with_own_state(state: Any, own: Any) -> Any:
+    """Return the state of a learner's whole method, with `own` in place of the part of its type."""
+
+    def is_own(part: Any) -> bool:
+        return isinstance(part, type(own))
+
+    return jax.tree.map(lambda part: own if is_own(part) else part, state, is_leaf=is_own)
 
 
 def chain(*methods: Method) -> Method:

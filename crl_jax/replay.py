@@ -82,6 +82,24 @@ class Replay(struct.PyTreeNode):
         overwritten = jnp.zeros(len(places), bool).at[order[:-1]].set(jnp.diff(places[order]) == 0)
         return self._write(jnp.where(overwritten, self.capacity, places), rows, len(places))
 
+    def add_block_to_reservoir(self, key: Array, source: "Replay", first: Array, count: int) -> "Replay":
+        """Copy `count` consecutive rows of a linked replay by reservoir sampling, all of them or none.
+
+        The links among them stay. Every block must be equally long, and the capacity a multiple of that.
+
+        Args:
+            key: A random key.
+            source: The replay that holds the rows.
+            first: The number of the first of them.
+            count: The length of a block.
+        """
+        offsets, block = jnp.arange(count), self.added // count
+        slot = jnp.where(self.added < self.capacity, block, random.randint(key, (), 0, block + 1))
+        places, origins = slot * count + offsets, (first + offsets) % source.capacity
+        gaps = jnp.where(offsets + source.gaps[origins] < count, source.gaps[origins], 0)
+        filled = self._write(places, source.at(origins), count)
+        return filled.replace(gaps=self.gaps.at[places].set(gaps, mode="drop"))
+
     def draw(self, key: Array, shape: tuple[int, ...]) -> Array:
         """Draw the places of stored rows uniformly, with replacement."""
         return random.randint(key, shape, 0, self.size)

@@ -33,11 +33,13 @@ class Behaviour(NamedTuple):
     Attributes:
         discount: The discount γ, with which the rewards between an agent's decisions are summed.
         loss_mask: Actions that the loss takes its softmax over besides the legal ones, if any.
+        final_mask: The actions that a transition's `final_action_mask` may have. By default, the policy's.
     """
 
     policy: NetworkPolicy
     discount: Array
     loss_mask: Array | None = None
+    final_mask: Array | None = None
 
 
 class Collection(NamedTuple):
@@ -222,7 +224,7 @@ class Collector:
             actors,
             decision,
             packing=self.packing,
-            allowed=behaviour.policy.action_mask,
+            allowed=behaviour.policy.action_mask if behaviour.final_mask is None else behaviour.final_mask,
             discount=behaviour.discount,
             bootstrap_timeouts=self.bootstrap_timeouts,
             active=active,

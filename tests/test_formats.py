@@ -27,7 +27,7 @@ from crl_lab import (
     train,
 )
 from crl_lab.config import format_1
-from crl_lab.config.migrations import _CHAINS, FORMAT_VERSION
+from crl_lab.config.migrations import _CHAINS, FORMAT_VERSION, upgrade
 from crl_lab.report.grouping import compare
 from helpers import files_of
 
@@ -171,3 +171,34 @@ def test_an_old_export_can_be_trained_further(tmp_path):
     np.testing.assert_allclose(
         further.returns[:, 0], load_results(FIRST / "lottery-dqn").returns[:, -1], atol=1e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("preset", "method", "old"),
+    [
+        ("flatland-custom", "dqn", {"learner.keep_replay": False, "evaluation.measure": "return"}),
+        (
+            "flatland-custom",
+            "cde",
+            {"learner.fisher": "taken", "method.ranking_episodes": 0, "method.rank_by": "score"}
+            | {"evaluation.measure": "return"},
+        ),
+        ("cartpole-physics", "cde+cbp", {"learner.fisher": "taken", "method.cde.ranking_episodes": 0}),
+        ("minigrid-expansion", "ft", {"evaluation.unseen_actions": True}),
+        ("minigrid-contraction", "ft", {}),
+    ],
+)
+def test_a_run_of_format_4_keeps_and_shows_just_the_old_defaults_that_matter_to_it(preset, method, old):
+    config = load_config(preset, method=method, overrides=old)
+    stored = config.to_dict()
+    for section in (stored["learner"], stored["evaluation"], stored["method"].get("cde", stored["method"])):
+        for key in ("keep_replay", "fisher", "measure", "unseen_actions", "ranking_episodes"):
+            section.pop(key, None)
+    assert load_config(stored | {"format_version": 4}) == config
+    record = upgrade("record", {"format_version": 4, "config": stored, "changes": {}}, 4, Path())
+    assert record["changes"] == old
+
+
+def test_a_shortened_copy_of_a_configuration_of_format_4_still_loads():
+    short = {"preset": "minigrid-contraction", "method": "ft"}
+    assert load_config(short | {"format_version": 4}) == load_config(short)

@@ -24,7 +24,7 @@ def write_run(
         for index, identity in enumerate(identities)
     ]
     defaults = {
-        "format_version": 4,
+        "format_version": 5,
         "config": {},
         "name": "toy",
         "method": "ft",

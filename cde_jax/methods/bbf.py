@@ -19,6 +19,7 @@ from crl_jax import random
 from crl_jax.algorithm import Log
 from crl_jax.batching import largest_in_batch, select
 from crl_jax.capabilities import Capability
+from crl_jax.chaining import own_state
 from crl_jax.learner_options import LossCost
 from crl_jax.method import Context, Method, Model
 from crl_jax.observation_scale import scaled
@@ -104,7 +105,7 @@ class Bbf(Dqn):
     def replayed(self, state: DqnState, places: Array) -> Trajectory:
         """Return transitions with the annealed n and γ. Their futures ride along as their targets."""
         settings, last_discount = self.settings, state.hyper["discount"]
-        own = next(x for x in jax.tree.leaves(state.method, _is_own) if _is_own(x))  # It may be in a chain.
+        own = own_state(state.method, BbfState)
         n_step, discount = schedule(settings, own.since_reset, last_discount)
         most, power = (
             max(settings.first_n_step, settings.last_n_step),
@@ -124,10 +125,6 @@ class Bbf(Dqn):
         target = self.weights(state, task, state.model.target)
         extra = self.prediction.loss(weights, target, batch.observation, future)
         return loss + self.settings.prediction_cost * extra, log
-
-
-def _is_own(part: Any) -> bool:
-    return isinstance(part, BbfState)
 
 
 def _adamw() -> optax.GradientTransformationExtraArgs:

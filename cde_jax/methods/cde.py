@@ -43,8 +43,10 @@ class CdeOptions(DqnEwcOptions):
     children: Annotated[Literal["one", "each"], AnySpelling] = "one"
     """Each task adds `one` anchor, or as in the appendix a copy of `each`, of which the best N stay."""
     score_episodes: Annotated[Count, Field(ge=1, le=10_000)] = 10
-    """How many of an anchor's latest training episodes in this stage make its score."""
-    rank_by: Annotated[Literal["score", "return", "completion"], AnySpelling] = "score"
+    """How many of an anchor's latest training episodes in this stage make its score while it trains."""
+    ranking_episodes: Annotated[Count, Field(ge=0, le=10_000)] = 128
+    """How many shared greedy episodes rank the anchors at a task's end. With 0, their training scores do."""
+    rank_by: Annotated[Literal["score", "return", "completion"], AnySpelling] = "completion"
     """Which of Flatland's measures an anchor's score averages. Other environments have only a return."""
 
 
@@ -82,7 +84,7 @@ def _narrate(log: Mapping[str, float]) -> str:
 
 
 def _idle_options(options: CdeOptions, spec: EnvSpec, measures: Collection[str]) -> dict[str, str]:
-    needed = "completion" if options.rank_by == "completion" else "score"
+    needed = "score" if options.rank_by == "score" else "completion"
     return {} if needed in measures else {"rank_by": f"this environment reports no {needed}, only a return"}
 
 

@@ -4,7 +4,7 @@ import sys
 
 import lazy_loader
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 if sys.platform == "win32":
     _refusal = ImportError("crl-jax does not run on Windows itself, so install and run it in WSL 2.")

@@ -11,6 +11,8 @@ from .report.files import write_report as write_report
 from .report.frames import load_frames as load_frames
 from .storage.loading import load_results as load_results
 from .studies.study import Study as Study
+from .studies.tuning import Search as Search
+from .studies.tuning import tune as tune
 from .sweeps.execution import sweep as sweep
 from .sweeps.plan import load_sweep as load_sweep
 from .sweeps.status import sweep_status as sweep_status

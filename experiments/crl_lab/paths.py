@@ -1,8 +1,12 @@
-"""Checks on the paths that users give, and on what their folders hold."""
+"""The paths that users give, what their folders hold, and the cache's folder."""
 
 import os
 import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from crl_lab.errors import CrlError
 
@@ -34,3 +38,13 @@ def names_in(folder: Path) -> set[str]:
 def cache_folder() -> Path:
     """Return the folder that keeps compiled programs and scenarios between runs."""
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "crl-jax"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` once it is whole, so that jobs can share its folder."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        with (draft := Path(scratch, path.name)).open("wb") as file:
+            yield file
+        draft.replace(path)

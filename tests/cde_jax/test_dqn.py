@@ -127,6 +127,18 @@ def test_there_is_one_update_per_eight_transitions_and_replay_ends_with_the_task
     assert learner.end_task(state, task).replay.size == 0
 
 
+def test_a_kept_replay_has_room_for_all_tasks_and_still_teaches_the_first():
+    rewarding = [
+        tables([(x, 0, "terminated"), (-x, 0, "terminated")], starts=(i,)) for i, x in enumerate((1, -1))
+    ]
+    tasks = [Task("probe", Probe(), params, ("a", "b"), 3000) for params in rewarding]
+    learner = Dqn.for_tasks(QUICK.model_copy(update={"keep_replay": True, "replay_capacity": 10**6}), tasks)
+    (first, second), train = activate(tasks), trainer(learner, 15)
+    state = train(learner.end_task(train(learner.init(jax.random.PRNGKey(0), first), first), first), second)
+    assert 6000 <= state.replay.added <= state.replay.capacity < 7000
+    np.testing.assert_allclose(values_of(learner, state, second)[:2], [[1, -1], [-1, 1]], atol=0.03)
+
+
 def test_a_seed_is_the_same_beside_others_and_on_the_accelerators_path(monkeypatch):
     (task,) = probe_tasks(tables([(0, 1, ""), (0.2, 0, "terminated")], [(1, 2, "terminated"), (-1, 0, "")]))
     keys, found = jax.random.split(jax.random.PRNGKey(0), 3), []

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ import pytest
 from cde_jax import METHODS, Expansion
 from cde_jax.expansion import OUTCOMES
 from cde_jax.scoreboard import Scoreboard
-from crl_jax import Task, tuning
+from crl_jax import Task, activate, tuning
 from helpers import distance, same
 from probes import Probe, tables
 from tests.cde_jax.test_dqn import QUICK, probe_tasks
@@ -71,7 +71,8 @@ def member(state, slot):
 @pytest.fixture(scope="module")
 def history():
     """For each of three tasks, the states after its start, its training and its end. Scores are then set."""
-    learner, tasks = build("cde", omega=(3, 1), fisher_samples=32, ewc_lambda=1.0), probe_tasks(*REWARDED)
+    learner = build("cde", omega=(3, 1), fisher_samples=32, ewc_lambda=1.0, ranking_episodes=0)
+    tasks = probe_tasks(*REWARDED)
     begin, train, end = map(jax.jit, (learner.begin_task, learner.train_chunk, learner.end_task))
     state, states = learner.init(jax.random.PRNGKey(0), tasks[0]), []
     for task, scores in zip(tasks, ([-3, 0, 0], [-3, -2, 0], [-2, -3, -1]), strict=True):
@@ -136,6 +137,39 @@ def test_each_member_acts_with_its_own_network(history):
     assert learner.train_chunk(greedy, tasks[1], 1)[0].scoreboard.scores[:2].tolist() == [-1, 1]
 
 
+@dataclass(frozen=True)
+class Halt(Probe):
+    """As on the Deadlock maps, standing still with `b` costs less than arriving with `a`."""
+
+    def step(self, key, state, action, params):
+        state, timestep = super().step(key, state, action, params)
+        return state, timestep.replace(
+            info={"completion": jnp.float32(action == 0), "score": timestep.reward}
+        )
+
+    def show(self, state):
+        return super().show(state).replace(info=dict.fromkeys(("completion", "score"), jnp.float32(0)))
+
+
+@pytest.mark.parametrize(
+    ("options", "outcome", "scores", "episodes"),
+    [({}, "revert", [1, 0], 128), ({"rank_by": "score", "ranking_episodes": 5}, "extend", [-1, 1], 5)],
+)
+def test_anchors_are_ranked_by_what_they_complete_on_shared_episodes(options, outcome, scores, episodes):
+    learner = build("cde", fisher_samples=8, **options)
+    (task,) = activate([Task("halt", Halt(), REWARDED[1], ("a", "b"), 1000)])
+    state = learner.begin_task(learner.init(jax.random.PRNGKey(0), task).replace(updates=jnp.int32(1)), task)
+    params = state.model.params
+    liking = {"kernel": 0 * params["output"]["kernel"], "bias": jnp.array([[9.0, 0], [0, 9], [0, 0]])}
+    misleading = state.scoreboard.replace(scores=-jnp.float32(np.array([*scores, 0])))
+    state = state.replace(
+        model=state.model._replace(params=params | {"output": liking}), scoreboard=misleading
+    )
+    decision = jax.jit(learner.end_task)(state, task).decision
+    assert (OUTCOMES[decision.outcome], decision.scores[:2].tolist()) == (outcome, scores)
+    assert decision.episodes[0] == episodes
+
+
 def test_the_stacked_path_trains_the_same_ensemble(history):
     learner, tasks, states = history
     stacked = replace(learner, algorithm=replace(learner.algorithm, tuning=tuning.ACCELERATOR))
@@ -147,7 +181,10 @@ def test_the_stacked_path_trains_the_same_ensemble(history):
 
 @pytest.mark.slow
 def test_in_the_appendixs_variant_each_survivor_gets_a_child():
-    learner, tasks = build("cde", children="each", fisher_samples=8), probe_tasks(*REWARDED)
+    learner, tasks = (
+        build("cde", children="each", fisher_samples=8, ranking_episodes=0),
+        probe_tasks(*REWARDED),
+    )
     begin, end = jax.jit(learner.begin_task), jax.jit(learner.end_task)
     state, counts = learner.init(jax.random.PRNGKey(0), tasks[0]), []
     for task in tasks:

@@ -91,12 +91,14 @@ def test_the_shared_methods_trace_on_a_plugins_learner(method, no_plugins_left):
         ("aacl+cbp", "ppo"),
         ("packnet+online-ewc", "a2c"),
         ("cde+cbp", "dqn"),
+        ("hindsight+ewc+cbp", "dqn"),
+        ("cde-routed+ind", "dqn"),
         ("+".join([*WITH_CLIPPING, "ewc"]), "ppo"),
     ],
 )
 def test_chains_trace_with_a_users_torso(method, learner, monkeypatch):
     monkeypatch.setitem(NETWORKS, "everything", Everything)
-    own = {} if method.startswith("cde") else {"learner.network": "everything"}
+    own = {} if method.startswith("cde+") else {"learner.network": "everything"}
     check_traces("minigrid-complete", method, learner, **own)
 
 
@@ -117,6 +119,7 @@ def test_methods_trace_with_a_memory(method, learner):
         ("pc", "impala", "none"),
         ("mas+clear+cbp", "ppo", "gru"),
         ("clear", "dqn", "none"),
+        ("hindsight", "dqn", "none"),
     ],
 )
 def test_methods_trace_with_several_agents(method, learner, memory):

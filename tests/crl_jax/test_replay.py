@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from crl_jax.replay import Replay
+from crl_jax.replay import NO_ROW, Replay
 from helpers import same
 
 
@@ -32,3 +32,19 @@ def test_the_reservoir_holds_every_row_equally_often_and_whole():
     numbers, negated = jax.jit(jax.vmap(fill))(jax.random.split(jax.random.PRNGKey(0), 4000))
     assert same(numbers, -negated)
     np.testing.assert_allclose(np.bincount(numbers.ravel()) / 4000, 6 / 30, atol=0.025)
+
+
+def test_a_reservoir_of_blocks_holds_each_equally_often_with_the_links_inside_it():
+    def fill(key):
+        source, kept = (Replay.empty(jnp.int32(0), size, linked=True) for size in (7, 8))
+        last = jnp.full(2, NO_ROW)
+        for step, own_key in enumerate(jax.random.split(key, 11)):  # Two agents decide at each step.
+            source, last = source.add_linked(2 * step + jnp.arange(2), jnp.ones(2, bool), last)
+            if step and step % 2 == 0:  # The block's last rows have successors by now, outside it.
+                kept = kept.add_block_to_reservoir(own_key, source, jnp.int32(2 * step - 4), 4)
+        return kept
+
+    kept = jax.jit(jax.vmap(fill))(jax.random.split(jax.random.PRNGKey(0), 4000))
+    np.testing.assert_allclose(np.bincount(kept.rows.ravel()) / 4000, 8 / 20, atol=0.025)
+    assert (kept.rows % 4 == np.arange(8) % 4).all()
+    assert (kept.gaps == np.array([2, 2, 0, 0] * 2)).all()

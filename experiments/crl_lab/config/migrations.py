@@ -8,17 +8,22 @@ from pathlib import Path
 from typing import Any, Literal
 
 from crl_jax.formats import FormatError, check_version, migrate
-from crl_lab.config import format_1, format_2, format_3
+from crl_lab.config import format_1, format_2, format_3, format_4
 from crl_lab.errors import CrlError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 Kind = Literal["record", "config", "checkpoint", "export"]
 _CHAINS: dict[Kind, Sequence[Callable[[dict[str, Any]], dict[str, Any]]]] = {
-    "record": [format_1.upgrade_record, format_2.upgrade_record, format_3.upgrade_record],
-    "config": [format_1.upgrade_config, format_2.upgrade_config, dict],
-    "checkpoint": [format_1.upgrade_checkpoint, format_2.upgrade_checkpoint, dict],
-    "export": [dict, format_2.upgrade_export, dict],
+    "record": [
+        format_1.upgrade_record,
+        format_2.upgrade_record,
+        format_3.upgrade_record,
+        format_4.upgrade_record,
+    ],
+    "config": [format_1.upgrade_config, format_2.upgrade_config, dict, format_4.upgrade_config],
+    "checkpoint": [format_1.upgrade_checkpoint, format_2.upgrade_checkpoint, dict, dict],
+    "export": [dict, format_2.upgrade_export, dict, dict],
 }
 
 

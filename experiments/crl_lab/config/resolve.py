@@ -204,7 +204,9 @@ def changes_from_preset(config: Config) -> dict[str, Any]:
     learner = standard["learner"] = config.learner.get("name")
     try:
         reference, replaced = load_stored_config(standard if config.preset else standard | own_tasks), {}
-    except CrlError:  # The preset's tasks do not fit this run's environment.
+    except CrlError:  # The preset's tasks do not fit this environment, or its options have added actions.
+        for task in (*own_tasks["tasks"], *own_tasks["evaluation"]["tasks"]):
+            task.pop("actions", None)
         reference, replaced = load_stored_config(standard | own_tasks), {"tasks": "custom"}
     usual = PRESETS[config.preset].settings.get("env", {}) if config.preset else {}
     changes = {f"env.{key}": value for key, value in identity.items() if value != usual.get(key)} | replaced

@@ -93,6 +93,10 @@ class EvaluationConfig(Options):
     """Whether as many episodes are also played with sampled actions. The scales turn it on for games."""
     time_limit: Annotated[Count, Field(ge=0, le=2_000_000_000)] | None = None
     """The steps after which evaluation cuts an episode, or 0 for never. A plugin's default is 100,000."""
+    unseen_actions: bool = False
+    """Whether the agent is also offered those of a task's actions that no task has trained so far."""
+    measure: Annotated[Literal["return", "completion"], AnySpelling] = "return"
+    """What the continual metrics are computed from. On Flatland, the scales choose `completion`."""
     tasks: Annotated[tuple[EvaluatedTaskConfig, ...], Field(max_length=100)] = ()
     """Further tasks that are only evaluated. On Flatland, the last gives the headline figures."""
 

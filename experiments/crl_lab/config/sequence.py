@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from crl_envs import EnvOptions, HostError
 from crl_envs.options import Reference
 from crl_envs.split import Split
@@ -85,6 +87,11 @@ class TaskSequence:
         """The metrics besides the return that the tasks are judged by, if all have the same."""
         each = {options.headline_metrics for options in self.options}
         return each.pop() if len(each) == 1 else ()
+
+    def offered(self, trained: int, env: Environment) -> np.ndarray | None:
+        """Return the actions that the first `trained` tasks had in `env`, or None if none was in it."""
+        masks = [task.action_mask for task in self.curriculum[:trained] if task.env == env]
+        return np.any(masks, 0) if masks else None
 
 
 def build_sequence(config: RunSettings, backend: str | None = None) -> TaskSequence:

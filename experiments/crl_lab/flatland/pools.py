@@ -1,7 +1,6 @@
 """Flatland's scenario pools: made once on all cores, kept on disk, and put on the device."""
 
 import hashlib
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
@@ -21,7 +20,7 @@ from crl_lab.errors import CrlError
 from crl_lab.flatland.table_cache import TableCache
 from crl_lab.messages import Say, silent
 from crl_lab.parallel import parallel_map
-from crl_lab.paths import cache_folder
+from crl_lab.paths import cache_folder, replacing
 
 # What messages and run.json call a change in the pools.
 SCENARIOS = "Flatland's scenarios"
@@ -150,13 +149,9 @@ def _begin(wanted: ScenarioList, group: list[Scenario]) -> None:
 
 
 def _store(wanted: ScenarioList, scenarios: list[Scenario], say: Say) -> None:
-    """Write the scenarios to the cache atomically, since several jobs may share the folder."""
     try:
-        scenario_folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=scenario_folder()) as scratch:
-            with (path := Path(scratch, wanted.file_name)).open("wb") as file:
-                archive.write_scenarios(file, scenarios)
-            path.replace(scenario_folder() / path.name)
+        with replacing(scenario_folder() / wanted.file_name) as file:
+            archive.write_scenarios(file, scenarios)
     except OSError as error:
         fix = "Set XDG_CACHE_HOME to another folder."
         say(f"warning: scenarios cannot be kept in {scenario_folder()}: {error.strerror}. {fix}")

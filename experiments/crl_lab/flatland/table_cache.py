@@ -1,8 +1,7 @@
 """Keeping the lookup tables of large pools on disk, since building them takes longer than a run's start."""
 
 import hashlib
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +16,24 @@ from crl_envs.flatland.files.plain_data import ScenarioFileError
 from crl_envs.flatland.maps.splits import ScenarioList
 from crl_envs.flatland.native.pools import pools_from_tables
 from crl_envs.flatland.native.railway import Pool, Speeds, Terms, Timetable, Track
-from crl_lab.paths import cache_folder
+from crl_lab.paths import cache_folder, replacing
 
 # Fewer scenarios are tabulated in a moment, and larger tables would fill a home folder.
 _LEAST_SCENARIOS, _MOST_BYTES = 1024, 256 << 20
 _TABLES: Sequence[Any] = Track, Terms, Timetable, Speeds
+
+
+def _digest(files: Iterable[Path]) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(x.read_bytes()).digest() for x in files)).hexdigest()
+
+
+def code_digest(*folders: Path) -> str:
+    """Hash the source files and the shipped scenarios below these folders."""
+    return _digest(sorted(x for folder in folders for x in folder.rglob("*") if x.suffix in (".py", ".npz")))
+
+
+# Taken now, because the files may be edited while this process goes on with the code that it has loaded.
+_CODE = code_digest(Path(flatland.__file__).parent, Path(__file__).parent)
 
 
 @dataclass(frozen=True)
@@ -55,15 +67,8 @@ class TableCache:
         few = sum(wanted.size for wanted in self.lists) < _LEAST_SCENARIOS
         if few or sum(x.nbytes for x in arrays.values()) > _MOST_BYTES:
             return
-        with suppress(OSError):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            # It is written atomically, since several jobs may share the folder.
-            with tempfile.TemporaryDirectory(dir=self._path.parent) as scratch:
-                draft = Path(scratch, self._path.name)
-                np.savez(
-                    draft, origin=self._origin(), digest=digest, cells=pool.cells, **jax.device_get(arrays)
-                )
-                draft.replace(self._path)
+        with suppress(OSError), replacing(self._path) as file:
+            np.savez(file, origin=self._origin(), digest=digest, cells=pool.cells, **jax.device_get(arrays))
 
     @property
     def _path(self) -> Path:
@@ -73,7 +78,4 @@ class TableCache:
 
     def _origin(self) -> str:
         """Hash the stored scenarios, those in the package, and the code that tabulates and digests them."""
-        folders = Path(flatland.__file__).parent, Path(__file__).parent
-        own = [path for folder in folders for path in folder.rglob("*") if path.suffix in (".py", ".npz")]
-        files = [*filter(Path.is_file, self.sources), *sorted(own)]
-        return hashlib.sha256(b"".join(hashlib.sha256(x.read_bytes()).digest() for x in files)).hexdigest()
+        return _CODE + _digest(filter(Path.is_file, self.sources))

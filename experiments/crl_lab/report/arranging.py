@@ -56,7 +56,10 @@ def _against(comparison: Comparison, single_task_runs: Sequence[Results]) -> Com
     for label, run in zip(comparison.labels, comparison.runs, strict=True):
         places = sorted({task["identity"] for task in run.record["tasks"]})
         own = {place: _baseline(run, place, single_task_runs) for place in places}
-        curves = {place: Curve(x.steps, x.returns[x.healthy, :, 0]) for place, x in own.items()}
+        curves = {
+            place: Curve(x.steps, x.values[run.continual_measure][x.healthy, :, 0])
+            for place, x in own.items()
+        }
         runs.append(replace(run, single_task=curves))
         for alone in own.values():
             if differences := _differences(alone, run):

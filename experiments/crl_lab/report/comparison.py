@@ -98,7 +98,11 @@ class Comparison:
         """Return the metrics that any of the runs has, in the order of the table's columns."""
         each = sorted((list(run.metrics()) for run in self.runs), key=len, reverse=True)
         names = list(dict.fromkeys(name for names in each for name in names))
-        return [name for name in names if not (self.runs[0].normalised and name in _RAW_MEANS)]
+        first = self.runs[0]
+        hidden = (
+            _RAW_MEANS if first.normalised else ["continual_return"] * (first.continual_measure != "return")
+        )
+        return [name for name in names if name not in hidden]
 
     @property
     def main_metric(self) -> str:

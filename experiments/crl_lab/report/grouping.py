@@ -119,7 +119,13 @@ def _table_key(run: RunDirectory, record: dict[str, Any]) -> tuple[str, ...]:
         tasks = json.dumps([own, len(record["tasks"])], sort_keys=True)
     except (TypeError, AttributeError) as error:
         raise CrlError(f"{run.record} is damaged. Restore it from a copy.") from error
-    return record["name"], record["scale"], tasks, str(record.get("headline"))
+    return (
+        record["name"],
+        record["scale"],
+        tasks,
+        str(record.get("headline")),
+        record.get("measure", "return"),
+    )
 
 
 def _group_for(record: dict[str, Any], groups: list[_Group], allow_changes: bool) -> _Group:

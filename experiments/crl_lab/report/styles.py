@@ -36,6 +36,8 @@ _RELATIVES = {
     "shrink-perturb": ("clear", "P"),
     "cde-bn": ("cde", "o"),
     "cde-mv": ("cde", "s"),
+    "cde-routed": ("dqn-mas", "D"),
+    "hindsight": ("online-ewc", "s"),
     "dqn-pau-ewc": ("dqn-ewc", "o"),
 }
 _COLOUR_OF = {method: colour for colour, methods in _COLOURS.items() for method in methods}

@@ -22,6 +22,7 @@ _OF_CURVES = {
     "area_transfer": "Area transfer compares each task's learning curve with that of single-task runs.",
 }
 _BEST = "the best evaluation in these runs"
+_UNITS = {"return": "relative to each task's peak return", "completion": "in completion"}
 _AVERAGING = {
     "pairs": "means over all pairs of tasks",
     "tasks": "means of per-task means (AACL's Eq. 8 and 9)",
@@ -116,7 +117,7 @@ def _scale_note(comparison: Comparison) -> str:
 
 def _finished_metrics(comparison: Comparison, averaging: Averaging) -> Table:
     rows, normalised = [], comparison.runs[0].normalised
-    unit = "in normalised scores" if normalised else "relative to each task's peak return"
+    unit = "in normalised scores" if normalised else _UNITS[comparison.runs[0].continual_measure]
     notes = [interval_note(comparison.runs), *([_scale_note(comparison)] if normalised else [])]
     notes.append(f"Forgetting and forward transfer are {_AVERAGING[averaging]}, {unit}.")
     names = main_metrics(comparison)

@@ -109,6 +109,11 @@ class Results:
         return [*self.headline_metrics, "return"][0]
 
     @property
+    def continual_measure(self) -> str:
+        """What the continual metrics are computed from. Normalised scores are always of returns."""
+        return "return" if self.normalised else self.record.get("measure", "return")
+
+    @property
     def path(self) -> Path:
         """The run's directory, or the first of them if its seeds were trained apart."""
         return self.paths[0]
@@ -168,8 +173,7 @@ class Results:
     def reference_metrics(self) -> dict[str, dict[str, np.ndarray]]:
         """Return, for each reference policy, those of `metrics` that need no training."""
         return {
-            policy: self._headline(values) | self._means({"return": values["return"]})
-            for policy, values in self.references.items()
+            policy: self._headline(values) | self._means(values) for policy, values in self.references.items()
         }
 
     @cached_property
@@ -181,16 +185,18 @@ class Results:
         return self._headline(final) | self._means(final)
 
     def _means(self, final: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Average returns over the tasks that are trained on, both as scores and raw."""
+        """Average the `continual_measure` and the returns over the tasks that are trained on."""
         own = {name: final[name] for name in ("return", "sampled_return") if name in final}
         each = {f"normalised_{name}": self.scores(x) for name, x in own.items() if self.normalised}
+        each[f"continual_{self.continual_measure}"] = final[self.continual_measure]
         each |= {"continual_return" if name == "return" else name: x for name, x in own.items()}
         return {name: values[:, : self.listed].mean(1) for name, values in each.items()}
 
     def _pairwise_metrics(self, averaging: Averaging) -> dict[str, np.ndarray]:
         returns = self.returns[..., : self.listed]
-        # Scores already share a unit, while raw returns are divided by each task's peak.
-        peaks = np.ones(returns.shape[::2]) if self.normalised else np.fmax.reduce(np.abs(returns), 1)
+        # Scores and completions already share a unit, while raw returns are divided by each task's peak.
+        share_unit = self.normalised or self.continual_measure != "return"
+        peaks = np.ones(returns.shape[::2]) if share_unit else np.fmax.reduce(np.abs(returns), 1)
         tables = self._comparable[:, np.searchsorted(self.steps, self.boundaries), : self.listed]
         each = [continual_metrics(*seed, averaging, self.order) for seed in zip(tables, peaks, strict=True)]
         return {
@@ -218,16 +224,16 @@ class Results:
     def _area_transfer(self, task: int) -> np.ndarray:
         (start, end), alone = self.boundaries[task : task + 2], self.single_task[task]
         during = (self.steps >= start) & (self.steps <= end)
-        areas = [
-            mean_height(self.steps[during] - start, x, end - start) for x in self.returns[:, during, task]
-        ]
+        curves = self.values[self.continual_measure][:, during, task]
+        areas = [mean_height(self.steps[during] - start, x, end - start) for x in curves]
         reference = self.reference_returns[task]
         reference = reference if "reference" in self.tasks[task] else max(reference, alone.values.max())
+        reference = reference if self.continual_measure == "return" else 1.0
         return area_transfer(areas, mean_height(alone.steps, alone.values.mean(0), end - start), reference)
 
     @cached_property
     def _comparable(self) -> np.ndarray:
-        return self.scores(self.returns) if self.normalised else self.returns
+        return self.scores(self.returns) if self.normalised else self.values[self.continual_measure]
 
     def _headline(self, by_seed_and_task: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {
@@ -240,6 +246,7 @@ class Results:
             **{key: self.record[key] for key in ("name", "method", "scale", "changes", "seeds")},
             "steps": self.boundaries[-1],
             "averaging": "pairs",
+            "measure": self.continual_measure,
             "diverged_seeds": self.diverged_seeds,
             "metrics": {name: json_numbers(values) for name, values in self.metrics().items()},
             "training_returns": None

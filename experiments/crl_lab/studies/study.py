@@ -44,6 +44,7 @@ from crl_lab.training.process import set_up_process
 
 # A method's name, or that and the options to change.
 Variant = str | tuple[str, Mapping[str, Any]]
+FIRST_VALIDATION_SEED = 1000
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Study:
         methods: If there are any, other methods are left out.
         options: Changes for every run whose method has the option, by dotted key.
         allow_changes: Whether to resume, pool and compare runs across a change of their code or data.
+        first_seed: The first of those seeds.
     """
 
     name: str
@@ -73,41 +75,62 @@ class Study:
     methods: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
     allow_changes: bool = False
+    first_seed: int = 0
 
     def __post_init__(self) -> None:
         local_path(self.out)
 
     @classmethod
-    def run(cls, main: Callable[["Study"], None]) -> None:
+    def run(
+        cls, main: Callable[["Study"], None], seeds: int = 3, tuning: Callable[["Study"], Any] | None = None
+    ) -> None:
         """Call a script's `main` with the study that the command line asks for.
 
         Args:
             main: A function of the study. The first line of its module's docstring is the title.
+            seeds: How many seeds each run has, unless the command line says otherwise.
+            tuning: A function that searches the methods' options, which `--tune` calls in place of `main`.
         """
-        title = main.__globals__["__doc__"].splitlines()[0].removesuffix(".")
-        parser = argparse.ArgumentParser(description=f"{title}.{RESUME_HINT}", allow_abbrev=False)
+        about = main.__globals__["__doc__"]
+        title = about.splitlines()[0].removesuffix(".")
+        parser = argparse.ArgumentParser(description=about.strip() + RESUME_HINT, allow_abbrev=False)
         add = parser.add_argument
         add("--scale", metavar="smoke|cpu|paper", default="cpu", help="default: cpu")
-        add("--seeds", metavar="N", type=int, default=3, help="default: 3. More can be added later")
+        add(
+            "--seeds", metavar="N", type=int, default=seeds, help=f"default: {seeds}. More can be added later"
+        )
         add("--presets", metavar="P", nargs="+", default=[], help="only these")
         add("--methods", metavar="M", nargs="+", default=[], help="only these")
         add("--set", metavar="KEY=VALUE", nargs="+", default=[], help="for every method that has the option")
         add("--out", metavar="DIR", type=Path, help="default: runs/papers-SCALE")
         add(FLAG, action="store_true", help="resume and pool runs although their code or data has changed")
+        if tuning:
+            add("--tune", action="store_true", help="search the methods' options on validation seeds instead")
         given = parser.parse_args()
         limit_threads()
         with as_command(RESUME_HINT):
             scale = choose("scale", given.scale, SCALES)
             presets = tuple(choose("preset", preset, PRESETS) for preset in given.presets)
             methods = tuple(choose_method(method) for method in given.methods)
-            if given.seeds < 1:
-                raise CrlError(f"--seeds is {given.seeds}: should be 1 or more")
+            if not 1 <= given.seeds <= FIRST_VALIDATION_SEED:
+                raise CrlError(f"--seeds is {given.seeds}: should be from 1 to {FIRST_VALIDATION_SEED}")
             options = {".".join(split_key(key)): value for key, value in parse_assignments(given.set).items()}
             set_up_process()
             check_device()
             out = given.out or Path("runs", f"papers-{scale}")
             name = Path(inspect.getfile(main)).stem
+            if tuning and given.tune:
+                main, name, title = tuning, f"{name}_tuning", f"{title}: tuning"
             main(cls(name, title, scale, given.seeds, out, presets, methods, options, given.allow_changes))
+
+    def for_validation(self, seeds: int) -> "Study":
+        """Return the same study with that many seeds from 1000 on, which no reported result may use."""
+        return replace(self, first_seed=FIRST_VALIDATION_SEED, seeds=seeds)
+
+    def for_variant(self, variant: Variant) -> "Study":
+        """Return the same study with only those of its `options` that a variant's method has."""
+        method = variant if isinstance(variant, str) else variant[0]
+        return replace(self, options=applicable(method, self.options))
 
     def wants(self, preset: str, method: str) -> bool:
         """Return whether the study's `presets` and `methods` admit this preset and this method."""
@@ -191,12 +214,16 @@ class Study:
             [row for one in groups for row in (curve_records(one) if curves else seed_records(one, "pairs"))]
         )
 
-    def save_table(self, table: Table, records: Sequence[Record]) -> None:
-        """Print `table` and save it as Markdown and LaTeX, with the `records` behind it as CSV."""
+    def save_table(self, table: Table, records: Sequence[Record] = (), part: str = "") -> None:
+        """Print `table` and save it as Markdown and LaTeX, with any `records` behind it as CSV.
+
+        `part` tells apart the names of a study's several tables.
+        """
         formats.print_table(table)
-        self._write("", "md", formats.to_markdown(table).encode())
-        self._write("", "tex", formats.to_latex(table).encode())
-        self.save_records(records)
+        self._write(part, "md", formats.to_markdown(table).encode())
+        self._write(part, "tex", formats.to_latex(table).encode())
+        if records:
+            self.save_records(records, part)
 
     def save_figure(self, figure: Figure, part: str = "") -> None:
         """Save `figure` as PDF, SVG and PNG. `part` tells apart the names of a study's several figures."""
@@ -223,7 +250,7 @@ class Study:
             raise CrlError(f"{self.name} varies {varied[0]} itself. Leave it out of --set.")
         options |= own
         folder = safe_folder(",".join(assignments(options)) or "standard")
-        settings = {"presets": preset, "methods": method, "set": options}
+        settings = {"presets": preset, "methods": method, "set": options, "first_seed": self.first_seed}
         return load_sweep(settings, self.out / folder, scale=self.scale, seeds=self.seeds)
 
     def _by_preset(self, runs: Sequence[Results]) -> list[Comparison]:

@@ -17,7 +17,10 @@ from crl_lab.storage.checkpoints import Checkpoints
 from crl_lab.storage.run_directory import RunDirectory
 
 # The history of a branch would mean something else than its future if these differed.
-_FIXED = "learner.name", "start_from", "evaluation.episodes", "evaluation.sampled", "evaluation.time_limit"
+_FIXED = (
+    *("learner.name", "start_from"),
+    *("evaluation.episodes", "evaluation.sampled", "evaluation.time_limit", "evaluation.unseen_actions"),
+)
 _SPACES = "observation_shape", "frames", "action_names", "action_bounds", "agents"
 
 
@@ -120,7 +123,9 @@ def methods_of(config: Config) -> dict[str, Any]:
 def _check_settings(config: Config, source: Config) -> None:
     for key, (new, old) in config.differences(source).items():
         if key in _FIXED:
-            raise ValueError(f"{key} is {old} there and {new} here, and a branch cannot change it")
+            raise ValueError(
+                f"{key} is {old} there and {new} here, and a branch cannot change it. Set it as there"
+            )
 
 
 def _check_tasks(ours: TaskSequence, theirs: TaskSequence, last: int) -> None:

@@ -115,7 +115,7 @@ class Branch:
             if (step, task) in evaluations:
                 state = latest if step in saved else None
                 log_evaluation(
-                    step, task, self._evaluation(experiment, state, evaluations[step, task], names)
+                    step, task, self._evaluation(experiment, state, step, evaluations[step, task], names)
                 )
             if step and step in saved:
                 yield step, latest
@@ -130,12 +130,14 @@ class Branch:
         return saved
 
     def _evaluation(
-        self, experiment: Experiment, state: Any, old: dict[Any, np.ndarray], names: list[str]
+        self, experiment: Experiment, state: Any, step: int, old: dict[Any, np.ndarray], names: list[str]
     ) -> list[Means]:
         """Return the source's evaluation for the branch's tasks. New ones are played, given a state."""
         new = self.description["new_tasks"] if state is not None else []
         played = dict(
-            zip(new, experiment.evaluate(state, experiment.config.evaluation.episodes, new), strict=True)
+            zip(
+                new, experiment.evaluate(state, step, experiment.config.evaluation.episodes, new), strict=True
+            )
         )
         missing = np.full(experiment.rows, np.nan)
         return [

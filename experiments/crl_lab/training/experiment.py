@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from crl_jax.diagnostics import PROBE
+from crl_jax.distributions import narrow
 from crl_jax.hook_checks import HookError
 from crl_jax.learner import Policy, TwoStageLearner, WarmStartingLearner
 from crl_jax.state import LearnerState
@@ -267,13 +268,28 @@ class Experiment:
         """Return the policy for `task` from one seed's state."""
         return self.programs.policy(state, task)
 
-    def evaluate(self, state: Any, episodes: int, positions: Iterable[int] | None = None) -> list[Means]:
-        """Return each metric's mean per seed on the tasks at `positions`, which default to all.
+    def as_offered(self, task: ActiveTask, step: int) -> ActiveTask:
+        """Return the task with those of its actions that training had offered by `step`, if it has any such.
+
+        Otherwise a method that knows which of its outputs are untrained would have an advantage.
+        """
+        offered = self.sequence.offered(step and self.schedule.task_at(step) + 1, task.env)
+        if offered is None or offered.all() or self.config.evaluation.unseen_actions:
+            return task
+        return task.replace(action_mask=narrow(task.action_mask, jnp.asarray(offered)))
+
+    def evaluate(
+        self, state: Any, step: int, episodes: int, positions: Iterable[int] | None = None
+    ) -> list[Means]:
+        """Return each metric's mean per seed at `step`, on the tasks at `positions`, which default to all.
 
         A seed meets the same episodes at every evaluation. A metric that only other tasks have is NaN.
         """
         identities = self.identities if positions is None else [self.identities[i] for i in positions]
-        played = {i: self.play(state, self.active_tasks[i], episodes) for i in dict.fromkeys(identities)}
+        played = {
+            i: self.play(state, self.as_offered(self.active_tasks[i], step), episodes)
+            for i in dict.fromkeys(identities)
+        }
         return with_all_metrics([played[identity] for identity in identities])
 
     def evaluation_task(self, position: int) -> EvaluationTask:

@@ -16,7 +16,7 @@ from crl_lab.training.warm_start import network_outline
 
 Arrays = dict[str, np.ndarray]
 _OPTIMISER = "model/opt_state"
-# Every task begins by replacing these, so another batch size may change their shapes.
+# Another batch size may change their shapes. Every task begins by replacing them, except for a kept replay.
 _TRANSIENT = "actors", "replay", "backlog", "lagged_params"
 
 
@@ -56,8 +56,9 @@ class Inheritance:
             )
         # Only a method that trains something else than the weights, such as Mask, has parameters per task.
         may_grow = same_methods and not any(map(self._options_changed, self._names))
-        same_network = network_outline(experiment.policy_shapes()) == network_outline(source.policy_shapes())
         is_hidden = not getattr(experiment.learner, "can_start_warm", True)
+        ours, theirs = (network_outline(x.policy_shapes()) for x in (experiment, source))
+        same_network = ours[0] == theirs[0] and (ours[1] == theirs[1] or (may_grow and is_hidden))
         if not (same_network and self._fits("model/params", "model/params", may_grow and is_hidden)):
             listing = ", ".join(
                 f"{key}={old} (here {new})"
@@ -92,6 +93,7 @@ class Inheritance:
         shapes, old = self._experiment.state_shapes(step, rows), dict(old)
         if isinstance(shapes, LearnerState):
             old |= self._counters(old) | self._scales(old, fresh) | self._statistics(old, fresh, step)
+            old |= self._replay(old)
 
         def leaf(name: str, shape: Any) -> np.ndarray:
             own = fresh[name] if name in fresh and fresh[name].shape == shape.shape else np.zeros(shape.shape)
@@ -122,6 +124,19 @@ class Inheritance:
         """The exploration schedule counts updates, whose size may have changed."""
         ratio = self._source.learner.steps_per_update / self._experiment.learner.steps_per_update
         return {name: np.ceil(old[name] * ratio) for name in ("updates", "earlier_updates")}
+
+    def _replay(self, old: Arrays) -> Arrays:
+        """Move a replay's transitions, oldest first, to the start of one that has another size."""
+        if "replay/gaps" not in old.keys() & self._ours.keys():
+            return {}
+        added, before = old["replay/added"], old["replay/gaps"].shape[1]
+        if (after := self._ours["replay/gaps"].shape[1]) == before:
+            return {}
+        keeps = self._experiment.config.learner.get("keep_replay", False)
+        kept = np.minimum(added, min(before, after) * keeps)
+        places = np.arange(len(added))[:, None], ((added - kept)[:, None] + np.arange(after)) % before
+        rows = {x: old[x][places] for x in old if _is_under(x, "replay/rows") or x == "replay/gaps"}
+        return rows | {"replay/added": kept, "backlog": np.minimum(old["backlog"], kept)}
 
     def _scales(self, old: Arrays, fresh: Mapping[str, np.ndarray]) -> Arrays:
         """Keep the scale of observations for each environment that the source was trained on."""

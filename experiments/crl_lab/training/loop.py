@@ -206,7 +206,9 @@ class Training:
             run.logs.evaluation(step, train_task, own)
 
     def _evaluate(self, train_task: int) -> None:
-        results = self._experiment.evaluate(self._state, self._experiment.config.evaluation.episodes)
+        results = self._experiment.evaluate(
+            self._state, self._step, self._experiment.config.evaluation.episodes
+        )
         self._log_evaluation(self._step, train_task, results)
         for row, name in enumerate(self._names):
             if name not in self._diverged and not all(

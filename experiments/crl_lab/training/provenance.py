@@ -75,6 +75,7 @@ def describe_run(experiment: Experiment, config: Config) -> dict[str, Any]:
         "cycles": sequence.cycles,
         "evaluated_only": tasks[sequence.listed :],
         "normalised": sequence.normalised,
+        "measure": config.evaluation.measure if sequence.headline_metrics else "return",
         "headline": {"task": sequence.headline, "metrics": list(sequence.headline_metrics)},
         "backend_note": sequence.options[0].backend_note,
         "config": config.to_dict(),

@@ -70,7 +70,9 @@ class RestoredRun:
             raise CrlError(f"this run has no seed {seed}; choose from {seeds[0]} to {seeds[-1]}")
         task = self.last_trained if task is None else self._position(task)
         state = jax.tree.map(lambda x: x[0 if seed is None else seeds.index(seed)], self.state)
-        return self.experiment.policy(state, self.experiment.outlines[task])
+        return self.experiment.policy(
+            state, self.experiment.as_offered(self.experiment.outlines[task], self.step)
+        )
 
     def evaluate(self, episodes: int | None = None, tasks: Sequence[int] | None = None) -> list[Means]:
         """Play greedy episodes with every seed's policy.
@@ -84,7 +86,7 @@ class RestoredRun:
         """
         positions = None if tasks is None else list(map(self._position, tasks))
         with hosting():
-            return self.experiment.evaluate(self.state, self._episodes(episodes), positions)
+            return self.experiment.evaluate(self.state, self.step, self._episodes(episodes), positions)
 
     def evaluation_task(self, task: int) -> EvaluationTask:
         """Return the task at position `task`, with its name and its reference policies."""
@@ -106,8 +108,9 @@ class RestoredRun:
         Returns:
             Each metric's mean over the episodes, with a value for each seed.
         """
+        state, task = (None, task) if driven else (self.state, self.experiment.as_offered(task, self.step))
         with hosting():
-            return self.experiment.play(None if driven else self.state, task, self._episodes(episodes))
+            return self.experiment.play(state, task, self._episodes(episodes))
 
     @property
     def last_trained(self) -> int:

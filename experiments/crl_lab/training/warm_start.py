@@ -81,6 +81,6 @@ def _with_each_tasks_statistics(policy: Policy, export: RestoredRun, experiment:
     return policy.replace(statistics=jax.tree.map(lambda *each: np.stack(each), *rows))
 
 
-def network_outline(policy: Policy) -> object:
+def network_outline(policy: Policy) -> tuple[object, object]:
     """Return a policy's shapes and its pytree structure, which holds the network's own settings."""
     return jax.tree.structure(policy), [leaf.shape for leaf in jax.tree.leaves(policy)]

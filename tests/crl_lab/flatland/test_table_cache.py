@@ -49,9 +49,9 @@ def test_scenarios_from_another_machine_replace_the_tables(builds, tmp_path):
 
 def test_other_code_builds_its_own_tables(builds, tmp_path, monkeypatch):
     (code := tmp_path / "code" / "rules.py").parent.mkdir()
-    monkeypatch.setattr(table_cache.flatland, "__file__", str(code))
     for text in ("old", "old", "new"):
         code.write_text(text)
+        monkeypatch.setattr(table_cache, "_CODE", table_cache.code_digest(code.parent))
         with_pools(LISTS, 9)
     assert len(builds) == 2
 

@@ -12,7 +12,7 @@ from crl_lab.report import figures
 from crl_lab.report.grouping import compare
 from crl_lab.report.layout import Layout
 from crl_lab.report.tables import game_table, metrics_table
-from written_runs import WORKED, add_references, write_run
+from written_runs import WORKED, add_metric, add_references, write_run
 
 
 def variant(folder, method="ft", factor=1, **changes):
@@ -179,3 +179,21 @@ def test_branches_of_one_run_are_not_labelled_by_their_source(tmp_path):
     assert sorted(compare(tmp_path)[0].labels) == ["ewc", "ft", "l2"]
     branch("l2", "second")
     assert "l2 (branch.source=second)" in compare(tmp_path)[0].labels
+
+
+def test_on_a_railway_the_continual_metrics_are_completions_and_standing_still_comes_last(tmp_path):
+    def write(name, returns, completions, measure="completion"):
+        facts = {"method": name, "measure": measure, "headline": {"task": 2, "metrics": ["completion"]}}
+        return add_metric(write_run(tmp_path / name, returns[None], **facts), "completion", completions)
+
+    moving, standing = write("moving", WORKED - 100, WORKED / 40), write("standing", WORKED, 0 * WORKED)
+    found = {name: x[0] for name, x in load_results(moving).metrics().items()}
+    # Of 40, the tasks lose 2, 4 and 10, and gain 4, 6 and 4. Their peaks are 6 and 10 above their ends.
+    expected = {"continual_completion": 18 / 40, "forgetting": 16 / 120, "forward_transfer": 14 / 120}
+    expected |= {"peak_forgetting": 16 / 80, "continual_return": -82, "completion": 1}
+    assert found == pytest.approx(expected)
+    new, old = compare([moving, standing, write("older", WORKED, WORKED / 40, "return")])
+    table = metrics_table(new)
+    assert table.header[2:] == ["Completion", "Continual completion", "Forgetting", "Forward transfer"]
+    assert [row[3] for row in table.rows] == ["0.450", "0.000"]
+    assert "Continual return" in metrics_table(old).header

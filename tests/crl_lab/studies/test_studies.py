@@ -4,13 +4,16 @@ import json
 import re
 import runpy
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from crl_lab import CrlError, Study, load_results, resources
+from crl_lab import CrlError, Search, Study, load_results, resources, tune
 from crl_lab.studies import study as module
 from crl_lab.studies.tables import grid_table
+from crl_lab.studies.tuning import best_options, trial_table
 from helpers import files_of
 from locations import ROOT
 
@@ -175,6 +178,16 @@ def test_each_kind_of_figure_is_drawn(script, tmp_path, name, flags, file):
 
 
 @pytest.mark.slow
+def test_the_calibration_of_ewc_on_flatland_has_a_row_for_each_strength_and_later_task(script, tmp_path):
+    script("flatland_lambda", "--stage-steps=200", "--episodes=1", "--lambdas", "1", "10")
+    table = pd.read_csv(tmp_path / "softmax-1000.csv")
+    assert table[["after", "λ"]].to_numpy().tolist() == [
+        [x, y] for x in ("Malfunction", "Deadlock") for y in (1, 10)
+    ]
+    assert table.Pathfinding.between(0, 1).all()
+
+
+@pytest.mark.slow
 def test_the_table_of_shifted_cartpole_has_the_mean_of_the_runs_training_returns(script, tmp_path):
     printed = script("cartpole_shift", "--seeds=2", "--methods=ft")
     summaries = sorted(tmp_path.glob("standard/**/summary.json"))
@@ -182,3 +195,29 @@ def test_the_table_of_shifted_cartpole_has_the_mean_of_the_runs_training_returns
     # The standard error of two values is half of their distance.
     assert f"{(first + second) / 2:.1f} ± {abs(first - second) / 2:.1f}" in printed
     assert (tmp_path / "results" / "cartpole_shift-ft.png").exists()
+
+
+def test_a_search_changes_one_option_of_its_best_trial_at_a_time_on_validation_seeds(monkeypatch, tmp_path):
+    def train(study, presets, variants):
+        ((_, options),) = variants
+        value = {1: 5.0, 2: 9.0}.get(options.get("a"), 4.0) + options.get("b", 0) + options["fixed"]
+        seeds = [study.first_seed, study.first_seed + 1]
+        healthy = np.array([True, options.get("a") != 2])
+        return [SimpleNamespace(record={"name": presets[0]}, seeds=seeds, healthy=healthy, value=value)]
+
+    monkeypatch.setattr(Study, "train", train)
+    study = Study("search", "", "smoke", 2, tmp_path)
+    searches = {"mine": Search("ft", {"a": [1, 2], "b": [-1, 0.5]}, {"fixed": 10})}
+    assert tune(study, ["room"], searches, lambda run: run.value) == {"mine": {"a": 1, "b": 0.5}}
+    trials = pd.read_csv(tmp_path / "results" / "search.csv")
+    assert set(trials.seed) == {1000, 1001}
+    assert best_options(trials) == {"mine": {"a": 1, "b": 0.5}}
+    assert [row[1:] for row in trial_table("", trials).rows] == [
+        ["None", "14.000", ""],
+        ["a=1", "15.000", ""],
+        ["a=2", "diverged", ""],
+        ["a=1, b=-1", "14.000", ""],
+        ["a=1, b=0.5", "15.500", "yes"],
+    ]
+    with pytest.raises(CrlError, match="same number of trials, but mine has 5 and theirs has 2"):
+        tune(study, ["room"], searches | {"theirs": Search("ewc", {"a": [1]})}, lambda run: run.value)

@@ -76,7 +76,12 @@ def test_a_third_task_gives_what_training_all_three_at_once_does(source, whole, 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "learner"),
-    [("ewc+clear+l2-init+trac", "ppo"), ("mask", "impala"), ("packnet", "a2c"), ("cde", "dqn")],
+    [
+        ("ewc+clear+l2-init+trac", "ppo"),
+        ("mask", "impala"),
+        ("packnet", "a2c"),
+        *((x, "dqn") for x in ("cde", "cde-routed", "hindsight")),
+    ],
 )
 def test_so_it_does_for_methods_that_keep_something_for_each_task(method, learner, tmp_path, capsys):
     choices = {"method": method, "overrides": {"steps_per_task": 400}, "progress": method == "packnet"}
@@ -85,6 +90,23 @@ def test_so_it_does_for_methods_that_keep_something_for_each_task(method, learne
     branch = train(three, tmp_path / "branch", from_run=first.path, **choices)
     assert same(state_of(branch), state_of(whole))
     assert ("task 1 is trained again" in capsys.readouterr().err) == (method == "packnet")
+
+
+@pytest.mark.slow
+def test_a_kept_replay_goes_on_into_a_longer_sequence_and_a_smaller_one_keeps_the_newest(tmp_path):
+    two, three = (x | {"learner": {"name": "dqn", "keep_replay": True}} for x in (TWO, THREE))
+    first, whole = (
+        train(two, tmp_path / "two", progress=False),
+        train(three, tmp_path / "three", progress=False),
+    )
+    branch = train(three, tmp_path / "branch", from_run=first.path, progress=False)
+    assert same(state_of(branch).model, state_of(whole).model)
+    small = {"learner.replay_capacity": 50}
+    smaller = train(three, tmp_path / "small", from_run=first.path, overrides=small, progress=False)
+    kept, source = state_of(smaller, after_task=1).replay, state_of(first).replay
+    assert kept.added.tolist() == [50]
+    newest = slice(source.added[0] - 50, source.added[0])
+    assert same(kept.rows, jax.tree.map(lambda x: x[:, newest], source.rows))
 
 
 @pytest.mark.slow

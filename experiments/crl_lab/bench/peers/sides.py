@@ -42,7 +42,7 @@ class Ours:
 
     def mean_return(self) -> float:
         """Play as rejax does, which samples PPO's actions."""
-        played = self._experiment.evaluate(self._state, EPISODES)[0]
+        played = self._experiment.evaluate(self._state, 0, EPISODES)[0]
         return float(played["sampled_return" if self._samples else "return"][0])
 
 

@@ -7,6 +7,8 @@ _SMOKE = {
     "exploration_steps": 200,
     "ssl_epochs": 2,
     "fisher_samples": 32,
+    "ranking_episodes": 2,
+    "head_sizes": [16],
     "importance_samples": 32,
     "stored_windows": 16,
     "generator_widths": [8],

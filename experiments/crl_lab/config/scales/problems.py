@@ -35,13 +35,13 @@ _FLATLAND = _in_all(
         "paper": _budget(80_000, 80_000, 96)
         | {"env": {"observation": "paper", "action_mask": False, "lateness_penalty": True}},
     },
-    {"evaluation": {"tasks": curricula.EVALUATED}},
+    {"evaluation": {"tasks": curricula.EVALUATED, "measure": "completion"}},
 )
 _PLUS_CPU = _budget(20_000, 3_000_000, 64) | {"task_steps": 3_000_000, "env": {"evaluation_pool_size": 512}}
 _PLUS = _in_all(
     {"smoke": _FLATLAND["smoke"], "cpu": _PLUS_CPU, "paper": _PLUS_CPU},
     {
-        "evaluation": {"tasks": curricula.PLUS_EVALUATED},
+        "evaluation": {"tasks": curricula.PLUS_EVALUATED, "measure": "completion"},
         "env": {
             "observation": "routes",
             "action_mask": True,
