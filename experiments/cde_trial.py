@@ -14,7 +14,7 @@ from crl_lab.storage.results import Results
 from crl_lab.studies.trials import Column, leads_table, means_table, run_trial, tuned
 
 PRESET = "flatland-custom"
-TUNING = Path(__file__).parent / "results" / "cde_trial_tuning.csv"
+TUNING = Path(__file__).parent / "results" / "cde_trial-tuning.csv"
 _SHARED = {"learner.learning_rate": [1e-4, 1e-3], "learner.discount": [0.9, 0.99]}
 _TARGET = {"learner.target_rate": [0.005, 0.08]}
 _STRENGTH = {"method.ewc_lambda": [100, 10_000]}

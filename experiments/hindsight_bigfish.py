@@ -12,7 +12,7 @@ from crl_lab.studies.trials import Column, leads_table, means_table, run_trial, 
 from hindsight_room import PLAIN_DQN
 
 PRESET = "compiled-bigfish-complete"
-TUNING = Path(__file__).parent / "results" / "hindsight_bigfish_tuning.csv"
+TUNING = Path(__file__).parent / "results" / "hindsight_bigfish-tuning.csv"
 _EVALUATION = {"evaluation.interval": 20_000_000, "evaluation.sampled": False}
 _OF_DQN = {"learner.learning_rate": [3e-4, 3e-3], "learner.discount": [0.98, 0.995]}
 _OF_CLEAR = {"learner.learning_rate": [1e-3, 6e-3], "method.policy_cloning_cost": [0.03, 0.3]}

@@ -165,7 +165,7 @@ def test_every_method_and_preset_is_on_its_page():
     [
         ("MiniGrid", "minigrid-expansion", 10),
         ("Bigfish", "bigfish-expansion", 18),
-        ("Flatland", "flatland-custom", 15),
+        ("Flatland", "flatland-custom", 16),
     ],
 )
 def test_the_tables_of_scales_are_true(heading, preset, count):

@@ -9,12 +9,14 @@ from pathlib import Path
 import pandas as pd
 
 import cartpole_shift
+import hindsight_room
 from crl_envs.games.gymnax_games import MINATAR_PPO
 from crl_lab import LEARNERS, METHODS, CrlError
 from crl_lab.config.catalogue import recipe_for, usual_learner
 from crl_lab.report.statistics import estimate, format_estimate
-from crl_lab.report.tables import reference_label
+from crl_lab.report.tables import Table, reference_label
 from crl_lab.studies.tables import SHORT_NAMES, cell
+from crl_lab.studies.trials import Column, means_table
 
 RESULTS = Path(__file__).parents[1] / "results"
 PAGES = sorted(RESULTS.parents[1].glob("docs/**/*.md"))
@@ -208,6 +210,28 @@ def bigfish_parity() -> str:
     return markdown(["Policy", *(f"{measure.title()}, {game}" for measure, game in columns)], rows)
 
 
+def flatland_lambda() -> str:
+    """Return the mean completion on the tasks so far, for each Fisher information and λ."""
+    runs = pd.read_csv(RESULTS / "flatland-lambda.csv")
+    runs["completion"] = runs[["Pathfinding", "Malfunction", "Deadlock"]].mean(axis=1)
+    means = runs.pivot_table("completion", ["fisher", "λ"], "after")[["Malfunction", "Deadlock"]]
+    rows = [
+        [f"`{fisher}`", f"{strength:,}", *(f"{x:.2f}" for x in (*own, sum(own) / 2))]
+        for fisher, strength, *own in means.reset_index().itertuples(index=False)
+    ]
+    return markdown(["Fisher information", "λ", "After Malfunction", "After Deadlock", "Both"], rows)
+
+
+def of_trial(table: Table) -> str:
+    """Return a trial's table, with the methods' names as code."""
+    rows = [[re.sub(r"^[a-z][\w-]*", r"`\g<0>`", label), *cells] for label, *cells in table.rows]
+    return markdown(table.header, rows)
+
+
+def trial_means(stem: str, columns: Mapping[str, Column]) -> str:
+    return of_trial(means_table("", pd.read_csv(RESULTS / f"{stem}.csv"), columns))
+
+
 def methods_by_learner() -> str:
     """Return a row for each method, with the learners that accept it and the reason why others refuse."""
     rows = []
@@ -235,6 +259,8 @@ TABLES: dict[str, Callable[[], str]] = {
     ),
     "flatland-paper": partial(one_preset, "cde_table_2-paper", "flatland-custom", ["completion", "score"]),
     "h100": h100,
+    "flatland-lambda": flatland_lambda,
+    "hindsight-room": partial(trial_means, "hindsight_room", hindsight_room.COLUMNS),
     "flatland-curricula-cpu": partial(flatland_curricula, "cde_table_1-cpu"),
     "methods-by-learner": methods_by_learner,
     "learners-by-methods": learners_by_methods,

@@ -42,7 +42,9 @@ def idle_changes(config: Config, defaults: dict[str, Any]) -> dict[str, str]:
     if config.evaluation.time_limit is not None and (reason := _why_time_limit_is_idle(config)):
         idle["evaluation.time_limit"] = reason
     idle |= _idle_wrappers(config)
-    idle |= _idle_in_evaluation(config, defaults.get("evaluation", {}))
+    measure, usual = config.evaluation.measure, defaults.get("evaluation", {}).get("measure")
+    if measure not in ("return", usual) and measure not in build_sequence(config).headline_metrics:
+        idle["evaluation.measure"] = f"this environment reports no {measure}, only a return"
     of_learner = _changed(options_of(config.learner), defaults.get("learner", {}), recipe.learner_options)
     of_method = _changed_in_methods(config, defaults.get("method", {}))
     if not (of_learner or of_method):
@@ -120,20 +122,6 @@ def _idle_in_environments(config: Config, defaults: dict[str, Any]) -> Iterator[
             yield from within(f"{section}.{index}.", env, own, above)
             for number, stage in enumerate(getattr(task, "stages", None) or ()):
                 yield from within(f"{section}.{index}.stages.{number}.", env, stage.env or {}, above | own)
-
-
-def _idle_in_evaluation(config: Config, defaults: dict[str, Any]) -> dict[str, str]:
-    evaluation, idle = config.evaluation, {}
-    measures = evaluation.measure not in ("return", defaults.get("measure"))
-    if not (measures or evaluation.unseen_actions):
-        return {}
-    sequence = build_sequence(config)
-    if measures and evaluation.measure not in sequence.headline_metrics:
-        idle["evaluation.measure"] = f"this environment reports no {evaluation.measure}, only a return"
-    firsts = {task.env: task.action_mask for task in reversed(sequence.tasks)}
-    if evaluation.unseen_actions and not any((x.action_mask & ~firsts[x.env]).any() for x in sequence.tasks):
-        idle["evaluation.unseen_actions"] = "no task has an action that the first one lacks"
-    return idle
 
 
 def _idle_wrappers(config: Config) -> dict[str, str]:

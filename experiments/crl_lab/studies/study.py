@@ -15,6 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from crl_lab.config.catalogue import choose, choose_method
+from crl_lab.config.idle_options import IdleOptionError
 from crl_lab.config.presets import PRESETS
 from crl_lab.config.scales import SCALES
 from crl_lab.config.spelling import split_key
@@ -119,8 +120,7 @@ class Study:
             check_device()
             out = given.out or Path("runs", f"papers-{scale}")
             name = Path(inspect.getfile(main)).stem
-            if tuning and given.tune:
-                main, name, title = tuning, f"{name}_tuning", f"{title}: tuning"
+            main = tuning if tuning and given.tune else main
             main(cls(name, title, scale, given.seeds, out, presets, methods, options, given.allow_changes))
 
     def for_validation(self, seeds: int) -> "Study":
@@ -251,7 +251,15 @@ class Study:
         options |= own
         folder = safe_folder(",".join(assignments(options)) or "standard")
         settings = {"presets": preset, "methods": method, "set": options, "first_seed": self.first_seed}
-        return load_sweep(settings, self.out / folder, scale=self.scale, seeds=self.seeds)
+        try:
+            return load_sweep(settings, self.out / folder, scale=self.scale, seeds=self.seeds)
+        except IdleOptionError as error:
+            # As in a sweep, an option that cannot affect this method is meant for the others.
+            if error.key not in self.options or not error.key.startswith(("method.", "learner.")):
+                raise
+            notify(f"{method} is trained without {error.key}, because {error.reason}.")
+            others = {key: value for key, value in self.options.items() if key != error.key}
+            return replace(self, options=others)._plan(preset, method, own)
 
     def _by_preset(self, runs: Sequence[Results]) -> list[Comparison]:
         self.require(runs)

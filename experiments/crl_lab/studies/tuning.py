@@ -87,7 +87,7 @@ def tune(
             before = best_of(name)
             for value in values:
                 run(name, search, {**before, key: value})
-    study.save_table(trial_table(study.title, pd.DataFrame(records)), records)
+    study.save_table(trial_table(f"{study.title}: tuning", pd.DataFrame(records)), records, "tuning")
     return {name: best_of(name) for name in wanted}
 
 

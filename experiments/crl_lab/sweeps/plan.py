@@ -100,7 +100,7 @@ def load_sweep(
         points = list(_points(options, file.parent if file else Path()))
         _refuse_repeats(points)
     except CrlError as error:
-        raise CrlError(f"{file}: {error}" if file else str(error)) from None
+        raise (CrlError(f"{file}: {error}") if file else error) from None
     folder = Path(out or Path("runs", folder_name(f"{options.name[:60]}-{points[0][1].scale}"))).expanduser()
     runs, programs = list[Run](), dict[str, int]()
     seed_list = list(range(options.first_seed, options.first_seed + options.seeds))

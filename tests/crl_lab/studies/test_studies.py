@@ -22,6 +22,7 @@ SCRIPTS = runpy.run_path(str(EXPERIMENTS / "reproduce_all.py"))["SCRIPTS"]
 SEQUENCE_SCRIPTS = [
     EXPERIMENTS / "cartpole_shift.py",
     EXPERIMENTS / "compiled_bigfish.py",
+    EXPERIMENTS / "hindsight_room.py",
     *sorted(EXPERIMENTS.glob("minatar_*.py")),
 ]
 
@@ -137,6 +138,11 @@ def test_options_reach_the_methods_that_have_them_and_equal_variants_train_once(
         )
     found = [(point.option("learner.mask_in_loss"), point.method.get("ewc_lambda")) for point in points]
     assert found == [(False, None), (False, 3)]
+    with pytest.raises(CrlError, match="not trained"):
+        Study("study", "", "smoke", 1, tmp_path, options={"learner.fisher": "taken"}).train(
+            ["flatland-custom"], ["dqn", "dqn-ewc"]
+        )
+    assert [point.option("learner.fisher") for point in points[2:]] == ["softmax", "taken"]
 
 
 @pytest.mark.parametrize(
@@ -209,7 +215,7 @@ def test_a_search_changes_one_option_of_its_best_trial_at_a_time_on_validation_s
     study = Study("search", "", "smoke", 2, tmp_path)
     searches = {"mine": Search("ft", {"a": [1, 2], "b": [-1, 0.5]}, {"fixed": 10})}
     assert tune(study, ["room"], searches, lambda run: run.value) == {"mine": {"a": 1, "b": 0.5}}
-    trials = pd.read_csv(tmp_path / "results" / "search.csv")
+    trials = pd.read_csv(tmp_path / "results" / "search-tuning.csv")
     assert set(trials.seed) == {1000, 1001}
     assert best_options(trials) == {"mine": {"a": 1, "b": 0.5}}
     assert [row[1:] for row in trial_table("", trials).rows] == [

@@ -40,13 +40,6 @@ def test_a_later_task_is_played_with_its_trained_actions_by_the_run_its_checkpoi
     np.testing.assert_equal(every.matrix[:, [0, 2, 3]], results.matrix[:, [0, 2, 3]])
 
 
-@pytest.mark.parametrize(
-    ("key", "value", "reason"),
-    [
-        ("unseen_actions", True, "no task has an action that the first"),
-        ("measure", "completion", "only a return"),
-    ],
-)
-def test_an_option_of_evaluation_that_changes_nothing_is_refused(key, value, reason):
-    with pytest.raises(CrlError, match=f"evaluation.{key} would have no effect.*{reason}"):
-        load_config("minigrid-contraction", overrides={f"evaluation.{key}": value})
+def test_completion_cannot_be_the_measure_where_there_is_none():
+    with pytest.raises(CrlError, match=r"evaluation\.measure would have no effect.*only a return"):
+        load_config("minigrid-contraction", overrides={"evaluation.measure": "completion"})
