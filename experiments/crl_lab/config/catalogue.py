@@ -39,7 +39,7 @@ def choose(kind: str, name: Any, known: Collection[str]) -> str:
     if canonical(str(name)) not in known:
         extensible = kind in ("method", "learner", "environment")
         own = ". For your own, add --plugin FILE.py or call load_plugin" if extensible else ""
-        listed_by = "crl list" if kind == "preset" else ""
+        listed_by = "crl list" if kind in ("preset", "method") else ""
         raise CrlError(unknown_name(kind, canonical(str(name)), known, listed_by) + own)
     return canonical(str(name))
 

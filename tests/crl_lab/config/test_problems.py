@@ -61,7 +61,7 @@ def test_only_the_games_clip_rewards_and_only_atlantis_ends_at_a_lost_life():
         ("bigfish-expansion", "dqn", {"learner.scale_rewards": False}),
         ("bigfish-expansion", "aacl", {"method.encoder_input": "stack"}),
         (POLE, "ft", {"learner.channels": [4]}),
-        (POLE, "cde", {"method.rank_by": "completion"}),
+        (POLE, "cde", {"method.rank_by": "score"}),
         (POLE, "dqn", {"learner.hidden_sizes": [], "learner.layer_norm": True}),
         (POLE, "ft", {"env.name": "gymnasium", "env.keep_statistics": False}),
         (SPARSE, "dqn", {"env.map": NO_BREAKDOWNS, "env.map.malfunction_duration": [1, 2]}),

@@ -108,7 +108,6 @@ _ROOMS = merged(_GENERAL, {"cpu": {"learner": _ROOMS_CPU, "only": {"hindsight": 
 _OBJECTS_CPU = {
     "learner": {
         "hidden_sizes": [128, 128],
-        "activation": "relu",
         "layer_norm": True,
         "n_step": 5,
         "exploration_decay": 1e-6,
