@@ -3,7 +3,6 @@
 On one core, the trial takes about five hours and --tune three. docs/papers/protocol.md has the rules.
 """
 
-
 from aacl_room_trial import OWN_OPTIONS, RESULTS, criterion, save_by_direction
 from crl_lab import Search, Study, tune
 from crl_lab.studies.trials import run_trial, tuned

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from aacl_levels import PRESETS, ROOM, SETTINGS
-from crl_lab import Search, Study, tune
+from crl_lab import CrlError, Search, Study, tune
 from crl_lab.storage.results import Results
 from crl_lab.studies.trials import Column, means_table, run_trial, tuned
 
@@ -46,7 +46,9 @@ def criterion(run: Results) -> Any:
 
 def nearest_setting() -> str:
     """Name the setting of aacl_levels.py at which IND's and FT's returns are nearest to the paper's."""
-    ours = pd.read_csv(RESULTS / "aacl_levels.csv")
+    if not (levels := RESULTS / "aacl_levels.csv").exists():
+        raise CrlError(f"{levels} is missing. Run aacl_levels.py, and copy its CSV file there.")
+    ours = pd.read_csv(levels)
     ours[["method", "setting"]] = ours.method.str.split(", ", n=1, expand=True)
     means = ours.query("method != 'all'").pivot_table("continual_return", ["name", "method"], "setting")
     papers = pd.read_csv(RESULTS / "papers.csv").query("metric == 'continual_return'")

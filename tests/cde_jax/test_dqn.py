@@ -224,10 +224,14 @@ def test_only_equation_3_can_have_a_pole(seed):
     np.testing.assert_allclose(rational(x, above, below, False), numerator / np.polyval([*below[::-1], 1], x))
 
 
-def test_the_fisher_information_is_per_sample_and_not_zero_without_error():
-    """A linear network's ∂Q(s, a) is 1 for the weight (s, a), so F is how often that pair was stored."""
+@pytest.mark.parametrize("fisher", ["taken", "softmax"])
+def test_the_fisher_information_is_per_sample_and_not_zero_without_error(fisher):
+    """A linear network's ∂Q(s, a) is 1 for the weight (s, a), so F is how often that pair was stored.
+
+    For an even softmax, it is p · (1 − p) = 1/4 of how often the state was.
+    """
     (task,) = probe_tasks(tables([(0, 0, "terminated")] * 2, starts=(0, 1)))
-    learner = with_ewc(QUICK.model_copy(update={"hidden_sizes": ()}), fisher_samples=4096)
+    learner = with_ewc(QUICK.model_copy(update={"hidden_sizes": (), "fisher": fisher}), fisher_samples=4096)
     state = learner.begin_task(learner.init(jax.random.PRNGKey(0), task), task)
     state = state.replace(model=jax.tree.map(jnp.zeros_like, state.model))
     state, log = learner.train_chunk(state, task, 2)
@@ -236,7 +240,8 @@ def test_the_fisher_information_is_per_sample_and_not_zero_without_error():
     shares = rows.observation[:400].T @ jax.nn.one_hot(rows.action[:400], 2) / 400
     member = learner.end_task(state, task)
     curvature = jax.grad(member.method.penalty)(jax.tree.map(jnp.ones_like, member.model.params))
-    np.testing.assert_allclose(curvature["output"]["kernel"], shares, atol=0.03)
+    expected = shares if fisher == "taken" else np.repeat(shares.sum(1, keepdims=True) / 4, 2, axis=1)
+    np.testing.assert_allclose(curvature["output"]["kernel"], expected, atol=0.03)
     assert shares[:2].min() > 0.15
 
 

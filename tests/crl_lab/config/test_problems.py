@@ -81,7 +81,7 @@ def test_an_option_that_can_have_no_effect_is_refused(source, method, changes):
         ("minigrid-expansion", "pc", "learner.sample_spacing", 5),
         ("bigfish-expansion", "ft", "learner.sample_spacing", 10),
         (POLE, "ft", "learner.channels", []),
-        (SPARSE, "cde", "method.rank_by", "completion"),
+        (SPARSE, "cde", "method.rank_by", "score"),
         (SPARSE, "dqn", "env.pool_size", 5),
     ],
 )

@@ -167,5 +167,5 @@ def test_resuming_format_1_rewrites_both_its_record_and_its_configuration(old):
     as_a_spreadsheet(old / "evaluations.csv")
     record = resume(old).record
     assert (record["began_in_format"], "dependencies" in record) == (1, True)
-    assert json.loads((old / "run.json").read_text())["format_version"] == 4
-    assert yaml.safe_load((old / "config.yaml").read_text()) == {"format_version": 4, **record["config"]}
+    assert json.loads((old / "run.json").read_text())["format_version"] == 5
+    assert yaml.safe_load((old / "config.yaml").read_text()) == {"format_version": 5, **record["config"]}

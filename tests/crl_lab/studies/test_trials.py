@@ -86,7 +86,6 @@ def test_the_unplayed_sets_are_those_with_which_every_start_reaches_the_goal():
 @pytest.mark.parametrize(
     ("name", "preset"),
     [
-        ("aacl_room_trial", "minigrid-expansion"),
         ("aacl_bigfish_trial", "compiled-bigfish-expansion"),
         ("hindsight_bigfish", "compiled-bigfish-complete"),
         ("cde_trial", "flatland-custom"),

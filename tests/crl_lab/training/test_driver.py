@@ -46,7 +46,7 @@ def test_a_run_directory_has_its_files_and_every_evaluation(finished_run):
     assert stages == {0: -1, 800: 0, 1600: 0, 2400: 1, 3200: 1, 4000: 2, 4800: 2}
     assert len(table) == 2 * 7 * 3 * 2
     record = json.loads((finished_run / "run.json").read_text())
-    assert (record["format_version"], record["versions"]["jax"]) == (4, jax.__version__)
+    assert (record["format_version"], record["versions"]["jax"]) == (5, jax.__version__)
     assert record["device"] == jax.devices()[0].device_kind
     assert "ssl_accuracy" in set(pd.read_csv(finished_run / "training.csv").metric)
 
@@ -173,13 +173,13 @@ DAMAGE = [
     (lambda run: [path.unlink() for path in run.glob("checkpoints/*/_METADATA")], "/0 is damaged"),
     (
         lambda run: edit(
-            run / "checkpoints/4800/manifest.json", '"format_version": 4', '"format_version": 5'
+            run / "checkpoints/4800/manifest.json", '"format_version": 5', '"format_version": 6'
         ),
-        "version 5.*Upgrade",
+        "version 6.*Upgrade",
     ),
     (lambda run: shutil.rmtree(run / "checkpoints"), "no checkpoint"),
     (lambda run: (run / "run.json").write_text("{"), "run.json is damaged"),
-    (lambda run: edit(run / "run.json", '"format_version": 4', '"format_version": 5'), "version 5.*Upgrade"),
+    (lambda run: edit(run / "run.json", '"format_version": 5', '"format_version": 6'), "version 6.*Upgrade"),
     (
         lambda run: edit(run / "config.yaml", "per_task: 1600", "per_task: 3200"),
         "edited.*\n.*1600 in the run, 3200",
