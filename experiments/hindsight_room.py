@@ -1,6 +1,6 @@
 """Hindsight action sets in the 8×8 room, with ablations and baselines.
 
-It takes 80 minutes of one core. docs/guides/hindsight.md has our results.
+It takes an hour of one core. docs/guides/hindsight.md has our results.
 """
 
 from itertools import combinations
