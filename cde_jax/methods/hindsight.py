@@ -123,7 +123,7 @@ class Hindsight(Dqn):
         target = self.weights(state, task, state.model.target)
         values = self.network(target, batch.observation, batch.carry).logits
         best = distributions.of_action(values, distributions.greedy(values, batch.action_mask))
-        reward = batch.reward - state.hyper["action_gap"] * (
+        reward = batch.reward - _traced(state, "action_gap") * (
             best - distributions.of_action(values, batch.action)
         )
         return super().objective(weights, batch._replace(reward=reward), state, task, key)
@@ -138,7 +138,7 @@ class Hindsight(Dqn):
         places = replay.draw(place_key, shape)
         first, seen = replay.at(places), own_state(state.method, HindsightState).seen
         played = first.final_carry.action > 0
-        relabelled = random.uniform(coin_key, (*shape, 1)) < state.hyper["hindsight_share"]
+        relabelled = random.uniform(coin_key, (*shape, 1)) < _traced(state, "hindsight_share")
         sets = jnp.where(relabelled, draw_sets(set_key, seen, first.action), played)
         # The later actions were chosen for the set that was played, so other sets get one-step targets.
         most = self.options.n_step
@@ -147,6 +147,11 @@ class Hindsight(Dqn):
 
     def _policy(self, *arguments: Any) -> NetworkPolicy:
         return SetPolicy(**vars(super()._policy(*arguments)))
+
+
+def _traced(state: DqnState, name: str) -> Array:
+    """Return one of the method's traced options, which a chain keeps under the method's name."""
+    return state.hyper[name if name in state.hyper else f"hindsight.{name}"]
 
 
 def _under(rows: Trajectory, sets: Array) -> Trajectory:
