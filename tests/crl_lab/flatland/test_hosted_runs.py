@@ -42,7 +42,7 @@ def test_a_run_leaves_no_workers_and_plays_the_references(trained):
 @pytest.mark.usefixtures("optimised")
 def test_a_resumed_run_keeps_the_learner_and_starts_fresh_episodes(trained, tmp_path, monkeypatch):
     settings, save, start = (
-        SETTINGS | {"evaluation": SETTINGS["evaluation"] | {"interval": 200}},
+        SETTINGS | {"evaluation": SETTINGS["evaluation"] | {"interval": 200}, "method.ranking_episodes": 3},
         Checkpoints.commit,
         POOL.start,
     )
