@@ -173,8 +173,8 @@ def _begin_task(state: HindsightState, model: Model, context: Context) -> tuple[
 def _build(options: HindsightOptions, learner_options: DqnOptions, tasks: Sequence[Task]) -> Hindsight:
     check_one_environment(tasks, "this method")
     bare = Hindsight.for_tasks(learner_options, tasks)
-    if learner_options.replay_capacity < bare.steps_per_update + bare.collector.rows_per_step:
-        least = bare.steps_per_update + bare.collector.rows_per_step
+    least = bare.steps_per_update + bare.collector.rows_per_step
+    if learner_options.replay_capacity < least:
         raise ValueError(
             f"the replay must hold a whole round; raise learner.replay_capacity to {least} or more"
         )

@@ -93,7 +93,6 @@ def verdict(leads: np.ndarray, claimed: float) -> str:
 
 def means_table(title: str, seeds: pd.DataFrame, columns: Mapping[str, Column]) -> Table:
     """Return a table with a row for each method of a trial, and these columns by their headings."""
-
     if seeds.empty:
         raise CrlError("the command line leaves out every run. Change --presets or --methods.")
 
